@@ -1,0 +1,1 @@
+"""Loading, upgrading and validating configs, and the hand-off to `spacy train`."""

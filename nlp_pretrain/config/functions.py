@@ -1,0 +1,103 @@
+"""Registered functions: finding them, loading the user's own, and calling them from a config."""
+
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from catalogue import RegistryError
+from spacy.util import registry
+from thinc.api import ConfigValidationError
+
+from ..errors import ConfigError, PretrainError, brief, suggest
+from ..files import digest
+from .tree import Section, function_calls, function_of
+
+
+def import_code(path: Path) -> None:
+    """Run a user's file, so that the functions in it are registered."""
+    name = f"nlp_pretrain_code_{digest(str(path.resolve()))[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise ConfigError(f"--code-path: {path} is not a Python file.")
+    # Dataclasses and `inspect` look a function's module up by its name.
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except PretrainError:
+        raise
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
+        where = f"{path}, line {frames[-1].lineno}" if frames else path
+        raise ConfigError(f"--code-path: {where}: {type(error).__name__}: {brief(error)}") from error
+
+
+def find_function(registry_name: str, name: Any, where: str) -> Callable[..., Any]:
+    registries = registry.get_registry_names()
+    if registry_name not in registries:
+        raise ConfigError(f"[{where}]: there is no @{registry_name}. {suggest(registry_name, registries)}")
+    try:
+        return registry.get(registry_name, str(name))
+    except RegistryError:
+        known = getattr(registry, registry_name).get_all()
+        raise ConfigError(
+            f"[{where}]: unknown function {name} in @{registry_name}. {suggest(str(name), known)}\n"
+            "If it is your own, pass the file that registers it with --code-path."
+        ) from None
+
+
+def called_functions(section: Any, where: str) -> Iterator[tuple[str, Section, Callable[..., Any]]]:
+    """Each call at or below a section: where it is, its block, and the function."""
+    for dotted, block in function_calls(section, where):
+        registry_name, name = function_of(block) or ("", "")
+        yield dotted, block, find_function(registry_name, name, dotted)
+
+
+def is_stock(thing: Any) -> bool:
+    """Whether a function or class comes with spaCy."""
+    module = getattr(getattr(thing, "func", thing), "__module__", None) or ""
+    return module.split(".")[0] in ("spacy", "spacy_legacy", "thinc")
+
+
+def check_calls(section: Any, where: str) -> None:
+    """Refuse unknown functions and unknown arguments, naming the nearest known one."""
+    for dotted, block, function in called_functions(section, where):
+        parameters = inspect.signature(function).parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            continue
+        for key in block:
+            if key not in parameters and key != "*" and not key.startswith("@"):
+                raise ConfigError(f"Unknown setting {dotted}.{key}. {suggest(key, parameters)}")
+
+
+def fill(section: Section, where: str) -> Section:
+    """The section with its functions' default arguments written out."""
+    with config_errors(where):
+        return dict(registry.fill({where: section})[where])
+
+
+def resolve(section: Any, where: str) -> Any:
+    """Call the function that a section names."""
+    if not function_of(section):
+        raise ConfigError(f"[{where}] must name a registered function, with a key that starts with @.")
+    with config_errors(where):
+        return registry.resolve({where: section})[where]
+
+
+@contextmanager
+def config_errors(where: str) -> Iterator[None]:
+    """Report what spaCy or a registered function finds wrong with a section, without a traceback."""
+    try:
+        yield
+    except ConfigValidationError as error:
+        problems = [
+            f"{'.'.join(map(str, problem.get('loc', [])))}: {problem.get('msg')}" for problem in error.errors or []
+        ]
+        details = [brief(ValueError(error.desc))] if error.desc else []
+        raise ConfigError("\n".join([f"{where} is not valid.", *details, *problems])) from error
+    except (ValueError, KeyError, TypeError, OSError, ImportError) as error:
+        raise ConfigError(f"{where} can't be built: {brief(error)}") from error

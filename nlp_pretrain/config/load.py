@@ -1,0 +1,165 @@
+"""From a config file and overrides to validated settings."""
+
+import codecs
+import configparser
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spacy.language import DEFAULT_CONFIG_PRETRAIN_PATH
+from spacy.util import CONFIG_SECTION_ORDER, get_lang_class, load_config
+from thinc.api import Config
+
+from ..errors import ConfigError, brief, suggest
+from .functions import called_functions, check_calls, config_errors, fill, is_stock
+from .overrides import apply_overrides, environment_overrides
+from .schema import PretrainingSettings, RunSettings, check_ranges, validate
+from .tree import Section, function_of, lookup
+from .upgrade import translate_objective, translate_reader, upgrade
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+MAX_CONFIG_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A valid config. The function blocks are translated to our names, with their defaults filled in."""
+
+    written: Config
+    config: Config
+    pretraining: PretrainingSettings
+    run: RunSettings
+    seed: int
+    reader: Section
+    objective: Section
+    batcher: Section
+    optimizer: Section
+
+
+def load_settings(source: ConfigSource, overrides: Mapping[str, Any]) -> Settings:
+    overrides = {**environment_overrides(), **overrides}
+    name = "The config" if isinstance(source, Mapping) else f"The config {source}".removesuffix(" -")
+    try:
+        written = _complete(_parse(source), overrides)
+        with config_errors(name):
+            config = written.interpolate()
+    except RecursionError:
+        raise ConfigError(f"{name} is nested too deeply.") from None
+    except configparser.Error as error:
+        raise ConfigError(f"{name} can't be read: {brief(error)}") from None
+    return _validate(written, config)
+
+
+def pretraining_defaults() -> Config:
+    return load_config(DEFAULT_CONFIG_PRETRAIN_PATH)
+
+
+def _parse(source: ConfigSource) -> Config:
+    if isinstance(source, Mapping):
+        return Config(dict(source), is_interpolated=False).copy()
+    text = _read(os.fspath(source))
+    with config_errors(f"The config {source}"):
+        return Config().from_str(text, interpolate=False)
+
+
+def _read(path: str) -> str:
+    try:
+        if path == "-":
+            content = sys.stdin.buffer.read(MAX_CONFIG_BYTES + 1)
+        else:
+            with Path(path).open("rb") as file:
+                content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Can't read the config {path}: {error.strerror}.") from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise ConfigError(f"The config {path} is over the limit of 1 MB. The corpus goes in --paths.raw_text.")
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"The config {path} is not UTF-8 at line {line}. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _complete(parsed: Config, overrides: Mapping[str, Any]) -> Config:
+    """Upgrade the config, add spaCy's defaults for what it leaves out, and apply the overrides."""
+    for name, section in parsed.items():
+        if not isinstance(section, dict):
+            raise ConfigError(f"The config's {name} must be a section.")
+        # Sections of the user's own are allowed, so only a near miss is refused.
+        if name != "run" and name.casefold() in ("run", "runs") and section.keys() & RunSettings.model_fields:
+            raise ConfigError(f"Unknown section [{name}]. Did you mean [run]?")
+    if not parsed.get("pretraining"):
+        raise ConfigError(
+            "The config's [pretraining] block is missing or empty.\n"
+            "Add spaCy's own with: python -m spacy init fill-config OLD.cfg NEW.cfg --pretraining"
+        )
+    upgrade(parsed)
+    merged = _language_defaults(parsed, overrides).merge(parsed)
+    _add_pretraining_defaults(merged)
+    order = [*CONFIG_SECTION_ORDER, *merged]
+    written = Config({name: merged[name] for name in order if name in merged}, is_interpolated=False)
+    apply_overrides(written, overrides)
+    return written
+
+
+def _language_defaults(parsed: Config, overrides: Mapping[str, Any]) -> Config:
+    language = overrides.get("nlp.lang", lookup(parsed, "nlp.lang"))
+    if not isinstance(language, str):
+        raise ConfigError('The config names no language. Set nlp.lang, as in lang = "en".')
+    with config_errors("nlp.lang"):
+        return get_lang_class("xx" if "${" in language else language).default_config
+
+
+def _add_pretraining_defaults(config: Config) -> None:
+    """A block that names its function keeps that function's own defaults, as in `spacy pretrain`."""
+    for name, defaults in pretraining_defaults().items():
+        for key, default in defaults.items():
+            value = config[name].setdefault(key, default)
+            if isinstance(value, dict) and isinstance(default, dict) and not function_of(value):
+                config[name][key] = default | value
+
+
+def _validate(written: Config, config: Config) -> Settings:
+    pretraining = validate(PretrainingSettings, config["pretraining"], "pretraining")
+    run = validate(RunSettings, config.get("run", {}), "run")
+    reader = lookup(config, pretraining.corpus)
+    if not isinstance(reader, dict):
+        hint = suggest(pretraining.corpus, [f"corpora.{name}" for name in config["corpora"]])
+        raise ConfigError(f"pretraining.corpus: the config has no [{pretraining.corpus}] section. {hint}")
+    for where in ("nlp", "pretraining", pretraining.corpus, f"components.{pretraining.component}"):
+        _check_functions(lookup(config, where), where)
+    return Settings(
+        written=written,
+        config=config,
+        pretraining=pretraining,
+        run=run,
+        seed=_seed(config),
+        reader=fill(translate_reader(reader), pretraining.corpus),
+        objective=fill(translate_objective(pretraining.objective), "pretraining.objective"),
+        batcher=fill(pretraining.batcher, "pretraining.batcher"),
+        optimizer=fill(pretraining.optimizer, "pretraining.optimizer"),
+    )
+
+
+def _check_functions(section: Any, where: str) -> None:
+    check_calls(section, where)
+    for dotted, block, function in called_functions(section, where):
+        is_ours = getattr(function, "__module__", "").startswith("nlp_pretrain.")
+        # An LSTM of depth 0 is spaCy's way to have no encoder.
+        if (is_stock(function) or is_ours) and "LSTM" not in block.get("@architectures", ""):
+            check_ranges(block, dotted)
+
+
+def _seed(config: Config) -> int:
+    for name in ("training.seed", "system.seed"):
+        seed = lookup(config, name)
+        if isinstance(seed, int):
+            return seed % 2**32
+        if seed is not None:
+            raise ConfigError(f"{name} = {seed!r}: it must be a whole number.")
+    return 0

@@ -1,0 +1,124 @@
+"""Building the user's pipeline, and finding in it the layer to pretrain."""
+
+from dataclasses import dataclass
+
+from spacy.language import Language
+from spacy.pipeline.tok2vec import Tok2VecListener
+from spacy.tokens import Doc
+from spacy.util import load_model_from_config
+from spacy.vocab import Vocab
+from thinc.api import Config, Model, fix_random_seed
+
+from ..errors import ConfigError, suggest
+from .functions import config_errors
+from .load import Settings
+from .tree import lookup
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """`spacy train` loads `saved`, by `component` and `layer`. `tok2vec` is that, or the first part of it."""
+
+    nlp: Language
+    component: str
+    layer: str
+    saved: Model
+    tok2vec: Model
+
+
+def build_pipeline(settings: Settings) -> Pipeline:
+    fix_random_seed(settings.seed)
+    nlp = _build_nlp(settings.config)
+    component, layer = _locate(nlp, settings.pretraining.component, settings.pretraining.layer)
+    model = _model_of(nlp, component)
+    saved = model.get_ref(layer) if layer else model
+    if has_static_vectors(saved):
+        require_vectors(nlp.vocab, f"The {component} component uses static vectors")
+    docs = sample_docs(nlp)
+    # Seeded again, so that the other components have no bearing on these weights.
+    fix_random_seed(settings.seed)
+    with config_errors(f"The layer to pretrain in components.{component}"):
+        if "source" not in lookup(settings.config, f"components.{component}"):
+            saved.initialize(X=docs)
+        tok2vec = _token_encoder(saved, docs)
+    if tok2vec is None:
+        raise ConfigError(
+            f"components.{component} has no layer that gives a vector for each token, so none to pretrain.\n"
+            "Give it a model with a tok2vec, or name another in pretraining.component and pretraining.layer."
+        )
+    return Pipeline(nlp, component, layer, saved, tok2vec)
+
+
+def sample_docs(nlp: Language) -> list[Doc]:
+    """Input from which layers infer their shapes."""
+    return [Doc(nlp.vocab, words=["One", "short", "text"]), Doc(nlp.vocab, words=["and", "another"])]
+
+
+def has_static_vectors(model: Model) -> bool:
+    return any(node.name == "static_vectors" for node in model.walk())
+
+
+def require_vectors(vocab: Vocab, need: str) -> None:
+    if 0 in vocab.vectors.shape:
+        raise ConfigError(
+            f"{need}, but the pipeline has no word vectors.\n"
+            "Set initialize.vectors (usually --paths.vectors) to a pipeline that has some, such as en_core_web_md."
+        )
+
+
+def _build_nlp(config: Config) -> Language:
+    config = config.copy()
+    config.pop("run", None)
+    config.update(pretraining={}, corpora={})
+    # A config shared with `spacy train` names weights and labels that don't exist yet.
+    config["initialize"].update(init_tok2vec=None, components={})
+    with config_errors("The pipeline"):
+        nlp = load_model_from_config(config, auto_fill=True)
+    with config_errors("[initialize]"), nlp.select_pipes(enable=[]):
+        nlp.initialize()
+    return nlp
+
+
+def _model_of(nlp: Language, component: str) -> Model:
+    if component not in nlp.component_names:
+        raise ConfigError(
+            f"pretraining.component: the pipeline has no {component!r}. {suggest(component, nlp.component_names)}"
+        )
+    model = getattr(nlp.get_pipe(component), "model", None)
+    if not isinstance(model, Model):
+        raise ConfigError(f"pretraining.component: {component!r} has no network. Name a component that has.")
+    return model
+
+
+def _locate(nlp: Language, component: str, layer: str) -> tuple[str, str]:
+    """Follow a listener to its source, and a whole component to its tok2vec."""
+    model = _model_of(nlp, component)
+    references = [name for name in model.ref_names if model.has_ref(name)]
+    if layer and layer not in references:
+        raise ConfigError(f"pretraining.layer: {component} has no layer {layer!r}. {suggest(layer, references)}")
+    if not layer and "tok2vec" in references:
+        layer = "tok2vec"
+    for node in (model.get_ref(layer) if layer else model).walk():
+        if isinstance(node, Tok2VecListener):
+            return _upstream(nlp, node, component), ""
+    return component, layer
+
+
+def _upstream(nlp: Language, listener: Tok2VecListener, component: str) -> str:
+    sources = [name for name, pipe in nlp.components if listener in getattr(pipe, "listeners", [])]
+    if not sources:
+        raise ConfigError(f"components.{component} listens to a tok2vec that nlp.pipeline doesn't have.")
+    # Each source that matches sends its output in turn, so the listener sees the last one before it.
+    earlier = nlp.component_names[: nlp.component_names.index(component)]
+    return ([name for name in sources if name in earlier] or sources)[-1]
+
+
+def _token_encoder(model: Model, docs: list[Doc]) -> Model | None:
+    """The model, or the start of its chain, that maps each Doc to a row for each token."""
+    output = model.predict(docs)
+    if isinstance(output, list | tuple):
+        shapes = [getattr(rows, "shape", ()) for rows in output]
+        if [shape[0] for shape in shapes if len(shape) == 2] == [len(doc) for doc in docs]:
+            has_weights = any(node.param_names or node.shims for node in model.walk())
+            return model if has_weights else None
+    return _token_encoder(model.layers[0], docs) if ">>" in model.name and model.layers else None

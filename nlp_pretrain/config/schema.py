@@ -1,0 +1,102 @@
+"""The settings that we read ourselves, with their ranges."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ..errors import ConfigError, suggest
+from .tree import Section
+
+RUN_BUDGETS = ("max_words", "max_steps")
+
+Positive = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=0)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class PretrainingSettings(_Strict):
+    """spaCy's `[pretraining]` block, with its functions not yet called."""
+
+    max_epochs: Positive
+    dropout: float = Field(ge=0, lt=1)
+    n_save_every: Count | None
+    n_save_epoch: Count | None
+    component: str
+    layer: str
+    corpus: str
+    batcher: Section
+    objective: Section
+    optimizer: Section
+
+
+class RunSettings(_Strict):
+    """The `[run]` block: what spaCy has no setting for."""
+
+    engine: Literal["auto", "fused", "generic"] = "auto"
+    threads: int = Field(0, ge=0, le=4096)
+    precision: Literal["auto", "fp32"] = "auto"
+    cache_dir: str | None = None
+    mask_rate: float = Field(0.15, gt=0, le=1)
+    shuffle: bool = True
+    valid_share: float = Field(0.01, ge=0, lt=1)
+    max_words: Positive | None = None
+    max_steps: Positive | None = None
+    save_every_minutes: float = Field(10, gt=0)
+    encoding: str | None = None
+    text_field: str = Field("text", min_length=1)
+    strict: bool = False
+
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+def validate(schema: type[Schema], section: Any, name: str) -> Schema:
+    if not isinstance(section, dict):
+        raise ConfigError(f"[{name}] must be a section.")
+    # So that a count can be written as 1e6.
+    whole = {
+        key: int(value) if isinstance(value, float) and value.is_integer() else value for key, value in section.items()
+    }
+    try:
+        return schema.model_validate(whole)
+    except ValidationError as error:
+        raise ConfigError("\n".join(_explain(problem, schema, name) for problem in error.errors())) from None
+
+
+def _explain(problem: Any, schema: type[BaseModel], name: str) -> str:
+    key = str(problem["loc"][0])
+    if problem["type"] != "extra_forbidden":
+        return f"{name}.{key} = {problem['input']!r}: {problem['msg']}."
+    for other, fields in (
+        ("run", RunSettings.model_fields),
+        ("pretraining", PretrainingSettings.model_fields),
+    ):
+        if key in fields:
+            return f"Unknown setting {name}.{key}. Did you mean {other}.{key}?"
+    return f"Unknown setting {name}.{key}. {suggest(key, schema.model_fields)}"
+
+
+_AT_LEAST_ONE = ("1 or more", lambda value: value >= 1)
+_NOT_NEGATIVE = ("0 or more", lambda value: value >= 0)
+_DECAY = ("at least 0 and below 1", lambda value: 0 <= value < 1)
+_ARGUMENT_RANGES = {
+    **dict.fromkeys(["size", "buffer", "width", "depth", "rows", "embed_size"], _AT_LEAST_ONE),
+    **dict.fromkeys(["maxout_pieces", "hidden_size", "n_characters"], _AT_LEAST_ONE),
+    **dict.fromkeys(["min_length", "max_length", "limit", "tolerance", "window_size"], _NOT_NEGATIVE),
+    **dict.fromkeys(["L2", "grad_clip"], _NOT_NEGATIVE),
+    **dict.fromkeys(["beta1", "beta2"], _DECAY),
+    **dict.fromkeys(["learn_rate", "eps"], ("above 0", lambda value: value > 0)),
+}
+
+
+def check_ranges(block: Section, where: str) -> None:
+    """Check a stock function's numeric arguments. spaCy itself checks only their types."""
+    for key, value in block.items():
+        if key in _ARGUMENT_RANGES:
+            expected, holds = _ARGUMENT_RANGES[key]
+            numbers = value if isinstance(value, list) else [value]
+            if any(isinstance(n, int | float) and not (holds(n) and n < float("inf")) for n in numbers):
+                raise ConfigError(f"{where}.{key} = {value!r}: it must be {expected}.")

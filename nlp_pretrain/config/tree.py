@@ -1,0 +1,57 @@
+"""Walking and writing a config's nested sections."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from thinc.api import Config
+
+Section = dict[str, Any]
+
+
+def lookup(config: Mapping[str, Any], dotted: str) -> Any:
+    """The value at a dotted name, or None."""
+    node: Any = config
+    for part in dotted.split("."):
+        node = node.get(part) if isinstance(node, Mapping) else None
+    return node
+
+
+def assign(config: Section, dotted: str, value: Any) -> None:
+    section, _, key = dotted.rpartition(".")
+    (lookup(config, section) if section else config)[key] = value
+
+
+def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value that is not a section, with its dotted name."""
+    for key, value in section.items():
+        dotted = f"{prefix}.{key}" if prefix else key
+        if isinstance(value, Mapping):
+            yield from leaves(value, dotted)
+        else:
+            yield dotted, value
+
+
+def function_of(section: Any) -> tuple[str, str] | None:
+    """The registry and the name of the function that a section calls, if it calls one."""
+    if isinstance(section, Mapping):
+        for key, name in section.items():
+            if key.startswith("@"):
+                return key[1:], name
+    return None
+
+
+def function_calls(section: Any, where: str) -> Iterator[tuple[str, Section]]:
+    """Every section at or below this one that calls a function, with its dotted name."""
+    if not isinstance(section, dict):
+        return
+    if function_of(section):
+        yield where, section
+    for key, value in section.items():
+        yield from function_calls(value, f"{where}.{key}")
+
+
+def config_text(config: Config) -> str:
+    """The config as spaCy will read it back."""
+    lines = config.to_str(interpolate=False).split("\n")
+    # The writer doubles a literal dollar sign, and spaCy's reader does not halve it again.
+    return "\n".join(line if "${" in line else line.replace("$$", "$") for line in lines) + "\n"

@@ -1,0 +1,56 @@
+"""The reader behind spaCy's stock ones: text files in any of the usual forms."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.training import Example
+from spacy.util import registry
+
+from ...config.upgrade import OUR_READER
+from ...errors import ConfigError
+from ...notices import ignore
+from .formats import detect_format
+from .records import BadLine, Record, Source
+from .sources import find_files
+
+
+@dataclass(frozen=True)
+class TextFiles:
+    patterns: list[str]
+    min_length: int
+    max_length: int
+    limit: int
+
+    def __call__(self, nlp: Language) -> Iterator[Example]:
+        """spaCy's reader interface, for a user's reader that wraps this one. It applies no lengths or limit."""
+        sources = [Source(str(path), path) for path in find_files(self.patterns, ignore)]
+        for record in read_records(sources):
+            if not isinstance(record, BadLine):
+                doc = nlp.make_doc(record) if isinstance(record, str) else Doc(nlp.vocab, words=record)
+                yield Example(doc, doc)
+
+
+@registry.readers(OUR_READER)
+def create_text_files(
+    path: str | Path | list[str] | None, min_length: int = 0, max_length: int = 0, limit: int = 0
+) -> TextFiles:
+    paths = path if isinstance(path, list) else [path]
+    return TextFiles([str(each) for each in paths if each], min_length, max_length, limit)
+
+
+def read_records(sources: Sequence[Source]) -> Iterator[Record]:
+    for index, source in enumerate(sources):
+        for record in detect_format(source)(source):
+            yield replace(record, file_index=index) if isinstance(record, BadLine) else record
+
+
+def check_encoding(name: str | None) -> None:
+    try:
+        if name is not None:
+            b" ".decode(codecs.lookup(name).name, errors="ignore")
+    except (LookupError, ValueError):
+        raise ConfigError(f"run.encoding = {name!r} is not a known encoding. Try cp1252 or utf-16.") from None

@@ -1,0 +1,95 @@
+"""Telling a file's format, from its name and its first lines."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+
+from ...errors import InputError
+from .binary import read_docbin, read_parquet
+from .json_records import is_too_deep, read_json_lines, text_of
+from .json_stream import read_json_stream
+from .lines import CONLLU_ROW, read_conllu, read_plain
+from .records import BadLine, Record, Source
+from .streams import COMPRESSED_SUFFIXES, first_bytes, open_text
+from .tables import find_header, read_table
+
+Reader = Callable[[Source], Iterator[Record]]
+
+_BY_SUFFIX: dict[str, Reader] = {
+    **dict.fromkeys([".jsonl", ".ndjson", ".jl"], read_json_lines),
+    ".json": read_json_stream,
+    **dict.fromkeys([".txt", ".text"], read_plain),
+    **dict.fromkeys([".csv", ".tsv", ".tab"], read_table),
+    **dict.fromkeys([".conllu", ".conll"], read_conllu),
+    ".spacy": read_docbin,
+    ".parquet": read_parquet,
+}
+_NOT_TEXT = re.compile(rb"PK\x03\x04|%PDF-|\x89PNG|\xff\xd8\xff|\xd0\xcf\x11\xe0|7z\xbc\xaf|.{257}ustar", re.DOTALL)
+_ARRAY_START = re.compile(r'\s*\[\s*[{"]')
+_HEAD_SIZE = 1 << 18
+
+
+def format_by_name(name: str) -> Reader | None:
+    path = PurePath(name.lower())
+    return _BY_SUFFIX.get((path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path).suffix)
+
+
+def detect_format(source: Source) -> Reader:
+    named = format_by_name(source.name)
+    start = first_bytes(source, 512)
+    if named in (read_docbin, read_parquet):
+        return named if start else read_plain
+    if start.startswith(b"PAR1\x15"):
+        return read_parquet
+    if start.startswith(b"\x78\x9c"):
+        return read_docbin
+    with open_text(source) as stream:
+        head = stream.read(_HEAD_SIZE).lstrip("\ufeff")
+    if _NOT_TEXT.match(start) or head.count("\0") > len(head) // 100 + 1:
+        raise InputError(
+            f"{source.name} is not a text file. Unpack an archive, or export the text as JSON lines, CSV or plain text."
+        )
+    lines = [line.strip() for line in head.split("\n", 200)[:200] if line.strip()] or [""]
+    if named in (read_json_lines, read_json_stream):
+        return _json_layout(lines, named)
+    return named if named in (read_table, read_conllu) else _by_content(head, lines, source, named)
+
+
+def _json_layout(lines: list[str], named: Reader | None) -> Reader:
+    """People call both layouts .json, and both .jsonl."""
+    if lines[0] == "{" and len(lines) > 1 and not lines[1].startswith("{"):
+        return read_json_stream
+    if lines[0].startswith("["):
+        lines_follow = len(lines) > 1 and lines[0] != "[" and _parse(lines[1]) is not None
+        return read_json_lines if lines_follow and not lines[0].endswith(",") else read_json_stream
+    is_spread = named is read_json_stream and lines[0].startswith("{") and not any(map(_is_object, lines))
+    return read_json_stream if is_spread else read_json_lines
+
+
+def _by_content(head: str, lines: list[str], source: Source, named: Reader | None) -> Reader:
+    """A file called .txt is plain text, unless it plainly is not."""
+    first = _parse(lines[0])
+    if named is None and (re.match(r'\s*\{\s*"', head) or _ARRAY_START.match(head) or any(map(_is_object, lines[:3]))):
+        return _json_layout(lines, None)
+    if isinstance(first, dict) and not isinstance(text_of(first, source.text_field, 1), BadLine):
+        return read_json_lines
+    rows = [line for line in lines if not line.startswith("#")][:2]
+    if rows and all(CONLLU_ROW.fullmatch(row) for row in rows):
+        return read_conllu
+    header = find_header(lines[:1], source.text_field)
+    # Excel's "Unicode text" is a tab-separated .txt.
+    if header and len(header.names) > 1 and (named is None or header.separator == "\t"):
+        return read_table
+    return read_plain
+
+
+def _is_object(line: str) -> bool:
+    return isinstance(_parse(line.removesuffix(",")), dict)
+
+
+def _parse(line: str) -> object:
+    try:
+        return None if is_too_deep(line) else json.loads(line)
+    except ValueError:
+        return None

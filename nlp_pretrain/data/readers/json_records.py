@@ -1,0 +1,92 @@
+"""JSON lines, and the text in one JSON value."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ...errors import InputError
+from .records import BadLine, Record, Source, same_name
+from .streams import UNDECODABLE, read_lines
+
+MAX_DEPTH = 100
+
+_DECODER = json.JSONDecoder(strict=False)
+_ESCAPE = re.compile(r'\\(u[0-9a-fA-F]{4}|["\\/bfnrt])?')
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BRACKET = re.compile(r"[\[\]{}]")
+
+
+def read_json_lines(source: Source) -> Iterator[Record]:
+    for number, line in read_lines(source):
+        if line.strip():
+            # A comma is left over where the lines were cut from an array.
+            yield parse_record(line.strip().removesuffix(","), source, number)
+
+
+def parse_record(text: str, source: Source, line: int) -> Record:
+    if UNDECODABLE in text:
+        return BadLine("encoding", line)
+    if is_too_deep(text):
+        raise too_deep(source, line)
+    try:
+        value = _decode(text)
+    except ValueError:
+        return BadLine("invalid_json", line)
+    return text_of(value, source.text_field, line)
+
+
+def too_deep(source: Source, line: int) -> InputError:
+    return InputError(f"{source.name}, line {line}: the JSON is nested beyond the limit of {MAX_DEPTH} levels.")
+
+
+def is_too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_DEPTH:
+        return False
+    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    depth = 0
+    for bracket in _BRACKET.finditer(outside_strings):
+        depth += 1 if bracket[0] in "[{" else -1
+        if depth > MAX_DEPTH:
+            return True
+    return False
+
+
+def _decode(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except ValueError:
+        return _DECODER.decode(_ESCAPE.sub(_repair_escape, text))
+
+
+def _repair_escape(escape: re.Match[str]) -> str:
+    """A backslash that starts no escape stands for itself, except in \\', which Python and PHP write."""
+    if escape[1]:
+        return escape[0]
+    return "" if escape.string.startswith("'", escape.end()) else "\\\\"
+
+
+def repair_surrogates(text: str) -> str:
+    """Half of a surrogate pair, as left by an emoji that was cut in two, becomes U+FFFD."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def text_of(value: Any, text_field: str, line: int) -> Record:
+    """A string, or an object's text or else its tokens."""
+    if isinstance(value, str):
+        return repair_surrogates(value)
+    if not isinstance(value, dict):
+        return BadLine("not_text", line)
+    text_key, tokens_key = _find_key(value, text_field), _find_key(value, "tokens")
+    if text_key is not None and isinstance(text := value[text_key], str):
+        return repair_surrogates(text)
+    for key in (text_key, tokens_key):
+        if isinstance(tokens := value.get(key), list) and all(isinstance(token, str) for token in tokens):
+            return [repair_surrogates(token) for token in tokens if token]
+    if text_key is None and not isinstance(value.get(tokens_key), list):
+        return BadLine("no_text_field", line, ", ".join(repair_surrogates(key[:40]) for key in list(value)[:12]))
+    return BadLine("not_text", line)
+
+
+def _find_key(record: dict[str, Any], wanted: str) -> str | None:
+    return wanted if wanted in record else next((key for key in record if same_name(key, wanted)), None)

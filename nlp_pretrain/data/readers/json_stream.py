@@ -1,0 +1,87 @@
+"""JSON arrays, and objects spread over several lines, read an element at a time."""
+
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+from ...errors import InputError
+from .json_records import MAX_DEPTH, parse_record, too_deep
+from .records import MAX_TEXT_BYTES, Record, Source, check_size, too_long
+from .streams import EncodingCheck, open_text
+
+BLOCK_SIZE = 1 << 20
+_STRUCTURE = re.compile(r'["\[\]{},]')
+
+
+def read_json_stream(source: Source) -> Iterator[Record]:
+    check = EncodingCheck(source)
+    with open_text(source) as stream:
+        line = 1
+        for piece in _split(stream, source):
+            if element := piece.strip():
+                start = line + piece.count("\n", 0, piece.index(element[0]))
+                check_size(element, source, start)
+                check.see(element, start)
+                yield parse_record(element, source, start)
+            line += piece.count("\n")
+    check.finish()
+
+
+def _split(stream: TextIO, source: Source) -> Iterator[str]:
+    """Cut at the top-level array's commas, or after each top-level object.
+
+    Each piece is parsed alone, so that a bad element costs no other.
+    """
+    parts: list[str] = []
+    depth = element_depth = 0
+    for block, marks, line in _scan(stream):
+        start = 0
+        for position in marks:
+            mark = block[position]
+            if mark in "[{":
+                if depth == 0:
+                    element_depth = int(mark == "[")
+                depth += 1
+                if depth > MAX_DEPTH:
+                    raise too_deep(source, line + block.count("\n", 0, position))
+                is_cut = depth == element_depth
+            elif mark == ",":
+                is_cut = depth <= element_depth
+            else:
+                depth = max(0, depth - 1)
+                is_cut = depth == 0
+            if is_cut:
+                yield "".join([*parts, block[start : position + (mark == "}")]])
+                parts, start = [], position + 1
+        parts.append(block[start:])
+        if sum(map(len, parts)) > MAX_TEXT_BYTES:
+            raise too_long(source, line)
+    if depth:
+        raise InputError(
+            f"{source.name} is incomplete: its JSON is never closed.\n"
+            "The file is cut off, or a quotation mark or bracket in it has no partner."
+        )
+    yield "".join(parts)
+
+
+def _scan(stream: TextIO) -> Iterator[tuple[str, list[int], int]]:
+    """Blocks of text, each with the places of its brackets and commas outside strings, and its first line."""
+    in_string = is_escaped = False
+    line = 1
+    while block := stream.read(BLOCK_SIZE):
+        # Blank out escaped backslashes and quotation marks, keeping every position.
+        plain = ("_" + block[1:] if is_escaped else block).replace("\\\\", "__").replace('\\"', "__")
+        is_escaped = plain.endswith("\\")
+        marks, position = [], 0
+        while True:
+            if in_string:
+                if not (position := plain.find('"', position) + 1):
+                    break
+                in_string = False
+            if not (found := _STRUCTURE.search(plain, position)):
+                break
+            position, in_string = found.end(), found[0] == '"'
+            if not in_string:
+                marks.append(found.start())
+        yield block, marks, line
+        line += block.count("\n")

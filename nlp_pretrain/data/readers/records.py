@@ -1,0 +1,58 @@
+"""What readers give: texts, and notes of what they had to leave out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...errors import InputError
+
+MAX_TEXT_BYTES = 64 << 20
+
+# Raw text for the tokenizer, or tokens to use as given.
+Text = str | list[str]
+
+
+@dataclass(frozen=True)
+class BadLine:
+    """A line that holds no usable text. Binary formats number their rows instead."""
+
+    reason: str
+    line: int
+    detail: str = ""
+    file_index: int = 0
+
+
+Record = Text | BadLine
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file to read. `name` is what the user called it, which for a pipe is not where its copy is."""
+
+    name: str
+    path: Path
+    encoding: str | None = None
+    text_field: str = "text"
+
+
+def same_name(name: str, wanted: str) -> bool:
+    return name.strip().casefold() == wanted.strip().casefold()
+
+
+def check_size(text: str, source: Source, line: int) -> None:
+    size = len(text)
+    if MAX_TEXT_BYTES // 4 < size <= MAX_TEXT_BYTES and not text.isascii():
+        size = len(text.encode(errors="replace"))
+    if size > MAX_TEXT_BYTES:
+        raise too_long(source, line)
+
+
+def too_long(source: Source, line: int) -> InputError:
+    return InputError(f"{source.name}, line {line}: a text or line is over the limit of 64 MB.\nBreak it into several.")
+
+
+def no_text_column(source: Source, columns: list[str]) -> InputError:
+    found = ", ".join(repr(column[:40]) for column in columns[:12])
+    return InputError(
+        f"{source.name} has no column named {source.text_field!r}. It has {found}.\n"
+        "Name the one that holds the text with --run.text_field."
+    )

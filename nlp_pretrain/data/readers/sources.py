@@ -1,0 +1,84 @@
+"""From the path in a config to the files that it means."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from ...errors import InputError, suggest
+from ...files import writing
+from ...notices import Caution, Emit
+from .formats import format_by_name
+
+_ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
+
+
+def find_files(patterns: Sequence[str], emit: Emit) -> list[Path]:
+    """Expand folders and globs, in an order that doesn't depend on the file system."""
+    files = []
+    for pattern in patterns:
+        for path in _matches(pattern):
+            files.extend(_corpus_files(path, emit) if path.is_dir() else [path])
+    return files
+
+
+def readable_copy(path: Path, scratch: Callable[[], Path]) -> Path:
+    """The file itself or, for a pipe, which can be read only once, a copy of what it gives."""
+    if path.is_file():
+        return path
+    copy = scratch() / "pipe"
+    with path.open("rb") as pipe, writing(copy), copy.open("wb") as file:
+        shutil.copyfileobj(pipe, file)
+    return copy
+
+
+def _matches(pattern: str) -> list[Path]:
+    path = Path(pattern).expanduser()
+    if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        return [path]
+    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    # `**` matches a folder as well as the files in it.
+    parents = {parent for match in matches for parent in match.parents}
+    if matches := [match for match in matches if match not in parents]:
+        return sorted(matches, key=_natural_order)
+    hint = suggest(path.name, [sibling.name for sibling in path.parent.glob("*")])
+    raise InputError(f"The corpus {pattern} does not exist. {hint if hint.startswith('Did') else ''}".strip())
+
+
+def _corpus_files(folder: Path, emit: Emit) -> list[Path]:
+    visible = sorted(_walk(folder, set()), key=_natural_order)
+    candidates = [path for path in visible if not _ABOUT_THE_CORPUS.match(path.name)]
+    # Dumps such as wiki_00 have no suffix: where no name tells, the content will.
+    files = [path for path in candidates if format_by_name(path.name)] or candidates
+    if not files:
+        raise InputError(f"The folder {folder} holds no text files.")
+    if others := sorted(set(visible) - set(files)):
+        names = ", ".join(str(path.relative_to(folder)) for path in others[:5])
+        more = f" and {len(others) - 5} more" if len(others) > 5 else ""
+        emit(Caution(f"Not reading {names}{more} in {folder}. To choose the files yourself, give a glob."))
+    return files
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "~$")) or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini"):
+            continue
+        if path.is_dir():
+            yield from _walk(path, seen)
+        elif path.is_file():
+            yield path
+        elif not path.exists():
+            raise InputError(f"{path} is a link to a file that does not exist.")
+
+
+def _natural_order(path: Path) -> list[list[str | int]]:
+    """part-2 comes before part-10."""
+    return [
+        [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", part))]
+        for part in path.parts
+    ]

@@ -1,0 +1,76 @@
+"""Counting what a corpus gave and what was left out, and saying so."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..errors import InputError
+from .readers.records import BadLine
+
+_EXAMPLES_KEPT = 10
+_BAD_LINE_REASONS = {
+    "invalid_json": "not valid JSON",
+    "not_text": "the text is not a string",
+    "no_text_field": "no text field",
+    "malformed_row": "the row's columns are out of place",
+    "encoding": "bytes that can't be decoded",
+}
+
+
+@dataclass
+class Tally:
+    texts: int = 0
+    words: int = 0
+    split: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
+    # For each reason, the first lines that had it: file index, line and detail.
+    examples: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
+
+    def skip(self, reason: str) -> None:
+        self.skipped[reason] = self.skipped.get(reason, 0) + 1
+
+    def skip_line(self, bad: BadLine) -> None:
+        self.skip(bad.reason)
+        if self.skipped[bad.reason] <= _EXAMPLES_KEPT:
+            self.examples.setdefault(bad.reason, []).append((bad.file_index, bad.line, bad.detail))
+
+    def complaints(self, names: Sequence[str]) -> Iterator[str]:
+        """A line for each kind of bad line."""
+        for reason, examples in self.examples.items():
+            by_file: dict[int, list[str]] = {}
+            for file_index, line, _ in examples:
+                by_file.setdefault(file_index, []).append(str(line))
+            places = "; ".join(
+                f"{names[index]}, line{'s' * (len(lines) > 1)} {', '.join(lines)}" for index, lines in by_file.items()
+            )
+            more = self.skipped[reason] - len(examples)
+            yield f"{places}{f' and {more:,} more' * bool(more)}: {_explain(reason, examples[0][2])}"
+
+    def check(self, names: Sequence[str], corpus_name: str, min_length: int) -> None:
+        """Refuse a corpus with nothing to train on, or with so many bad lines that it must be misread."""
+        bad = sum(self.skipped[reason] for reason in self.examples)
+        total = self.texts + sum(self.skipped.values())
+        if (bad > 10 and bad > total / 10) or 0 < bad == total:
+            heading = f"{bad:,} of the {total:,} lines in {corpus_name} can't be used."
+            raise InputError("\n".join([heading, *self.complaints(names)]))
+        if not self.texts and "too_short" in self.skipped:
+            raise InputError(
+                f"Every text in {corpus_name} has fewer than {min_length} tokens, the reader's min_length.\n"
+                "Lower min_length, or use longer texts."
+            )
+        if not self.texts:
+            raise InputError("\n".join([f"{corpus_name} holds no text.", *self.complaints(names)]))
+
+
+def strict_error(bad: BadLine, names: Sequence[str]) -> InputError:
+    return InputError(
+        f"{names[bad.file_index]}, line {bad.line}: {_explain(bad.reason, bad.detail)}\n"
+        "Mend the line, or turn run.strict off to skip it."
+    )
+
+
+def _explain(reason: str, detail: str) -> str:
+    advice = {
+        "no_text_field": f" The keys are: {detail or 'none'}. To read another key, set --run.text_field.",
+        "encoding": " If the file is not UTF-8, set --run.encoding.",
+    }
+    return f"{_BAD_LINE_REASONS[reason]}.{advice.get(reason, '')}"

@@ -1,0 +1,92 @@
+"""Turning texts into arrays of tokens."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from spacy.attrs import NORM, ORTH, SPACY
+from spacy.language import Language
+from spacy.tokenizer import Tokenizer
+from spacy.tokens import Doc
+from spacy.vocab import Vocab
+
+from .readers.records import Text
+
+# Sudachi, the Japanese tokenizer, takes 49,149 bytes at most.
+MAX_PART = 10_000
+# spaCy's rules take time quadratic in the length of a run with no space. No word or address is this long.
+MAX_RUN = 1000
+_RUN_PART = 32
+_LONG_RUN = re.compile(rf"(?<!\S)\S{{{MAX_RUN + 1},}}")
+# Where to cut, best first. After a lone space, the tokens are those of the whole text.
+_CUTS = (re.compile(r".*\S (?=\S)", re.DOTALL), re.compile(r".*[\s。！？、，]", re.DOTALL))
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Some texts' tokens. A word is a text with a norm; words are numbered here as they first appear."""
+
+    lengths: list[int]
+    words: NDArray[np.int32]
+    spaces: NDArray[np.bool_]
+    keys: list[int]
+    texts: list[str]
+    # Empty where the norm is the text's usual one.
+    norms: list[str]
+
+
+def tokenise(nlp: Language, texts: Sequence[Text], min_length: int) -> Tokens:
+    has_rules = isinstance(nlp.tokenizer, Tokenizer)
+
+    def attributes(text: Text) -> NDArray[np.uint64]:
+        if isinstance(text, list):
+            return token_attributes(Doc(nlp.vocab, words=text))
+        return np.concatenate([token_attributes(nlp.tokenizer(part)) for part in cut(text, has_rules)])
+
+    return encode(nlp.vocab, map(attributes, texts), min_length)
+
+
+def token_attributes(doc: Doc) -> NDArray[np.uint64]:
+    return doc.to_array([ORTH, NORM, SPACY])
+
+
+def encode(vocab: Vocab, texts: Iterable[NDArray[np.uint64]], min_length: int) -> Tokens:
+    """A text shorter than `min_length` keeps its place in `lengths`, but gives no tokens."""
+    arrays = list(texts)
+    table = np.concatenate([np.empty((0, 3), np.uint64), *(rows for rows in arrays if len(rows) >= min_length)])
+    keys = table[:, 0] ^ (table[:, 1] * np.uint64(0x9E3779B97F4A7C15))
+    _, first, sorted_ids = np.unique(keys, return_index=True, return_inverse=True)
+    by_appearance = np.argsort(first)
+    first = first[by_appearance]
+    pairs = table[first, :2].tolist()
+    return Tokens(
+        lengths=[len(rows) for rows in arrays],
+        words=np.argsort(by_appearance).astype(np.int32)[sorted_ids],
+        spaces=table[:, 2].astype(bool),
+        keys=keys[first].tolist(),
+        texts=[vocab.strings[orth] for orth, _ in pairs],
+        norms=["" if vocab[orth].norm == norm else vocab.strings[norm] for orth, norm in pairs],
+    )
+
+
+def cut(text: str, has_rules: bool) -> Iterator[str]:
+    """Parts that join to the text, each of which the tokenizer reads quickly."""
+    start = 0
+    if has_rules and len(text) > MAX_RUN:
+        for run in _LONG_RUN.finditer(text):
+            yield from _parts(text, start, run.start(), MAX_PART)
+            # The last part of the run stays with the space that follows it.
+            start = run.end() - 1
+            yield from _parts(text, run.start(), start, _RUN_PART)
+    yield from _parts(text, start, len(text), MAX_PART)
+
+
+def _parts(text: str, start: int, end: int, size: int) -> Iterator[str]:
+    while end - start > size:
+        found = (pattern.match(text, start, start + size) for pattern in _CUTS)
+        stop = next((match.end() for match in found if match), start + size)
+        yield text[start:stop]
+        start = stop
+    yield text[start:end]

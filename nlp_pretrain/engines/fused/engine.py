@@ -1,0 +1,105 @@
+"""Sharding a batch over threads, and summing the shards' gradients in a fixed order."""
+
+import numpy as np
+
+from ...data.batch import Batch
+from ...data.corpus import Ids, Lexicon
+from ...data.vectors import WordVectors
+from ...objectives import Score, Targets
+from ...threads import Team
+from ..parameters import Parameters, Tensor
+from . import cpu_ops
+from .cone import Layout, receptive_cone
+from .features import Features
+from .network import Dropout, Network, Shard, Weights
+from .recognise import Architecture
+
+# Each shard writes a whole set of gradients, which a smaller one would not repay.
+MIN_SHARD_TOKENS = 24
+
+
+class FusedEngine:
+    name = "fused"
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        targets: Targets,
+        lexicon: Lexicon,
+        vectors: WordVectors,
+        parameters: Parameters,
+        team: Team,
+    ) -> None:
+        self._architecture, self._targets, self._parameters, self._team = (
+            architecture,
+            targets,
+            parameters,
+            team,
+        )
+        self._features = Features(architecture, lexicon, vectors)
+        self._weights = Weights(architecture)
+        self._networks = [Network(cpu_ops, architecture, self._weights, vectors) for _ in range(team.size)]
+        self._largest_first = sorted(parameters.tensors, key=lambda tensor: tensor.span.start - tensor.span.stop)
+        if architecture.static_vectors is not None:
+            # Builds its tables now, rather than in several threads at once.
+            vectors[np.zeros(1, np.int64)]
+
+    def count(self, batch: Batch) -> int:
+        return len(self._targets.scored(batch))
+
+    def train(self, batch: Batch, scale: float) -> Score:
+        return self._run(batch, scale, is_train=True)
+
+    def evaluate(self, batch: Batch) -> Score:
+        return self._run(batch, 1.0, is_train=False)
+
+    def _run(self, batch: Batch, scale: float, is_train: bool) -> Score:
+        net, scored = self._architecture, self._targets.scored(batch)
+        if not len(scored):
+            return Score()
+        self._weights.refresh()
+        layout = Layout(batch.lengths, net.window * len(net.layers))
+        positional = self._features.positional(batch)
+        dropout = Dropout(net, batch.seed, is_train)
+
+        def run_shard(task: tuple[Network, Ids]) -> tuple[Score, Shard]:
+            network, positions = task
+            shard = self._shard(batch, layout, positional, positions)
+            # The loop deals with values that are not finite. NumPy's setting is for each thread.
+            with np.errstate(all="ignore"):
+                outputs, backward = network.forward(shard, dropout)
+                score = self._targets.loss(outputs, batch, positions, scale)
+                if is_train:
+                    backward(outputs)
+            return score, shard
+
+        # Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up.
+        n_shards = min(self._team.size, max(1, len(scored) // MIN_SHARD_TOKENS))
+        tasks = list(zip(self._networks, np.array_split(scored, n_shards), strict=False))
+        scores, shards = zip(*self._team.map(run_shard, tasks), strict=True)
+        if is_train:
+            self._team.map(lambda tensor: self._add_gradients(tensor, shards, dropout), self._largest_first)
+            self._parameters.reached[:] = True
+        return sum(scores, Score())
+
+    def _shard(self, batch: Batch, layout: Layout, positional: dict[int, Ids], positions: Ids) -> Shard:
+        net = self._architecture
+        cone = receptive_cone(layout.row_of_token[positions], net.window, len(net.layers))
+        type_of_row = layout.token_of_row[cone.rows[0]]
+        is_token = type_of_row >= 0
+        types = self._features.types(batch, positional, type_of_row[is_token])
+        type_of_row[is_token] = types.of_token
+        return Shard(cone, types, type_of_row)
+
+    def _add_gradients(self, tensor: Tensor, shards: tuple[Shard, ...], dropout: Dropout) -> None:
+        total, node, tables = tensor.of(self._parameters.gradients), tensor.node, self._architecture.tables
+        for network, shard in zip(self._networks, shards, strict=False):
+            if node in tables:
+                slot = tables.index(node)
+                rows = shard.types.table_rows[slot]
+                cpu_ops.backprop_embed(network.d_embedded, rows, dropout.masks[node.id], slot, total)
+                continue
+            part = network.gradients[node.id, tensor.key]
+            pieces = len(part) if (node.id, tensor.key) in self._weights.by_piece else 1
+            units = len(total) if pieces > 1 else 1
+            cpu_ops.add_swapped(part.reshape(pieces, units, -1), total.reshape(units, pieces, -1))

@@ -1,0 +1,44 @@
+"""Errors that a user can act on. A message says what is wrong, where, and what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PretrainError(Exception):
+    """The run failed. This is also the base of every other error that the package raises."""
+
+    exit_status = 1
+
+
+class ConfigError(PretrainError):
+    """The config, an override or an option is wrong."""
+
+    exit_status = 2
+
+
+class InputError(PretrainError):
+    """The corpus, a weights file or the output folder can't be used."""
+
+    exit_status = 2
+
+
+class Interrupted(PretrainError):
+    """SIGINT or SIGTERM stopped the run."""
+
+    def __init__(self, message: str, signal_number: int = 2) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known name, or lists them all where none is near."""
+    by_folded = {option.casefold(): option for option in sorted(known)}
+    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]}?"
+    return f"Known: {', '.join(by_folded.values())}." if by_folded else ""
+
+
+def brief(error: BaseException, limit: int = 400) -> str:
+    """Another library's error on one line."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) <= limit else text[:limit] + "..."

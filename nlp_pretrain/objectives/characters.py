@@ -1,0 +1,63 @@
+"""Predict a word's first and last UTF-8 bytes, with a softmax for each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from spacy.util import registry
+from spacy.vocab import Vocab
+from thinc.api import get_array_module
+
+from ..data.batch import Batch
+from ..data.corpus import Ids, Lexicon
+from ..data.vectors import WordVectors
+from .base import Objective, Score, Targets
+
+_CLASSES = 256
+_PADDING = 255
+# Smaller probabilities change nothing, and would reach the products as slow denormal numbers.
+_MIN_LOG_PROBABILITY = -30.0
+
+
+@dataclass(frozen=True)
+class Characters(Objective):
+    n_characters: int
+
+    def output_width(self, vocab: Vocab) -> int:
+        return self.n_characters * _CLASSES
+
+    def targets(self, lexicon: Lexicon, vectors: WordVectors) -> Targets:
+        return ByteTargets(lexicon, self.n_characters)
+
+
+@registry.architectures("nlp_pretrain.Characters.v1")
+def create_characters(maxout_pieces: int = 3, hidden_size: int = 300, n_characters: int = 4) -> Characters:
+    return Characters(maxout_pieces, hidden_size, n_characters)
+
+
+class ByteTargets(Targets):
+    def __init__(self, lexicon: Lexicon, count: int) -> None:
+        self._lexicon = lexicon
+        self._slots = np.arange(count)
+
+    def scored(self, batch: Batch) -> Ids:
+        return np.flatnonzero(batch.masked)
+
+    def bytes_of(self, words: Ids) -> Ids:
+        """Each word's bytes in the order 0, -1, 1, -2, padded once all are used."""
+        strings, starts, ends = self._lexicon.utf8(words[:, None])
+        slots = self._slots
+        places = np.where(slots % 2, ends - 1 - slots // 2, starts + slots // 2)
+        return np.where(slots < ends - starts, strings.take(places, mode="clip"), _PADDING)
+
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+        xp = get_array_module(outputs)
+        logits = outputs.reshape(-1, _CLASSES)
+        truth = xp.arange(len(logits)), xp.asarray(self.bytes_of(batch.words[positions]).ravel())
+        logits -= logits.max(axis=1, keepdims=True)
+        true_logits = logits[truth]
+        xp.exp(xp.maximum(logits, _MIN_LOG_PROBABILITY, out=logits), out=logits)
+        totals = logits.sum(axis=1)
+        logits *= (scale / totals)[:, None]
+        logits[truth] -= scale
+        return Score(float((xp.log(totals) - true_logits).sum(dtype="float64")), len(positions))

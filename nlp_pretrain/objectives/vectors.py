@@ -1,0 +1,76 @@
+"""Predict a word's static vector."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from spacy.util import registry
+from spacy.vocab import Vocab
+from thinc.api import get_array_module
+
+from ..config.pipeline import require_vectors
+from ..data.batch import Batch
+from ..data.corpus import MASK_WORD, Ids, Lexicon
+from ..data.vectors import WordVectors
+from ..errors import ConfigError, InputError
+from .base import Objective, Score, Targets
+
+# Added to a prediction's squared norm. The head starts at zero, where a cosine has no gradient of finite size.
+_NORM_GUARD = 1e-2
+
+
+@dataclass(frozen=True)
+class Vectors(Objective):
+    loss: str
+
+    head_has_dropout = True
+
+    def output_width(self, vocab: Vocab) -> int:
+        require_vectors(vocab, "pretraining.objective predicts word vectors")
+        return vocab.vectors.shape[1]
+
+    def targets(self, lexicon: Lexicon, vectors: WordVectors) -> Targets:
+        if not vectors.known[MASK_WORD + 1 :].any():
+            raise InputError("No word of the corpus has a vector. Check that initialize.vectors is for its language.")
+        return VectorTargets(vectors, self.loss)
+
+
+@registry.architectures("nlp_pretrain.Vectors.v1")
+def create_vectors(maxout_pieces: int = 3, hidden_size: int = 300, loss: str = "cosine") -> Vectors:
+    if loss not in _LOSSES:
+        raise ConfigError(f'pretraining.objective.loss = {loss!r}: it must be "cosine" or "L2".')
+    return Vectors(maxout_pieces, hidden_size, loss)
+
+
+class VectorTargets(Targets):
+    def __init__(self, vectors: WordVectors, loss: str) -> None:
+        self._vectors = vectors
+        self._loss = _LOSSES[loss]
+
+    def scored(self, batch: Batch) -> Ids:
+        return np.flatnonzero(batch.masked & self._vectors.known[batch.words])
+
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+        xp = get_array_module(outputs)
+        losses = self._loss(outputs, xp.asarray(self._vectors[batch.words[positions]]), scale)
+        return Score(float(losses.sum(dtype="float64")), len(positions))
+
+
+def _cosine(outputs: Any, truth: Any, scale: float) -> Any:
+    truth /= (truth * truth).sum(axis=1, keepdims=True) ** 0.5
+    norms = ((outputs * outputs).sum(axis=1, keepdims=True) + _NORM_GUARD) ** 0.5
+    cosines = (outputs * truth).sum(axis=1, keepdims=True) / norms
+    outputs *= cosines / norms
+    outputs -= truth
+    outputs *= scale / norms
+    return 1 - cosines
+
+
+def _squared_distance(outputs: Any, truth: Any, scale: float) -> Any:
+    outputs -= truth
+    losses = (outputs * outputs).sum(axis=1)
+    outputs *= 2 * scale
+    return losses
+
+
+_LOSSES = {"cosine": _cosine, "L2": _squared_distance}

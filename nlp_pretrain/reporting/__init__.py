@@ -1,0 +1,1 @@
+"""Reporters observe events and decide nothing."""

@@ -1,0 +1,95 @@
+"""Saving a run.
+
+A save is one atomic write, of the state. Every other file is then derived from that state, and is derived
+again when a run continues, so a crash at any point leaves nothing half done.
+"""
+
+import json
+from collections.abc import Mapping
+from itertools import count
+
+from ..files import PARTIAL_SUFFIX, digest, write_file, writing
+from ..notices import Caution, Emit
+from .folder import BEST, LAST, LOG, SUMMARY, TEXT_FILES, RunFolder
+from .optimizers import Arrays
+from .state import Best, Record, State, write_state
+
+STATES_KEPT = 3
+
+
+class Checkpoints:
+    def __init__(
+        self,
+        folder: RunFolder,
+        record: Record,
+        best_weights: bytes,
+        configs: Mapping[str, str],
+        skip_last: bool,
+    ) -> None:
+        """`configs` are files to keep in the folder, by name."""
+        self._folder, self._record, self._best_weights = folder, record, best_weights
+        self._configs, self._skip_last = configs, skip_last
+
+    def open(self, emit: Emit) -> None:
+        """Write the configs at once, unless they would then describe weights that aren't theirs."""
+        if self._folder.holds_run():
+            return
+        for name in TEXT_FILES:
+            path = self._folder.path / name
+            if path.is_file() and (content := path.read_bytes()) != self._configs.get(name, "").encode():
+                copies = (path.with_name(f"{name}.{number}.old") for number in count(1))
+                copy = next(copy for copy in copies if not copy.exists())
+                write_file(copy, content)
+                emit(Caution(f"{path} will be replaced. Its content is kept in {copy.name}."))
+        self._write_configs()
+
+    def consider_best(self, weights: bytes, epoch: int, valid_loss: float | None) -> None:
+        """Call before `save`. Until some weights have been validated, the newest are the best."""
+        record, best = self._record, self._record.best
+        if best is None or best.valid_loss is None or (valid_loss is not None and valid_loss < best.valid_loss):
+            progress = record.progress
+            record.best = Best(epoch, progress.step, progress.words, valid_loss, digest(weights), self._next_serial())
+            self._best_weights = weights
+
+    def save(self, weights: bytes, arrays: Arrays, files: list[str]) -> None:
+        record, serial = self._record, self._next_serial()
+        record.saves = [*record.saves, serial][-STATES_KEPT:]
+        record.weights_digest, record.files = digest(weights), files
+        with writing(self._folder.state_folder):
+            self._folder.state_folder.mkdir(exist_ok=True)
+        write_state(self._folder.state_path(serial), State(record, weights, arrays))
+        self.publish(weights)
+
+    def publish(self, weights: bytes) -> None:
+        """Bring the folder into line with the newest state."""
+        record, path = self._record, self._folder.path
+        written = dict.fromkeys(record.files + [LAST] * (not self._skip_last), weights) | {BEST: self._best_weights}
+        for name, content in written.items():
+            write_file(path / name, content)
+        write_file(path / LOG, "".join(f"{line}\n" for line in record.log).encode())
+        self._write_configs()
+        self._tidy(set(record.obsolete) - set(written))
+        record.obsolete = []
+        # Last, since it is what tells a finished run.
+        if record.summary:
+            write_file(path / SUMMARY, f"{json.dumps(record.summary, indent=2)}\n".encode())
+
+    def _tidy(self, obsolete: set[str]) -> None:
+        folder, record = self._folder, self._record
+        kept = {*record.saves, record.best.serial if record.best else None}
+        doomed = [
+            *(folder.path / name for name in sorted(obsolete) + [SUMMARY] * (not record.summary)),
+            *(folder.state_path(serial) for serial in folder.serials() if serial not in kept),
+            *folder.path.glob(f".model*{PARTIAL_SUFFIX}"),
+            *folder.state_folder.glob(f".*{PARTIAL_SUFFIX}"),
+        ]
+        for path in doomed:
+            with writing(path):
+                path.unlink(missing_ok=True)
+
+    def _write_configs(self) -> None:
+        for name, text in self._configs.items():
+            write_file(self._folder.path / name, text.encode())
+
+    def _next_serial(self) -> int:
+        return max(self._folder.serials(), default=0) + 1

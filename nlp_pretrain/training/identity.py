@@ -1,0 +1,107 @@
+"""What makes two runs the same run, and what differs when they are not."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from ..config.load import Settings
+from ..config.tree import leaves, lookup
+from ..data.corpus import Corpus
+from ..data.fingerprint import tokenizer_settings
+from ..engines.build import Learner
+
+_RUN_KEYS = ("mask_rate", "shuffle", "valid_share")
+_READING_KEYS = ("encoding", "text_field")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Settings are by dotted name. `sources` and `reading` only explain a change in `tokens`."""
+
+    tokens: str
+    texts: int
+    words: int
+    # Whether a user's reader was stopped before its end.
+    was_cut: bool
+    sources: list[str]
+    reading: dict[str, Any]
+    shapes: dict[str, list[int]]
+    vectors: str | None
+    model: dict[str, Any]
+    optimizer: dict[str, Any]
+    training: dict[str, Any]
+
+
+def identify(settings: Settings, learner: Learner, corpus: Corpus, vectors: str | None) -> Identity:
+    config, component = settings.config, f"components.{learner.pipeline.component}"
+    inner = f"{component}.model.tok2vec"
+    where = inner if learner.pipeline.layer and isinstance(lookup(config, inner), dict) else component
+    reader = {key: value for key, value in settings.reader.items() if key != "path"}
+    return Identity(
+        tokens=corpus.fingerprint,
+        texts=corpus.facts["tally"]["texts"],
+        words=len(corpus.tokens),
+        was_cut=corpus.facts.get("was_cut", False),
+        sources=corpus.facts.get("contents", []),
+        reading=_flat(
+            tokenizer_settings(config)
+            | {
+                settings.pretraining.corpus: reader,
+                "run": settings.run.model_dump(include=set(_READING_KEYS)),
+            }
+        ),
+        shapes={tensor.name: list(tensor.shape) for tensor in learner.parameters.tensors},
+        vectors=vectors,
+        model=_flat({where: lookup(config, where), "pretraining.objective": settings.objective}),
+        optimizer=_flat({"pretraining.optimizer": settings.optimizer}),
+        training=_flat(
+            {
+                "nlp.lang": config["nlp"]["lang"],
+                "training.seed": settings.seed,
+                "pretraining": {"dropout": settings.pretraining.dropout, "batcher": settings.batcher},
+                "run": settings.run.model_dump(include=set(_RUN_KEYS)),
+            }
+        ),
+    )
+
+
+def differences(old: Identity, new: Identity) -> list[str]:
+    found = [*_corpus_differences(old, new), *model_differences(old, new)]
+    return found + _changed("the optimizer", old.optimizer, new.optimizer) + _changed("", old.training, new.training)
+
+
+def model_differences(old: Identity, new: Identity) -> list[str]:
+    """What keeps a saved head from being used."""
+    found = _changed("the architecture or objective", old.model, new.model)
+    found = found or _changed("the architecture", old.shapes, new.shapes)
+    return found + ["the word vectors differ"] * (not found and old.vectors != new.vectors)
+
+
+def _corpus_differences(old: Identity, new: Identity) -> list[str]:
+    if old.tokens == new.tokens:
+        return []
+    changed = [name for name in {**old.reading, **new.reading} if old.reading.get(name) != new.reading.get(name)]
+    found = [
+        f"the {'tokenizer' if name.startswith(('nlp.', 'initialize.')) else 'reader'}: "
+        + _change(name, old.reading, new.reading)
+        for name in changed
+    ]
+    if old.sources != new.sources or not (found or new.sources):
+        sizes = [f"{each.texts:,} texts of {each.words:,} words" for each in (old, new)]
+        found.append(f"the corpus: it had {sizes[0]}, and now has other content, {sizes[1]}")
+    return found or ["the tokenizer: it gives other tokens for the same texts"]
+
+
+def _changed(heading: str, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+    return [f"{heading}{': ' * bool(heading)}{_change(name, old, new)}" for name in names]
+
+
+def _change(name: str, old: dict[str, Any], new: dict[str, Any]) -> str:
+    before, after = (json.dumps(each[name]) if name in each else "not set" for each in (old, new))
+    return f"{name} was {before}, and is now {after}"
+
+
+def _flat(sections: dict[str, Any]) -> dict[str, Any]:
+    """As it will be when read back from a saved state."""
+    return json.loads(json.dumps(dict(leaves(sections)), default=lambda value: type(value).__name__))

@@ -1,0 +1,124 @@
+"""Updating the parameter store with the config's optimizer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from thinc.api import Optimizer
+
+from ..engines.parameters import Parameters, Tensor
+
+Arrays = dict[str, NDArray[Any]]
+# What Thinc's optimizer keeps for each tensor. Saved states use these names.
+SLOTS = ("mom1", "mom2", "averages")
+
+
+class Updater(ABC):
+    """The optimizer's settings and schedules stay in Thinc's object, whichever code does the arithmetic."""
+
+    def __init__(self, optimizer: Optimizer, parameters: Parameters) -> None:
+        self.optimizer, self.parameters = optimizer, parameters
+
+    @abstractmethod
+    def update(self) -> bool:
+        """Apply the gradients and clear them. If any is not finite, change nothing and return False."""
+
+    @abstractmethod
+    def _get(self, tensor: Tensor) -> tuple[int, dict[str, Any]]:
+        """How many times a tensor was updated, and its slots."""
+
+    @abstractmethod
+    def _set(self, tensor: Tensor, updates: int, slots: Mapping[str, NDArray[Any]]) -> None: ...
+
+    def discard(self) -> None:
+        self.parameters.gradients.fill(0)
+        for shim in self.parameters.shims:
+            shim.finish_update(lambda key, weights, gradient: (weights, gradient))
+
+    def advance_schedules(self, steps: int = 1) -> None:
+        for _ in range(steps):
+            self.optimizer.step_schedules()
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Inside, the layers hold the averaged parameters, where the optimizer keeps them."""
+        values = self.parameters.values
+        raw = values.copy()
+        try:
+            for tensor in self.parameters.tensors:
+                if (average := self._get(tensor)[1].get("averages")) is not None:
+                    values[tensor.span] = average.ravel()
+            yield
+        finally:
+            values[...] = raw
+
+    def to_arrays(self) -> Arrays:
+        """The raw parameters and all that the optimizer knows of them, on the host."""
+        arrays, to_numpy = {}, self.parameters.ops.to_numpy
+        for tensor in self.parameters.tensors:
+            updates, slots = self._get(tensor)
+            arrays[f"values/{tensor.name}"] = to_numpy(tensor.of(self.parameters.values))
+            arrays[f"updates/{tensor.name}"] = np.array(updates, np.int64)
+            for slot, array in slots.items():
+                arrays[f"{slot}/{tensor.name}"] = to_numpy(array).reshape(tensor.shape)
+        return arrays
+
+    def from_arrays(self, arrays: Arrays, with_optimizer: bool = True) -> None:
+        for tensor in self.parameters.tensors:
+            tensor.of(self.parameters.values)[...] = self.parameters.ops.asarray(arrays[f"values/{tensor.name}"])
+            if with_optimizer and (updates := int(arrays[f"updates/{tensor.name}"])):
+                names = {slot: f"{slot}/{tensor.name}" for slot in SLOTS}
+                self._set(tensor, updates, {slot: arrays[name] for slot, name in names.items() if name in arrays})
+                self.parameters.reached[tensor.index] = True
+
+
+class ThincUpdater(Updater):
+    """Calls the optimizer itself, tensor by tensor."""
+
+    def update(self) -> bool:
+        parameters = self.parameters
+        is_finite = parameters.ops.xp.isfinite
+        if not is_finite(parameters.gradients).all():
+            self.discard()
+            return False
+        for tensor in parameters.tensors:
+            if parameters.reached[tensor.index]:
+                values = tensor.of(parameters.values)
+                values[...], _ = self.optimizer(_key(tensor), values, tensor.of(parameters.gradients))
+        parameters.gradients.fill(0)
+
+        def update_if_finite(key: Any, weights: Any, gradient: Any) -> Any:
+            return self.optimizer(key, weights, gradient) if is_finite(gradient).all() else (weights, gradient)
+
+        for shim in parameters.shims:
+            shim.finish_update(update_if_finite)
+        return True
+
+    def _get(self, tensor: Tensor) -> tuple[int, dict[str, Any]]:
+        key = _key(tensor)
+        stores = {slot: getattr(self.optimizer, slot, None) or {} for slot in SLOTS}
+        slots = {slot: store[key] for slot, store in stores.items() if key in store}
+        return getattr(self.optimizer, "nr_update", {}).get(key, 0), slots
+
+    def _set(self, tensor: Tensor, updates: int, slots: Mapping[str, NDArray[Any]]) -> None:
+        self.optimizer.nr_update[_key(tensor)] = updates
+        for slot, array in slots.items():
+            if (store := getattr(self.optimizer, slot, None)) is not None:
+                # Thinc keeps its moments flat.
+                shape = tensor.shape if slot == "averages" else -1
+                store[_key(tensor)] = self.parameters.ops.asarray(array.reshape(shape))
+
+
+def _key(tensor: Tensor) -> tuple[int, str]:
+    """Thinc's own key, since a user's optimizer may look at it. It is never saved."""
+    return tensor.node.id, tensor.key
+
+
+def is_plain_adam(optimizer: Optimizer) -> bool:
+    if type(optimizer) is not Optimizer or optimizer.use_radam:
+        return False
+    # At a beta of zero, Thinc turns to plain descent.
+    return min(optimizer.b1, optimizer.b2) > 0 and not {"b1", "b2"} & set(optimizer.schedules)

@@ -1,0 +1,38 @@
+"""Putting off SIGINT and SIGTERM until the loop can save."""
+
+import signal
+import threading
+import time
+from types import FrameType
+from typing import Any
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# `timeout` and some shells send one signal twice, to the process and to its group.
+_ECHO_SECONDS = 0.02
+
+
+class DeferredSignals:
+    """The first signal is only noted. A second goes to whatever handled it before."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._received_at = 0.0
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> "DeferredSignals":
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._previous[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self.received is None:
+            self.received, self._received_at = number, time.monotonic()
+        elif time.monotonic() - self._received_at > _ECHO_SECONDS:
+            self.__exit__()
+            signal.raise_signal(number)
