@@ -21,7 +21,8 @@ class TakesOverrides(TyperCommand):
     """Sets `--section.key VALUE` aside before the options are parsed, so that it may stand anywhere."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        others, overrides = [], []
+        others: list[str] = []
+        overrides: list[str] = []
         awaits_value = False
         for word in args:
             name = word.partition("=")[0]
@@ -78,9 +79,10 @@ def train(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop_at_once)
     # Imported here so that --help doesn't wait for spaCy.
-    from ..api import Job, run_job
+    from ..api import run_job
     from ..config.overrides import parse_overrides
     from ..reporting.console import Console, say
+    from ..training.job import Job
 
     try:
         overrides = parse_overrides(ctx.meta[_OVERRIDES])

@@ -116,9 +116,7 @@ def _upstream(nlp: Language, listener: Tok2VecListener, component: str) -> str:
 def _token_encoder(model: Model, docs: list[Doc]) -> Model | None:
     """The model, or the start of its chain, that maps each Doc to a row for each token."""
     output = model.predict(docs)
-    if isinstance(output, list | tuple):
-        shapes = [getattr(rows, "shape", ()) for rows in output]
-        if [shape[0] for shape in shapes if len(shape) == 2] == [len(doc) for doc in docs]:
-            has_weights = any(node.param_names or node.shims for node in model.walk())
-            return model if has_weights else None
+    arrays = output if isinstance(output, list | tuple) else []
+    if [len(rows) for rows in arrays if getattr(rows, "ndim", 0) == 2] == [len(doc) for doc in docs]:
+        return model if any(node.param_names or node.shims for node in model.walk()) else None
     return _token_encoder(model.layers[0], docs) if ">>" in model.name and model.layers else None

@@ -9,7 +9,7 @@ OUR_OBJECTIVES = {
 }
 OUR_READER = "nlp_pretrain.Texts.v1"
 _FILE_READERS = ("spacy.JsonlCorpus.v1", "spacy.PlainTextCorpus.v1", "spacy.Corpus.v1")
-_PRERELEASE_OBJECTIVES = {
+_PRERELEASE_OBJECTIVES: dict[str, Section] = {
     "characters": {"@architectures": "spacy.PretrainCharacters.v1", "n_characters": 4},
     "vectors": {"@architectures": "spacy.PretrainVectors.v1", "loss": "cosine"},
 }
@@ -26,7 +26,7 @@ def translate_reader(block: Section) -> Section:
     if block.get("gold_preproc") or block.get("augmenter"):
         # Only spaCy's reader can do these. Its max_length would drop the texts that we split.
         return {**block, "max_length": 0}
-    kept = {key: block[key] for key in ("path", "min_length", "max_length", "limit") if key in block}
+    kept: Section = {key: block[key] for key in ("path", "min_length", "max_length", "limit") if key in block}
     return {"@readers": OUR_READER, **kept}
 
 

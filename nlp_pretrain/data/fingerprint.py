@@ -29,7 +29,7 @@ def tokenizer_fingerprint(nlp: Language, config: Section) -> str:
         type(nlp),
         type(nlp.tokenizer),
         *(getattr(nlp.tokenizer, name, None) for name in _RULES),
-        *nlp.vocab.lex_attr_getters.values(),
+        *nlp.vocab.lex_attr_getters.values(),  # type: ignore[attr-defined]
         *(call[2] for where, section in _sections(config).items() for call in called_functions(section, where)),
     ]
     lookups = nlp.vocab.lookups

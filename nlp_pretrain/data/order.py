@@ -79,9 +79,7 @@ class Batches:
                 raise
             raise ConfigError("pretraining.batcher: its sizes ran out. Give a number or an endless schedule.") from None
         if is_empty:
-            raise ConfigError(
-                "pretraining.batcher gives no batches. With discard_oversize on, its size must be above the texts' lengths."
-            )
+            raise ConfigError("pretraining.batcher gives no batches. Raise its size, or turn discard_oversize off.")
 
     def _doc_groups(self, spans: Iterable[range], epoch: int) -> Iterator[list[Doc]]:
         """Run a user's batcher with the global generators seeded, so that a replay draws the same numbers."""

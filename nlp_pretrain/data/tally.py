@@ -1,11 +1,14 @@
 """Counting what a corpus gave and what was left out, and saying so."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import InputError
 from .readers.records import BadLine
 
+# Where the reader sets no max_length. A text is never divided between batches, so this bounds memory.
+DEFAULT_MAX_LENGTH = 2000
 _EXAMPLES_KEPT = 10
 _BAD_LINE_REASONS = {
     "invalid_json": "not valid JSON",
@@ -24,6 +27,17 @@ class Tally:
     skipped: dict[str, int] = field(default_factory=dict)
     # For each reason, the first lines that had it: file index, line and detail.
     examples: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
+
+    def use(self, length: int, min_length: int, max_length: int) -> list[int]:
+        """Count a text, and return the lengths of the near-equal pieces that it is stored as."""
+        if length < max(min_length, 1):
+            self.skip("too_short" if length else "empty")
+            return []
+        count = math.ceil(length / (max_length or DEFAULT_MAX_LENGTH))
+        self.texts += 1
+        self.words += length
+        self.split += count > 1
+        return [(length + index) // count for index in range(count)]
 
     def skip(self, reason: str) -> None:
         self.skipped[reason] = self.skipped.get(reason, 0) + 1

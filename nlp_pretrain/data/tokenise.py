@@ -49,7 +49,7 @@ def tokenise(nlp: Language, texts: Sequence[Text], min_length: int) -> Tokens:
 
 
 def token_attributes(doc: Doc) -> NDArray[np.uint64]:
-    return doc.to_array([ORTH, NORM, SPACY])
+    return np.asarray(doc.to_array([ORTH, NORM, SPACY]), np.uint64)
 
 
 def encode(vocab: Vocab, texts: Iterable[NDArray[np.uint64]], min_length: int) -> Tokens:

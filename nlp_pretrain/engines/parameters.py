@@ -40,7 +40,7 @@ class Parameters:
 
     def __init__(self, tok2vec: Model, head: Model) -> None:
         """`head` may contain `tok2vec`, as a user's objective does."""
-        self.ops = tok2vec.ops
+        self.ops: Any = tok2vec.ops
         own = list(tok2vec.walk())
         groups = {"tok2vec": own, "head": [node for node in head.walk() if node not in own]}
         self.shims = [shim for nodes in groups.values() for node in nodes for shim in node.shims]
@@ -54,6 +54,10 @@ class Parameters:
         # As in Thinc, a tensor that no gradient has reached is left alone, even by weight decay.
         self.reached = np.zeros(len(self.tensors), bool)
         self.adopt()
+
+    @property
+    def count(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors)
 
     def zeros(self) -> Any:
         return aligned_zeros(self.size, np.float32) if self.ops.xp is np else self.ops.alloc1f(self.size)

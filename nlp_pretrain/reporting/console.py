@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from wasabi import Printer, row
 
-from ..data.prepare import CorpusReady, Tokenising
+from ..data.events import CorpusReady, Tokenising
 from ..notices import Caution, Event, Notice
 from ..objectives import Score
 from ..training.events import Finished, Started, Stepped, Validated
@@ -76,7 +76,10 @@ class Console:
     @report.register
     def _(self, event: Started) -> None:
         why = f" ({event.why_not_fused})" if event.why_not_fused else ""
-        say(f"Engine: {event.engine}, on {event.device}{why}", "info")
+        device = (
+            f"GPU {event.gpu_id}" if event.gpu_id >= 0 else f"{event.threads} CPU thread{'s' * (event.threads > 1)}"
+        )
+        say(f"Engine: {event.engine}, on {device}{why}", "info")
         held_out = f"{event.valid_words:,} are held out" if event.valid_words else "none are held out"
         say(
             f"Training {event.parameters:,} parameters on {event.train_words:,} words an epoch; {held_out}",

@@ -8,6 +8,9 @@ import json
 from collections.abc import Mapping
 from itertools import count
 
+from thinc.api import Config
+
+from ..config.tree import config_text
 from ..files import PARTIAL_SUFFIX, digest, write_file, writing
 from ..notices import Caution, Emit
 from .folder import BEST, LAST, LOG, SUMMARY, TEXT_FILES, RunFolder
@@ -23,20 +26,23 @@ class Checkpoints:
         folder: RunFolder,
         record: Record,
         best_weights: bytes,
-        configs: Mapping[str, str],
+        configs: Mapping[str, Config],
         skip_last: bool,
     ) -> None:
         """`configs` are files to keep in the folder, by name."""
         self._folder, self._record, self._best_weights = folder, record, best_weights
-        self._configs, self._skip_last = configs, skip_last
+        self._configs = {name: config_text(config).encode() for name, config in configs.items()}
+        self._skip_last = skip_last
 
-    def open(self, emit: Emit) -> None:
-        """Write the configs at once, unless they would then describe weights that aren't theirs."""
+    def open(self, continued_weights: bytes | None, emit: Emit) -> None:
+        """Finish the save that a run continues from. In a folder with no run, write the configs at once."""
+        if continued_weights is not None:
+            self._publish(continued_weights)
         if self._folder.holds_run():
             return
         for name in TEXT_FILES:
             path = self._folder.path / name
-            if path.is_file() and (content := path.read_bytes()) != self._configs.get(name, "").encode():
+            if path.is_file() and (content := path.read_bytes()) != self._configs.get(name, b""):
                 copies = (path.with_name(f"{name}.{number}.old") for number in count(1))
                 copy = next(copy for copy in copies if not copy.exists())
                 write_file(copy, content)
@@ -58,9 +64,9 @@ class Checkpoints:
         with writing(self._folder.state_folder):
             self._folder.state_folder.mkdir(exist_ok=True)
         write_state(self._folder.state_path(serial), State(record, weights, arrays))
-        self.publish(weights)
+        self._publish(weights)
 
-    def publish(self, weights: bytes) -> None:
+    def _publish(self, weights: bytes) -> None:
         """Bring the folder into line with the newest state."""
         record, path = self._record, self._folder.path
         written = dict.fromkeys(record.files + [LAST] * (not self._skip_last), weights) | {BEST: self._best_weights}
@@ -88,8 +94,8 @@ class Checkpoints:
                 path.unlink(missing_ok=True)
 
     def _write_configs(self) -> None:
-        for name, text in self._configs.items():
-            write_file(self._folder.path / name, text.encode())
+        for name, content in self._configs.items():
+            write_file(self._folder.path / name, content)
 
     def _next_serial(self) -> int:
         return max(self._folder.serials(), default=0) + 1

@@ -12,7 +12,8 @@ from ..objectives import Score
 class Started(Event):
     engine: str
     why_not_fused: str | None
-    device: str
+    gpu_id: int
+    threads: int
     parameters: int
     train_words: int
     valid_words: int

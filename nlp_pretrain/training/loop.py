@@ -48,6 +48,14 @@ class Loop:
     def __post_init__(self) -> None:
         self.budget = Budget.from_settings(self.settings)
 
+    def settle_if_finished(self) -> bool:
+        """Whether nothing is left to do. A run that stands in mid-epoch must still validate and log its end."""
+        record = self.record
+        reason = self.budget.spent(record.progress)
+        if reason and not record.has_stopped and record.progress.batch == 0:
+            record.summary = summarise(record, reason, self.facts)
+        return bool(reason) and record.has_stopped
+
     def run(self) -> None:
         progress = self.record.progress
         self._clock = self._saved_at = time.perf_counter()

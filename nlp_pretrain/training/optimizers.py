@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from thinc.api import Optimizer
 
 from ..engines.parameters import Parameters, Tensor
+from ..errors import ConfigError
+from ..threads import Team
 
 Arrays = dict[str, NDArray[Any]]
 # What Thinc's optimizer keeps for each tensor. Saved states use these names.
@@ -117,7 +119,18 @@ def _key(tensor: Tensor) -> tuple[int, str]:
     return tensor.node.id, tensor.key
 
 
-def is_plain_adam(optimizer: Optimizer) -> bool:
+def build_updater(optimizer: Any, parameters: Parameters, team: Team) -> Updater:
+    if not isinstance(optimizer, Optimizer):
+        raise ConfigError("pretraining.optimizer must build a Thinc Optimizer.")
+    if not _is_plain_adam(optimizer) or parameters.shims or parameters.ops.device_type != "cpu":
+        return ThincUpdater(optimizer, parameters)
+    # Importing it loads or compiles its kernels.
+    from .adam import FusedAdam
+
+    return FusedAdam(optimizer, parameters, team)
+
+
+def _is_plain_adam(optimizer: Optimizer) -> bool:
     if type(optimizer) is not Optimizer or optimizer.use_radam:
         return False
     # At a beta of zero, Thinc turns to plain descent.

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ..data.corpus import Corpus
+from ..data.order import Batches
 from .state import Progress, Record
 
 
@@ -32,6 +34,13 @@ def summarise(record: Record, stop_reason: str, facts: dict[str, Any]) -> dict[s
         "best": {key: getattr(record.best, key, None) for key in ("epoch", "step", "words", "valid_loss")},
         **facts,
     }
+
+
+def run_facts(engine: str, threads: int, corpus: Corpus, batches: Batches) -> dict[str, Any]:
+    """The part of the summary that training doesn't change."""
+    counts = {key: corpus.facts["tally"][key] for key in ("texts", "words", "skipped", "split")}
+    counts["valid_words"] = batches.valid_words
+    return {"engine": engine, "precision": "fp32", "threads": threads, "corpus": counts}
 
 
 def _rate(words: int, seconds: float) -> float:

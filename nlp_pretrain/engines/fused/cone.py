@@ -38,7 +38,8 @@ def receptive_cone(scored_rows: Ids, window: int, depth: int) -> Cone:
     span = np.arange(scored_rows[0] - reach, scored_rows[-1] + reach + 1)
     midpoints = (scored_rows[:-1] + scored_rows[1:]) // 2
     distance = np.abs(span - scored_rows[np.searchsorted(midpoints, span)])
-    rows, centres = [], []
+    rows: list[Ids] = []
+    centres: list[Ids] = []
     for layer in range(depth + 1):
         kept = np.flatnonzero(distance <= reach - layer * window)
         span, distance = span[kept], distance[kept]

@@ -33,7 +33,7 @@ class Features:
         self._hashes = [(table.attrs["seed"], table.get_dim("nV")) for table in architecture.tables]
         # ID is a word's row among the vectors.
         key = [attributes, vectors.fingerprint if ID in attributes else None]
-        self._by_word = lexicon.table("features", key, np.uint64, lambda doc: doc.to_array(attributes))
+        self._by_word = lexicon.table("features", key, np.uint64, lambda doc: doc.to_array([*attributes]))
         if IDX in attributes:
             self._lengths = lexicon.table("features", [[LENGTH], None], np.uint64, lambda doc: doc.to_array([LENGTH]))
 

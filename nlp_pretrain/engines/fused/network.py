@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from thinc.api import Model
@@ -45,7 +45,7 @@ class Weights:
     def refresh(self) -> None:
         for maxout in self._maxouts:
             for key in ("W", "b"):
-                swapped = maxout.get_param(key).swapaxes(0, 1)
+                swapped = cast(Array, maxout.get_param(key)).swapaxes(0, 1)
                 copy = self.by_piece[maxout.id, key] = self._buffers.get((maxout.id, key), *swapped.shape)
                 copy[...] = swapped
 

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test benchmark
+
+demo: $(VENV)/installed
+	$(BIN)/python scripts/demo_corpus.py build/demo.jsonl
+	$(BIN)/nlp-pretrain configs/characters.cfg out --paths.raw_text build/demo.jsonl --run.max_words 1200000
+
+test: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# make benchmark CORPUS=english.jsonl.gz CONFIG=spacy-small.cfg
+benchmark: $(VENV)/installed-dev
+	$(BIN)/python benchmarks/speed.py $(CORPUS) $(CONFIG)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/installed
