@@ -35,9 +35,10 @@ def prepare_corpus(
         if is_users and word_limit is None:
             emit(Notice(f"Reading all that {name} gives. If it is endless, set --run.max_words."))
         # spaCy's own .spacy reader was told to keep long texts, so that we can split them.
-        limits = (0, word_limit) if is_users else (lookup(settings.config, f"{where}.max_length") or 0, None)
+        max_length = 0 if is_users else lookup(settings.config, f"{where}.max_length") or 0
+        limit = word_limit if is_users else None
         names = []
-        entry = cache.keep("corpus", lambda folder: store_docs(reader, name, folder, nlp, *limits, emit))
+        entry = cache.keep("corpus", lambda folder: store_docs(reader, name, folder, nlp, max_length, limit, emit))
     tally = Tally(**entry.facts["tally"])
     for complaint in tally.complaints(names):
         emit(Caution(f"Skipped {complaint}"))

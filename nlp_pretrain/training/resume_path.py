@@ -123,7 +123,7 @@ class Resumption:
         belongs = self._is_here or self._changes_here == [] or any(folder.copies_of(digest(weights), len(weights)))
         if folder.holds_run() and not belongs:
             raise another_run(folder, self._changes_here)
-        if later := sorted((name for name in files if (epoch_after(name) or 0) > epoch), key=epoch_after):  # type: ignore[arg-type]
-            self._emit(
-                Caution(f"Later epochs in {folder.path} will be replaced as the run goes on: {some_names(later)}.")
-            )
+        later = sorted((after, name) for name in files if (after := epoch_after(name) or 0) > epoch)
+        if later:
+            names = some_names([name for _, name in later])
+            self._emit(Caution(f"Later epochs in {folder.path} will be replaced as the run goes on: {names}."))
