@@ -31,11 +31,11 @@ class Interrupted(PretrainError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known name, or lists them all where none is near."""
+    """A sentence that names the nearest known name, or lists the few that there are."""
     by_folded = {option.casefold(): option for option in sorted(known)}
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]}?"
-    return f"Known: {', '.join(by_folded.values())}." if by_folded else ""
+    return f"Known: {', '.join(by_folded.values())}." if 0 < len(by_folded) <= 12 else ""
 
 
 def brief(error: BaseException, limit: int = 400) -> str:

@@ -1,9 +1,10 @@
 """Building the user's pipeline, and finding in it the layer to pretrain."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from spacy.language import Language
-from spacy.pipeline.tok2vec import Tok2VecListener
+from spacy.pipeline.tok2vec import Tok2Vec, Tok2VecListener
 from spacy.tokens import Doc
 from spacy.util import load_model_from_config
 from spacy.vocab import Vocab
@@ -37,10 +38,14 @@ def build_pipeline(settings: Settings) -> Pipeline:
     docs = sample_docs(nlp)
     # Seeded again, so that the other components have no bearing on these weights.
     fix_random_seed(settings.seed)
+    tok2vec = None
     with config_errors(f"The layer to pretrain in components.{component}"):
-        if "source" not in lookup(settings.config, f"components.{component}"):
-            saved.initialize(X=docs)
-        tok2vec = _token_encoder(saved, docs)
+        # A layer that predicts labels can't be initialised without them, and has no vector for each token.
+        is_tok2vec = layer or isinstance(nlp.get_pipe(component), Tok2Vec)
+        with nullcontext() if is_tok2vec else suppress(ValueError):
+            if "source" not in lookup(settings.config, f"components.{component}"):
+                saved.initialize(X=docs)
+            tok2vec = _token_encoder(saved, docs)
     if tok2vec is None:
         raise ConfigError(
             f"components.{component} has no layer that gives a vector for each token, so none to pretrain.\n"

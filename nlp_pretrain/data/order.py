@@ -28,7 +28,6 @@ class Batches:
         self._corpus = corpus
         self._seed, self._run = settings.seed, settings.run
         block = settings.batcher
-        self._batcher: Callable[[Iterable[Any]], Iterable[Any]] = resolve(block, "pretraining.batcher")
         _, _, function = next(called_functions(block, "pretraining.batcher"))
         self._needs_docs = not is_stock(function) or block.get("get_length") is not None
         # A schedule in a batcher goes on from one epoch to the next.
@@ -40,6 +39,11 @@ class Batches:
         self._valid = np.sort(candidates[np.cumsum(lengths[candidates]) <= MAX_VALID_WORDS])
         self.valid_words = int(lengths[self._valid].sum())
         self.train_words = len(corpus.tokens) - self.valid_words
+
+        # A trial, so that a batcher that gives nothing is refused at once. It may use up a schedule's values.
+        self._batcher: Callable[[Iterable[Any]], Iterable[Any]] = resolve(block, "pretraining.batcher")
+        self.first_batch_words = sum(map(len, next(self._groups(0))))
+        self._batcher = resolve(block, "pretraining.batcher")
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """An epoch's batches from number `start` on. Epochs must be asked for in rising order."""

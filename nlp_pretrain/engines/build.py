@@ -18,6 +18,7 @@ from .base import Engine
 from .fused.recognise import Architecture, Unrecognised, recognise
 from .generic import GenericEngine, OwnObjectiveEngine
 from .parameters import Parameters
+from .static_vectors import correct_static_vectors
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Learner:
 
 def build_learner(settings: Settings, pipeline: Pipeline, objective: Any) -> Learner:
     tok2vec, docs = pipeline.tok2vec, sample_docs(pipeline.nlp)
+    correct_static_vectors(tok2vec)
     fix_random_seed((settings.seed + 1) % 2**32)
     if isinstance(objective, Objective):
         width = tok2vec.predict(docs)[0].shape[1]

@@ -28,10 +28,9 @@ def say(text: str, kind: str | None = None, stream: TextIO | None = None) -> Non
     stream = stream or sys.stdout
     text = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
     if kind:
-        title, *rest = text.split("\n")
-        printer = Printer(no_print=True, line_max=sys.maxsize)
-        printer.show_color &= stream.isatty()
-        text = "\n".join([str(getattr(printer, kind)(title)), *rest])
+        # Only the icon goes through wasabi, which would break a long path over lines.
+        icon = Printer(no_print=True).text("", color=kind if stream.isatty() else None, icon=kind)
+        text = f"{icon} {text}"
     encoding = stream.encoding or "utf-8"
     try:
         print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)

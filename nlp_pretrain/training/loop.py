@@ -19,7 +19,7 @@ from ..objectives import Score
 from .budget import Budget
 from .checkpoints import Checkpoints
 from .events import Stepped, Validated
-from .optimizers import Updater
+from .optimizers import Arrays, Updater
 from .signals import DeferredSignals
 from .state import Record
 from .summary import log_entry, summarise
@@ -44,6 +44,8 @@ class Loop:
     _clock: float = 0.0
     _saved_at: float = 0.0
     _has_stepped: bool = False
+    # The latest batch whose loss was finite.
+    _sound_batch: Batch | None = None
 
     def __post_init__(self) -> None:
         self.budget = Budget.from_settings(self.settings)
@@ -74,7 +76,7 @@ class Loop:
         if scored := self.engine.count(batch):
             score = self.engine.train(batch, 1 / scored)
             if math.isfinite(score.loss) and self.updater.update():
-                progress.bad_steps = 0
+                progress.bad_steps, self._sound_batch = 0, batch
             else:
                 self._skip_step()
                 score = Score()
@@ -143,9 +145,7 @@ class Loop:
     def _save(self, files: list[str], valid_loss: float | None = None, stop_reason: str | None = None) -> None:
         record, progress = self.record, self.record.progress
         arrays = self.updater.to_arrays()
-        # One bad step may be one bad batch. After two, the weights must not replace good ones.
-        if progress.bad_steps > 1 or not all(np.isfinite(array).all() for array in arrays.values()):
-            raise self._diverged()
+        self._check_sound(arrays, is_final=stop_reason not in (None, "interrupted"))
         with self.updater.averaged():
             weights = self.saved_model.to_bytes()
         self._tick()
@@ -153,6 +153,14 @@ class Loop:
         record.summary = summarise(record, stop_reason, self.facts) if stop_reason else None
         self.checkpoints.save(weights, arrays, files)
         self._saved_at = time.perf_counter()
+
+    def _check_sound(self, arrays: Arrays, is_final: bool) -> None:
+        """Weights that have diverged must never replace good ones. They may be finite and yet overflow in use."""
+        progress = self.record.progress
+        ends_badly = is_final and progress.bad_steps >= max(1, min(2, progress.step))
+        overflows = self._sound_batch is not None and not math.isfinite(self.engine.evaluate(self._sound_batch).loss)
+        if ends_badly or overflows or not all(np.isfinite(array).all() for array in arrays.values()):
+            raise self._diverged()
 
     def _tick(self) -> None:
         before, self._clock = self._clock, time.perf_counter()

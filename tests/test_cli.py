@@ -1,0 +1,124 @@
+import importlib.util
+import json
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from nlp_pretrain import ConfigError, __version__
+from nlp_pretrain.engines import device
+
+from .support import CONFIG, CUSTOM_CODE, ENCODE, json_lines
+
+PROGRAM = [sys.executable, "-m", "nlp_pretrain"]
+
+
+def run(*words, **options):
+    return subprocess.run([*PROGRAM, *map(str, words)], capture_output=True, encoding="utf-8", **options)
+
+
+def test_version_and_help():
+    assert run("--version").stdout == f"nlp-pretrain {__version__}\n"
+    result = run("--help")
+    assert result.returncode == 0
+    for option in ("--gpu-id", "--code-path", "--resume-path", "--epoch-resume", "--skip-last", "--overwrite"):
+        assert option in result.stdout
+
+
+def test_the_console_shows_the_table_and_the_next_command(project):
+    project.write("corpus.jsonl", json_lines([*project.texts, ""]) + '{"\\u001b[2Jkey": 1}')
+    result = project.run_command()
+    assert (result.returncode, result.stderr) == (0, "")
+    assert re.search(r"60 texts, \d+ words. Left out 2 \(1 empty, 1 no text field\)", result.stdout)
+    assert re.search(r"Epoch +Words +Total loss +Loss +Words/s", result.stdout)
+    last = project.log[-1]
+    assert re.search(rf"\n +2 +{last['nr_word']:,} +{last['loss']:,.1f} .* {last['valid_loss']:.4f}\n", result.stdout)
+    assert f"spacy train {project.out / 'train.cfg'} --paths.train" in result.stdout.splitlines()[-1]
+    assert "\x1b" not in result.stdout
+    assert "already finished" in project.run_command().stdout
+
+
+def test_options_anywhere_short_options_and_a_config_on_standard_input(project):
+    project.run()
+    result = run(
+        *["train", "--paths.raw_text", project.corpus, "-", f"--run.cache_dir={project.cache}", project.folder / "new"],
+        *["--run.strict", "-L", "-c", CUSTOM_CODE, "-g", "-1", "-r", project.out / "model0.bin", "-er", "0"],
+        *["--pretraining.max-epochs", "1"],
+        input=CONFIG,
+    )
+    assert result.returncode == 0, result.stderr
+    assert sorted(path.name for path in (project.folder / "new").glob("*.bin")) == ["model-best.bin", "model0.bin"]
+    assert f"--code {CUSTOM_CODE}" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--paths.raw_text", "missing.jsonl"], "missing.jsonl does not exist"),
+        ([f"--{ENCODE}.@architectures", "mine.v1"], "unknown function"),
+        (["--code-path", "missing.py"], "missing.py"),
+        (["--epoch-resume", "-1"], "0 or more"),
+        (["--no-such-option"], "--no-such-option"),
+    ],
+)
+def test_a_users_error_is_short_and_exits_2(project, words, message):
+    result = project.run_command(*words)
+    assert result.returncode == 2
+    assert message in result.stderr
+    assert len(result.stderr.splitlines()) <= 5
+    assert not project.out.exists()
+
+
+def test_an_error_in_the_users_code_names_its_line(project):
+    with pytest.raises(ConfigError, match=r"mine\.py, line 2: ZeroDivisionError"):
+        project.run(code_paths=[project.write("mine.py", "\n1 / 0")])
+
+
+def test_a_closed_pipe_does_not_end_the_run(project):
+    with subprocess.Popen(project.command(), stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert json.loads((project.out / "summary.json").read_text())["stop_reason"] == "max_epochs"
+
+
+def fake_cupy(count_devices):
+    return SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=count_devices)))
+
+
+def no_driver():
+    raise RuntimeError("cudaErrorInsufficientDriver")
+
+
+@pytest.mark.parametrize(
+    ("cupy", "message"),
+    [
+        (None, r"nlp-pretrain\[cuda12x\]"),
+        (fake_cupy(no_driver), "no GPU is available"),
+        (fake_cupy(lambda: 1), "no such GPU"),
+    ],
+)
+def test_no_cupy_or_no_gpu(project, monkeypatch, cupy, message):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    with pytest.raises(ConfigError, match=message):
+        project.run(gpu_id=1)
+    assert not project.out.exists()
+
+
+def test_the_gpu_and_its_allocator_are_handed_to_thinc(project, monkeypatch):
+    calls = []
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy(lambda: 2))
+    monkeypatch.setattr(device, "require_gpu", calls.append)
+    monkeypatch.setattr(device, "set_gpu_allocator", calls.append)
+    project.run({"system.gpu_allocator": "pytorch"}, gpu_id=1)
+    assert calls == [1, "pytorch"]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy and a CUDA device")
+def test_a_gpu_run_learns_as_a_cpu_run_does(project):
+    project.run({"pretraining.dropout": 0})
+    expected = project.log[-1]["valid_loss"]
+    assert project.run({"pretraining.dropout": 0}, gpu_id=0, overwrite=True)["engine"] == "generic"
+    assert project.log[-1]["valid_loss"] == pytest.approx(expected, rel=0.05)
