@@ -70,6 +70,13 @@ def digest(*parts: Any) -> str:
     return result.hexdigest()
 
 
+def format_size(count: float) -> str:
+    for unit, size in (("GB", 10**9), ("MB", 10**6)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{count / 1000:,.0f} kB"
+
+
 def file_digest(path: Path) -> str:
     result = hashlib.sha256()
     with path.open("rb") as file:

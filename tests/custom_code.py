@@ -1,6 +1,7 @@
 """Users' own functions, for --code-path."""
 
 import itertools
+import json
 import os
 import random
 import signal
@@ -123,3 +124,12 @@ def signalling_rate():
                 os.kill(os.getpid(), getattr(signal, name))
                 time.sleep(0.1)
         yield 0.001
+
+
+@registry.loggers("test.File.v1")
+def file_logger(path: str):
+    def log(event):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(event) + "\n")
+
+    return log

@@ -1,7 +1,9 @@
 """A small config, a small corpus, and ways to run the two."""
 
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -9,27 +11,36 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import spacy
 import srsly
 from spacy.vectors import Vectors
+from thinc.api import Linear, Maxout, fix_random_seed
 
-from nlp_pretrain.api import run_job
+from nlp_pretrain import Interrupted
+from nlp_pretrain.assembly import run_job
 from nlp_pretrain.config.functions import resolve
 from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.config.pipeline import build_pipeline
 from nlp_pretrain.data.cache import Cache
+from nlp_pretrain.data.corpus import read_spans
 from nlp_pretrain.data.order import Batches
 from nlp_pretrain.data.prepare import prepare_corpus
 from nlp_pretrain.data.vectors import WordVectors
 from nlp_pretrain.engines.build import build_learner
 from nlp_pretrain.engines.device import use_device
+from nlp_pretrain.engines.fused.engine import FusedEngine
+from nlp_pretrain.engines.parameters import Parameters
 from nlp_pretrain.notices import Caution, ignore
+from nlp_pretrain.objectives import Score
+from nlp_pretrain.training.events import Stepped
 from nlp_pretrain.training.job import Job
 
 ROOT = Path(__file__).parent.parent
 CUSTOM_CODE = Path(__file__).with_name("custom_code.py")
 EMBED, ENCODE = "components.tok2vec.model.embed", "components.tok2vec.model.encode"
 VECTORS_OBJECTIVE = {"pretraining.objective.@architectures": "spacy.PretrainVectors.v1"}
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or terminals")
 
 CONFIG = """
 [paths]
@@ -134,9 +145,70 @@ def snapshot(folder):
 
 
 def outcome(folder):
-    """What an interruption must not change: the weights, and the log but for its timings."""
-    log = [{**entry, "seconds": 0, "words_per_second": 0} for entry in srsly.read_jsonl(folder / "log.jsonl")]
-    return {path.name: path.read_bytes() for path in folder.glob("*.bin")}, log
+    """What an interruption must not change: the weights, and the logs but for their timings."""
+    log = [{**entry, "seconds": 0, "words_per_second": 0} for entry in read_json_lines(folder / "log.jsonl")]
+    varying = dict.fromkeys(["run", "seconds", "words_per_second", "memory_mb", "time"])
+    metrics = [entry | varying for entry in read_json_lines(folder / "metrics.jsonl")]
+    return {path.name: path.read_bytes() for path in folder.glob("*.bin")}, log, metrics
+
+
+def metrics(project):
+    return read_json_lines(project.out / "metrics.jsonl")
+
+
+def script_validation(monkeypatch, losses):
+    """The held-out batch, which is the only short one, scores these losses in turn."""
+    remaining, evaluate = iter(losses), FusedEngine.evaluate
+    monkeypatch.setattr(
+        FusedEngine,
+        "evaluate",
+        lambda self, batch: Score(next(remaining), 1) if len(batch.lengths) == 6 else evaluate(self, batch),
+    )
+
+
+def interrupt(project, after_steps, overrides=None, **options):
+    steps = []
+
+    def observe(event):
+        if isinstance(event, Stepped):
+            steps.append(event)
+            if len(steps) == after_steps:
+                signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(Interrupted):
+        project.run(overrides, observe=observe, **options)
+
+
+def make_store():
+    fix_random_seed(0)
+    store = Parameters(Maxout(70, 61, 3).initialize(), Linear(3, 5).initialize())
+    store.reached[:] = True
+    return store
+
+
+def fill_gradients(store, step):
+    random = np.random.default_rng(step)
+    for tensor in store.tensors:
+        # Some are below the clipping threshold and some above, and some are zero.
+        tensor.of(store.gradients)[...] = random.normal(size=tensor.shape) * random.choice([0, 1e-3, 5])
+
+
+def texts_in(parts, batches):
+    return [doc.text for batch in batches for doc in batch.docs(parts.corpus.lexicon, masked=False)]
+
+
+def run_program(*words, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "nlp_pretrain", *map(str, words)], capture_output=True, encoding="utf-8", **options
+    )
+
+
+class Crash(BaseException):
+    """Ends a run with no chance to clean up."""
+
+
+def read_json_lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
 class Project:
@@ -178,7 +250,7 @@ class Project:
 
     @property
     def log(self):
-        return list(srsly.read_jsonl(self.out / "log.jsonl"))
+        return read_json_lines(self.out / "log.jsonl")
 
     def weights(self, name="model-last.bin"):
         return (self.out / name).read_bytes()
@@ -192,7 +264,7 @@ class Project:
         try:
             with use_device(-1, None):
                 pipeline = build_pipeline(settings)
-                corpus = prepare_corpus(settings, pipeline.nlp, cache, workers, None, self.events.append)
+                corpus = prepare_corpus(settings, pipeline.nlp, cache, workers, {}, self.events.append)
                 yield SimpleNamespace(
                     settings=settings,
                     nlp=pipeline.nlp,
@@ -207,5 +279,5 @@ class Project:
     def docs(self, overrides=None, workers=1):
         """The corpus as it comes out of the cache."""
         with self.parts(overrides, workers) as parts:
-            corpus = parts.corpus
-            return [corpus.lexicon.doc(*corpus.read([corpus.span(text)])) for text in range(len(corpus))]
+            spans = [part.span(text) for part in parts.corpus.train for text in range(len(part))]
+            return [parts.corpus.lexicon.doc(*read_spans([span])) for span in spans]

@@ -4,16 +4,12 @@ import numpy as np
 import pytest
 
 from nlp_pretrain import ConfigError
-from nlp_pretrain.data import order
-from nlp_pretrain.data.corpus import MASK_WORD
+from nlp_pretrain.data import mix
+from nlp_pretrain.data.lexicon import MASK_WORD
 
-from .support import json_lines, make_texts
+from .support import json_lines, make_texts, texts_in
 
 SIZE = "pretraining.batcher.size"
-
-
-def texts_in(parts, batches):
-    return [doc.text for batch in batches for doc in batch.docs(parts.corpus.lexicon, masked=False)]
 
 
 def test_masking_is_80_10_10_with_replacements_from_the_corpus(project):
@@ -59,7 +55,7 @@ def test_validation_masks_are_fixed_and_training_masks_are_not(project):
 
 
 def test_the_held_out_words_are_capped(project, monkeypatch):
-    monkeypatch.setattr(order, "MAX_VALID_WORDS", 100)
+    monkeypatch.setattr(mix, "MAX_VALID_WORDS", 100)
     project.write("corpus.jsonl", json_lines(make_texts(300)))
     with project.parts({"run.valid_share": 0.5}) as parts:
         assert 80 < parts.batches.valid_words == sum(map(len, parts.batches.validation())) <= 100

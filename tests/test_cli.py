@@ -10,18 +10,12 @@ import pytest
 from nlp_pretrain import ConfigError, __version__
 from nlp_pretrain.engines import device
 
-from .support import CONFIG, CUSTOM_CODE, ENCODE, json_lines
-
-PROGRAM = [sys.executable, "-m", "nlp_pretrain"]
-
-
-def run(*words, **options):
-    return subprocess.run([*PROGRAM, *map(str, words)], capture_output=True, encoding="utf-8", **options)
+from .support import CONFIG, CUSTOM_CODE, ENCODE, json_lines, run_program
 
 
 def test_version_and_help():
-    assert run("--version").stdout == f"nlp-pretrain {__version__}\n"
-    result = run("--help")
+    assert run_program("--version").stdout == f"nlp-pretrain {__version__}\n"
+    result = run_program("--help")
     assert result.returncode == 0
     for option in ("--gpu-id", "--code-path", "--resume-path", "--epoch-resume", "--skip-last", "--overwrite"):
         assert option in result.stdout
@@ -34,7 +28,7 @@ def test_the_console_shows_the_table_and_the_next_command(project):
     assert re.search(r"60 texts, \d+ words. Left out 2 \(1 empty, 1 no text field\)", result.stdout)
     assert re.search(r"Epoch +Words +Total loss +Loss +Words/s", result.stdout)
     last = project.log[-1]
-    assert re.search(rf"\n +2 +{last['nr_word']:,} +{last['loss']:,.1f} .* {last['valid_loss']:.4f}\n", result.stdout)
+    assert re.search(rf"\n +2 +{last['nr_word']:,} +{last['loss']:,.1f} .* {last['valid_loss']:.4f} ", result.stdout)
     assert f"spacy train {project.out / 'train.cfg'} --paths.train" in result.stdout.splitlines()[-1]
     assert "\x1b" not in result.stdout
     assert "already finished" in project.run_command().stdout
@@ -42,7 +36,7 @@ def test_the_console_shows_the_table_and_the_next_command(project):
 
 def test_options_anywhere_short_options_and_a_config_on_standard_input(project):
     project.run()
-    result = run(
+    result = run_program(
         *["train", "--paths.raw_text", project.corpus, "-", f"--run.cache_dir={project.cache}", project.folder / "new"],
         *["--run.strict", "-L", "-c", CUSTOM_CODE, "-g", "-1", "-r", project.out / "model0.bin", "-er", "0"],
         *["--pretraining.max-epochs", "1"],

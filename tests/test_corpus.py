@@ -46,11 +46,11 @@ def test_the_cache_gives_back_what_the_tokenizer_gave(project, language, texts):
 def test_the_cache_is_the_same_however_the_work_is_divided(project, monkeypatch):
     project.write("corpus.jsonl", json_lines(make_texts(300)))
     with project.parts({f"{READER}.limit": 250}) as parts:
-        expected = parts.corpus.fingerprint
+        expected = parts.corpus.train[0].provenance.tokens
     monkeypatch.setattr(from_files, "CHUNK_CHARACTERS", 500)
     monkeypatch.setattr(workers, "TASKS_PER_WORKER", 4)
     with project.parts({f"{READER}.limit": 250, "run.cache_dir": str(project.folder / "other")}, workers=3) as parts:
-        assert parts.corpus.fingerprint == expected
+        assert parts.corpus.train[0].provenance.tokens == expected
 
 
 def test_the_key_covers_content_tokenizer_and_settings_but_not_the_name(project):
@@ -110,7 +110,7 @@ def test_two_runs_share_a_cache(project):
 
 
 def test_what_a_killed_run_left_in_the_cache_is_removed(project):
-    left = project.write("cache/scratch-abc/files/tokens", "half")
+    left = project.write("cache/nlp-pretrain-scratch-abc/files/tokens", "half")
     project.docs()
     assert not left.parent.parent.exists()
 

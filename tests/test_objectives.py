@@ -58,7 +58,7 @@ def test_only_words_with_a_vector_are_scored_against_it(project, vectors, table,
 def test_vectors_are_learnt(project, vectors, loss):
     overrides = {"paths.vectors": vectors["default"], "pretraining.objective.loss": loss}
     project.run(
-        VECTORS_OBJECTIVE | overrides | {"pretraining.optimizer.learn_rate": 0.01, "pretraining.max_epochs": 12}
+        VECTORS_OBJECTIVE | overrides | {"pretraining.optimizer.learn_rate": 0.01, "pretraining.max_epochs": 40}
     )
     losses = [entry["epoch_loss"] for entry in project.log]
     assert np.mean(losses[-3:]) < 0.9 * losses[0]

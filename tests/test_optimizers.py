@@ -6,28 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from thinc.api import SGD, Adam, Linear, Maxout, RAdam, fix_random_seed
+from thinc.api import SGD, Adam, RAdam
 
-from nlp_pretrain.engines.parameters import Parameters
 from nlp_pretrain.threads import Team
 from nlp_pretrain.training.adam import FusedAdam
 from nlp_pretrain.training.optimizers import ThincUpdater, build_updater
 
-from .support import tensors
-
-
-def make_store():
-    fix_random_seed(0)
-    store = Parameters(Maxout(70, 61, 3).initialize(), Linear(3, 5).initialize())
-    store.reached[:] = True
-    return store
-
-
-def fill_gradients(store, step):
-    random = np.random.default_rng(step)
-    for tensor in store.tensors:
-        # Some are below the clipping threshold and some above, and some are zero.
-        tensor.of(store.gradients)[...] = random.normal(size=tensor.shape) * random.choice([0, 1e-3, 5])
+from .support import fill_gradients, make_store, tensors
 
 
 @given(
@@ -57,7 +42,7 @@ def test_adam_and_its_averages_follow_thincs(settings, threads, steps):
             for index, tensor in enumerate(store.tensors):
                 expected[index], _ = reference((index, ""), expected[index], tensor.of(store.gradients).copy())
             reference.step_schedules()
-            assert updater.update()
+            assert updater.update() is not None
             updater.advance_schedules()
             assert not store.gradients.any()
     averages = list(reference.averages.values()) if settings["use_averages"] else expected
@@ -89,7 +74,7 @@ def test_a_gradient_that_is_not_finite_changes_nothing(make, value):
     before = {name: array.copy() for name, array in updater.to_arrays().items()}
     fill_gradients(updater.parameters, 0)
     updater.parameters.gradients[7] = value
-    assert not updater.update()
+    assert updater.update() is None
     assert not updater.parameters.gradients.any()
     np.testing.assert_equal(updater.to_arrays(), before)
 
@@ -128,5 +113,5 @@ def test_schedules_advance(project):
     rate = "pretraining.optimizer.learn_rate"
     project.run({f"{rate}.@schedules": "decaying.v1", f"{rate}.base_rate": 0.01, f"{rate}.decay": 0.1})
     assert [entry["learn_rate"] for entry in project.log] == pytest.approx(
-        [0.01 / (1 + 0.1 * entry["step"]) for entry in project.log]
+        [0.01 / (1 + 0.1 * (entry["step"] - 1)) for entry in project.log]
     )

@@ -11,10 +11,8 @@ from spacy.util import load_config
 from thinc.api import get_current_ops
 
 import nlp_pretrain
-from nlp_pretrain.engines.fused.engine import FusedEngine
-from nlp_pretrain.objectives import Score
 
-from .support import outcome
+from .support import outcome, script_validation
 
 
 def weights_files(project):
@@ -24,8 +22,17 @@ def weights_files(project):
 def test_the_files_of_a_run(project):
     summary = project.run()
     assert sorted(path.name for path in project.out.iterdir()) == [
-        *["config.cfg", "log.jsonl", "model-best.bin", "model-last.bin", "model0.bin", "model1.bin", "model2.bin"],
-        *["state", "summary.json", "train.cfg"],
+        *[
+            "config.cfg",
+            "log.jsonl",
+            "metrics.jsonl",
+            "model-best.bin",
+            "model-last.bin",
+            "model0.bin",
+            "model1.bin",
+            "model2.bin",
+        ],
+        *["run.log", "state", "summary.json", "train.cfg"],
     ]
     assert project.weights() == project.weights("model2.bin") != project.weights("model1.bin")
     assert summary == json.loads((project.out / "summary.json").read_text())
@@ -40,8 +47,7 @@ def test_the_files_of_a_run(project):
 
 
 def test_the_best_weights_have_the_lowest_validation_loss(project, monkeypatch):
-    losses = iter([5.0, 3.0, 4.0, 3.5, 6.0, 7.0])
-    monkeypatch.setattr(FusedEngine, "evaluate", lambda self, batch: Score(next(losses), 1))
+    script_validation(monkeypatch, [5.0, 3.0, 4.0, 3.5, 6.0, 7.0])
     summary = project.run({"pretraining.max_epochs": 6})
     assert (summary["best"]["epoch"], summary["best"]["valid_loss"]) == (1, 3.0)
     assert project.weights("model-best.bin") == project.weights("model1.bin")

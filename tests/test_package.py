@@ -17,7 +17,19 @@ from .support import ROOT
 
 # A module may import only from its own layer and those after it.
 LAYERS = [
-    *["__main__", "cli", "__init__", "api", "reporting", "training", "engines", "objectives", "data", "config"],
+    *[
+        "__main__",
+        "cli",
+        "__init__",
+        "api",
+        "assembly",
+        "reporting",
+        "training",
+        "engines",
+        "objectives",
+        "data",
+        "config",
+    ],
     *["jit", "threads", "notices", "files", "errors"],
 ]
 SOURCES = sorted((ROOT / "nlp_pretrain").rglob("*.py"))

@@ -292,7 +292,7 @@ def test_a_named_pipe(project):
     content = gzip.compress(json_lines(TEXTS).encode())
     threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
     assert corpus_texts(project, pipe) == TEXTS
-    assert not list(project.cache.glob("scratch-*"))
+    assert not list(project.cache.glob("*-scratch-*"))
 
 
 def test_the_weights_do_not_depend_on_the_form(project):

@@ -1,7 +1,6 @@
 """What a run does with the folder that it finds, and --resume-path."""
 
 import shutil
-import signal
 import zipfile
 
 import numpy as np
@@ -9,10 +8,8 @@ import pytest
 import srsly
 from spacy.training.pretrain import pretrain as spacy_pretrain
 
-from nlp_pretrain import InputError, Interrupted
+from nlp_pretrain import InputError
 from nlp_pretrain.config.load import load_settings
-from nlp_pretrain.engines.fused.engine import FusedEngine
-from nlp_pretrain.objectives import Score
 from nlp_pretrain.training.events import Finished, Stepped
 
 from .support import (
@@ -21,28 +18,18 @@ from .support import (
     ROOT,
     VECTORS_OBJECTIVE,
     Project,
+    interrupt,
     json_lines,
     make_texts,
     outcome,
+    read_json_lines,
     save_vectors,
+    script_validation,
     snapshot,
     tensors,
 )
 
 FIVE = {"pretraining.max_epochs": 5}
-
-
-def interrupt(project, after_steps, overrides=None, **options):
-    steps = []
-
-    def observe(event):
-        if isinstance(event, Stepped):
-            steps.append(event)
-            if len(steps) == after_steps:
-                signal.raise_signal(signal.SIGINT)
-
-    with pytest.raises(Interrupted):
-        project.run(overrides, observe=observe, **options)
 
 
 def steps_taken(project):
@@ -63,7 +50,7 @@ def test_a_run_interrupted_after_every_step_ends_the_same(project, engine):
 def test_a_finished_run_says_so_and_changes_nothing(project):
     summary, before = project.run({"run.max_steps": 6}), snapshot(project.out)
     assert project.run({"run.max_steps": 6}) == summary
-    assert project.events[-1] == Finished(summary, project.out / "train.cfg", was_already=True)
+    assert Finished(summary, project.out / "train.cfg", was_already=True) in project.events
     assert snapshot(project.out) == before
 
 
@@ -121,7 +108,7 @@ def test_overwrite_removes_the_old_run_only_at_its_first_save(project):
     project.run({"system.seed": 1, "pretraining.max_epochs": 1}, observe=observe, overwrite=True)
     assert seen and all(seen)
     assert "notes.md" in project.cautions
-    assert {name for name in snapshot(project.out) if not name.endswith((".cfg", ".json", ".jsonl"))} == {
+    assert {name for name in snapshot(project.out) if not name.endswith((".cfg", ".json", ".jsonl", ".log"))} == {
         *["model0.bin", "model-last.bin", "model-best.bin", "notes.md", "state/save-000006.zip"]
     }
     assert len(project.log) == 1
@@ -193,8 +180,7 @@ def test_resuming_on_another_corpus_names_it_and_keeps_the_head(project):
 
 
 def test_rewinding_past_the_best_weights_restores_the_earlier_best(project, monkeypatch):
-    losses = iter([5.0, 3.0, 4.0, 1.0, 9.0])
-    monkeypatch.setattr(FusedEngine, "evaluate", lambda self, batch: Score(next(losses), 1))
+    script_validation(monkeypatch, [5.0, 3.0, 4.0, 1.0, 9.0])
     project.run({"pretraining.max_epochs": 4})
     assert project.run({"pretraining.max_epochs": 4}, resume_path=project.out / "model2.bin")["best"]["epoch"] == 1
     assert project.weights("model-best.bin") == project.weights("model1.bin")
@@ -289,7 +275,7 @@ def test_a_run_saved_in_state_format_1_continues(tmp_path):
     saved = project.log
     project.run()
     assert not project.cautions
-    expected = list(srsly.read_jsonl(tmp_path / "uninterrupted.jsonl"))
+    expected = read_json_lines(tmp_path / "uninterrupted.jsonl")
     assert project.log[: len(saved)] == saved
     assert steps_taken(project) == expected[-1]["step"] - 6
     for key in ("nr_word", "loss", "valid_loss"):

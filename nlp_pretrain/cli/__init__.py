@@ -6,21 +6,40 @@ import typer
 from typer.core import TyperGroup
 
 from .. import __version__
-from . import train
+from . import cache, prepare, report, train
+from .common import TakesOverrides
 
 
 class _TrainByDefault(TyperGroup):
     """`nlp-pretrain CONFIG OUT` means `nlp-pretrain train CONFIG OUT`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        # While training is the only command, its help is the program's.
-        if not args or args[0] not in (*self.commands, "--version"):
+        if args and args[0] not in (*self.commands, "--version", "--help"):
             args = ["train", *args]
         return super().parse_args(ctx, args)
 
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """The program's help is mostly that of training, with the other commands after it."""
+        default = self.commands["train"]
+        default.format_help(type(ctx)(default, info_name=ctx.info_name), formatter)
+        self.format_commands(ctx, formatter)
+        formatter.write_paragraph()
+        formatter.write_text("COMMAND --help describes a command, and --version prints the version.")
 
-app = typer.Typer(cls=_TrainByDefault, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("train", cls=train.TakesOverrides, no_args_is_help=True)(train.train)
+
+app = typer.Typer(
+    cls=_TrainByDefault,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("train", cls=TakesOverrides, no_args_is_help=True, short_help="Pretrain. This is the default command.")(
+    train.train
+)
+app.command("prepare", cls=TakesOverrides, no_args_is_help=True)(prepare.prepare)
+app.command("report", no_args_is_help=True)(report.report)
+app.command("cache")(cache.cache)
 
 
 def _show_version(wanted: bool) -> None:

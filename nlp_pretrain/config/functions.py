@@ -70,6 +70,8 @@ def check_calls(section: Any, where: str) -> None:
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             continue
         for key in block:
+            if key == "transforms" and key not in parameters:
+                raise ConfigError(f'[{dotted}] takes no transforms. For those, set @readers = "nlp_pretrain.Texts.v1".')
             if key not in parameters and key != "*" and not key.startswith("@"):
                 raise ConfigError(f"Unknown setting {dotted}.{key}. {suggest(key, parameters)}")
 

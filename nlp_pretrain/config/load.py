@@ -131,7 +131,7 @@ def _validate(written: Config, config: Config) -> Settings:
     if not isinstance(reader, dict):
         hint = suggest(pretraining.corpus, [f"corpora.{name}" for name in config["corpora"]])
         raise ConfigError(f"pretraining.corpus: the config has no [{pretraining.corpus}] section. {hint}")
-    for where in ("nlp", "pretraining", pretraining.corpus, f"components.{pretraining.component}"):
+    for where in ("nlp", "pretraining", "run", pretraining.corpus, f"components.{pretraining.component}"):
         _check_functions(lookup(config, where), where)
     return Settings(
         written=written,

@@ -16,6 +16,8 @@ from .tree import Section, function_of, leaves
 ENVIRONMENT_VARIABLE = "SPACY_CONFIG_OVERRIDES"
 # Any key may be added to these, since their schemas catch the misspelt ones.
 _VALIDATED_SECTIONS = ("run", "pretraining")
+# Arguments of our readers that are sections, and are made when an override needs them.
+_OPEN_SECTIONS = ("transforms", "weights", "corpora")
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
@@ -65,7 +67,7 @@ def _apply(config: Section, name: str, value: Any) -> None:
     *path, key = name.split(".")
     if not path or not all([*path, key]):
         raise ConfigError(f"--{name} is not a setting. An override looks like --section.key VALUE.")
-    section = _find_section(config, path, name, create=key.startswith("@") or path == ["run"])
+    section = _find_section(config, path, name, create=key.startswith("@"))
     if key not in section:
         key = key.replace("-", "_")
     if key.startswith("@"):
@@ -79,7 +81,7 @@ def _find_section(config: Section, path: list[str], name: str, create: bool) -> 
     section = config
     for depth, part in enumerate(path, start=1):
         if not isinstance(section.get(part), dict):
-            if not (create and depth == len(path)):
+            if not (create and depth == len(path)) and path[:depth] != ["run"] and part not in _OPEN_SECTIONS:
                 known = [key for key, value in section.items() if isinstance(value, dict)]
                 hint = suggest(part, known if depth > 1 else [*known, "run"])
                 raise ConfigError(f"--{name}: the config has no [{'.'.join(path[:depth])}] section. {hint}")

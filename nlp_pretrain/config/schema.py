@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ..errors import ConfigError, suggest
 from .tree import Section
 
-RUN_BUDGETS = ("max_words", "max_steps")
+RUN_BUDGETS = ("max_words", "max_steps", "max_minutes")
 
 Positive = Annotated[int, Field(ge=1)]
 Count = Annotated[int, Field(ge=0)]
@@ -44,10 +44,26 @@ class RunSettings(_Strict):
     valid_share: float = Field(0.01, ge=0, lt=1)
     max_words: Positive | None = None
     max_steps: Positive | None = None
+    max_minutes: float | None = Field(None, gt=0)
+    patience: Positive | None = None
+    valid: str | None = None
+    test: str | None = None
+    valid_every_words: Positive | None = None
+    accumulate: Positive = 1
+    clip_global_norm: float | None = Field(None, gt=0)
+    spike_factor: float | None = Field(3, gt=1)
+    snapshot_every: Positive = 100
+    max_spikes: Count = 3
+    keep_last: Count | None = None
+    keep_best: Count | None = None
     save_every_minutes: float = Field(10, gt=0)
     encoding: str | None = None
     text_field: str = Field("text", min_length=1)
     strict: bool = False
+    prefetch: int = Field(0, ge=0, le=1000)
+    report_every: Positive = 20
+    tensorboard: bool = False
+    logger: Section | None = None
 
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -81,14 +97,16 @@ def _explain(problem: Any, schema: type[BaseModel], name: str) -> str:
 
 _AT_LEAST_ONE = ("1 or more", lambda value: value >= 1)
 _NOT_NEGATIVE = ("0 or more", lambda value: value >= 0)
+_POSITIVE = ("above 0", lambda value: value > 0)
 _DECAY = ("at least 0 and below 1", lambda value: 0 <= value < 1)
 _ARGUMENT_RANGES = {
     **dict.fromkeys(["size", "buffer", "width", "depth", "rows", "embed_size"], _AT_LEAST_ONE),
-    **dict.fromkeys(["maxout_pieces", "hidden_size", "n_characters"], _AT_LEAST_ONE),
+    **dict.fromkeys(["maxout_pieces", "hidden_size", "n_characters", "patience", "max_characters"], _AT_LEAST_ONE),
     **dict.fromkeys(["min_length", "max_length", "limit", "tolerance", "window_size"], _NOT_NEGATIVE),
-    **dict.fromkeys(["L2", "grad_clip"], _NOT_NEGATIVE),
-    **dict.fromkeys(["beta1", "beta2"], _DECAY),
-    **dict.fromkeys(["learn_rate", "eps"], ("above 0", lambda value: value > 0)),
+    **dict.fromkeys(["L2", "grad_clip", "weight_decay", "final", "min_rate", "min_characters"], _NOT_NEGATIVE),
+    **dict.fromkeys(["beta1", "beta2", "momentum", "warmup"], _DECAY),
+    **dict.fromkeys(["learn_rate", "eps", "peak", "initial", "embed_rate_factor"], _POSITIVE),
+    "factor": ("above 0 and below 1", lambda value: 0 < value < 1),
 }
 
 

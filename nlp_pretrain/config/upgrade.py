@@ -8,6 +8,7 @@ OUR_OBJECTIVES = {
     "spacy.PretrainVectors.v1": "nlp_pretrain.Vectors.v1",
 }
 OUR_READER = "nlp_pretrain.Texts.v1"
+OUR_MIX = "nlp_pretrain.Mix.v1"
 _FILE_READERS = ("spacy.JsonlCorpus.v1", "spacy.PlainTextCorpus.v1", "spacy.Corpus.v1")
 _PRERELEASE_OBJECTIVES: dict[str, Section] = {
     "characters": {"@architectures": "spacy.PretrainCharacters.v1", "n_characters": 4},
@@ -21,6 +22,11 @@ def translate_objective(block: Section) -> Section:
 
 
 def translate_reader(block: Section) -> Section:
+    if block.get("@readers") == OUR_MIX and isinstance(corpora := block.get("corpora"), dict):
+        translated = {
+            name: translate_reader(each) if isinstance(each, dict) else each for name, each in corpora.items()
+        }
+        return {**block, "corpora": translated}
     if block.get("@readers") not in _FILE_READERS:
         return block
     if block.get("gold_preproc") or block.get("augmenter"):

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from spacy.tokens import Doc
 
-from .corpus import MASK_WORD, Corpus, Lexicon
+from .corpus import Corpus, Span, read_spans
+from .lexicon import MASK_WORD, Lexicon
 
 # Of the masked tokens, the shares that become [MASK] and a random word. The rest stay as they are.
 _HIDDEN_SHARE = 0.8
@@ -35,8 +36,8 @@ class Batch:
         return [lexicon.doc(*text) for text in zip(texts, np.split(self.spaces, cuts), strict=True)]
 
 
-def mask_batch(corpus: Corpus, spans: Sequence[range], rate: float, random: np.random.Generator) -> Batch:
-    words, spaces = corpus.read(spans)
+def mask_batch(corpus: Corpus, spans: Sequence[Span], rate: float, random: np.random.Generator) -> Batch:
+    words, spaces = read_spans(spans)
     draws = random.random(len(words))
     masked = draws < rate
     # However small the batch, it has something to predict.
@@ -46,6 +47,6 @@ def mask_batch(corpus: Corpus, spans: Sequence[range], rate: float, random: np.r
     replaced = chosen[fate >= 1 - _REPLACED_SHARE]
     inputs = words.copy()
     inputs[chosen[fate < _HIDDEN_SHARE]] = MASK_WORD
-    inputs[replaced] = corpus.tokens[random.integers(len(corpus.tokens), size=len(replaced))] >> 1
+    inputs[replaced] = corpus.random_words(random, len(replaced))
     lengths = np.array([len(span) for span in spans], np.int64)
     return Batch(lengths, words, inputs, spaces, masked, seed=int(random.integers(2**32)))

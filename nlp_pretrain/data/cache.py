@@ -1,6 +1,7 @@
 """A folder of results that can be made again: built once, checked when opened, shared between runs."""
 
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -20,9 +21,14 @@ from ..notices import Caution, Emit, Notice
 # Part of every key. Raise it when the files, or what goes into them, change.
 CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
+_ENTRY_NAME = re.compile(r"(corpus|lexicon|features|vectors|vector-rows)-[0-9a-f]{32}")
 
 # Fills a folder with files, and returns facts about them.
 Build = Callable[[Path], dict[str, Any]]
+
+
+def cache_root(folder: str | None) -> Path:
+    return Path(folder).expanduser() if folder else user_cache_path("nlp-pretrain", appauthor=False)
 
 
 class Entry:
@@ -48,7 +54,7 @@ class Cache:
     def __init__(self, folder: str | None, emit: Emit) -> None:
         self._emit = emit
         self._cleanup = ExitStack()
-        self.root = Path(folder).expanduser() if folder else user_cache_path("nlp-pretrain", appauthor=False)
+        self.root = cache_root(folder)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.root).close()
@@ -63,7 +69,7 @@ class Cache:
 
     def get(self, kind: str, key: Any, build: Build) -> Entry:
         """The entry for a key, built if it is missing or damaged."""
-        folder = self.root / f"{kind}-{digest(CACHE_VERSION, key)[:32]}"
+        folder = self._folder(kind, key)
         with writing(folder), ExitStack() as stack:
             lock = FileLock(folder.with_suffix(".lock"))
             try:
@@ -80,8 +86,11 @@ class Cache:
             self._build(build).folder.rename(folder)
             return Entry(folder)
 
-    def keep(self, kind: str, build: Build) -> Entry:
-        """Build an entry whose key is its own content. If the cache has that already, it is used."""
+    def has(self, kind: str, key: Any) -> bool:
+        return self._folder(kind, key).exists()
+
+    def keep(self, kind: str, build: Build, key_of: Callable[[Entry], Any] = lambda built: built.checksum) -> Entry:
+        """Build an entry whose key is known only afterwards. If the cache has that already, it is used."""
         with writing(self.root):
             built = self._build(build)
 
@@ -90,14 +99,14 @@ class Cache:
                 (built.folder / name).rename(folder / name)
             return built.facts
 
-        entry = self.get(kind, built.checksum, move)
+        entry = self.get(kind, key_of(built), move)
         shutil.rmtree(built.folder, ignore_errors=True)
         return entry
 
     def scratch(self) -> Path:
         """An empty folder. Its lock tells other runs that it is not abandoned."""
         with writing(self.root), FileLock(self.root / "scratch.lock"):
-            holder = Path(tempfile.mkdtemp(prefix="scratch-", dir=self.root))
+            holder = Path(tempfile.mkdtemp(prefix="nlp-pretrain-scratch-", dir=self.root))
             self._cleanup.callback(shutil.rmtree, holder, ignore_errors=True)
             self._cleanup.enter_context(FileLock(holder / "lock"))
             (holder / "files").mkdir()
@@ -105,6 +114,25 @@ class Cache:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def entries(self) -> list[Path]:
+        """Only what we wrote, since the folder may be shared with other things."""
+        return sorted(path for path in self.root.iterdir() if _ENTRY_NAME.fullmatch(path.name) and path.is_dir())
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for folder in self.entries() for path in folder.iterdir())
+
+    def clear(self) -> None:
+        """A run in progress keeps what it has mapped, and an entry that is being built is left."""
+        for folder in self.entries():
+            lock = folder.with_suffix(".lock")
+            with writing(folder), suppress(Timeout), FileLock(lock, timeout=0):
+                shutil.rmtree(folder)
+                with suppress(OSError):
+                    lock.unlink()
+
+    def _folder(self, kind: str, key: Any) -> Path:
+        return self.root / f"{kind}-{digest(CACHE_VERSION, key)[:32]}"
 
     def _build(self, build: Build) -> Entry:
         folder = self.scratch()
@@ -116,7 +144,7 @@ class Cache:
 
     def _remove_abandoned_scratch(self) -> None:
         with suppress(OSError), FileLock(self.root / "scratch.lock"):
-            for holder in self.root.glob("scratch-*"):
+            for holder in self.root.glob("nlp-pretrain-scratch-*"):
                 with suppress(OSError):
                     with FileLock(holder / "lock", timeout=0):
                         pass

@@ -1,128 +1,94 @@
-"""A tokenised corpus on disk: writing it, and reading it through memory maps.
+"""A run's tokenised texts, read through memory maps."""
 
-tokens       uint32, one for each token: twice its word's id, plus one if a space follows
-starts       int64, where each text starts in `tokens`, and where the last ends
-strings      UTF-8: each word's text, then its norm if that is not the usual one
-string_ends  int64, where each of those strings ends, after a leading zero
-"""
-
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
-from preshed.maps import PreshMap
-from spacy.tokens import Doc
-from spacy.vocab import Vocab
+from numpy.typing import NDArray
 
 from ..files import digest
-from .cache import Cache, Entry
-from .tokenise import Tokens, encode, token_attributes
-
-MASK_TEXT = "[MASK]"
-MASK_WORD = 0
-_FILES = ("tokens", "starts", "strings", "string_ends")
-_TABLE_BLOCK = 2048
-
-Ids = NDArray[np.integer[Any]]
+from .cache import Entry
+from .lexicon import Ids, Lexicon
+from .tally import Tally
 
 
-class CorpusWriter(ExitStack):
-    def __init__(self, folder: Path, vocab: Vocab) -> None:
-        super().__init__()
-        self._files = {name: self.enter_context((folder / name).open("wb")) for name in _FILES}
-        self._ids = PreshMap()
-        self._n_words = self._n_bytes = self._n_tokens = 0
-        self._write("starts", [0], np.int64)
-        self._write("string_ends", [0], np.int64)
-        self._word_ids(encode(vocab, [token_attributes(Doc(vocab, words=[MASK_TEXT]))], 0), 1)
+@dataclass(frozen=True)
+class Provenance:
+    """What a saved state keeps of a corpus: enough to know it again, and to read as far again."""
 
-    def add(self, tokens: Tokens, lengths: Sequence[int]) -> None:
-        """Write the first of these tokens, as texts of these lengths."""
-        if not (count := sum(lengths)):
-            return
-        local = tokens.words[:count]
-        words = self._word_ids(tokens, int(local.max()) + 1)[local]
-        self._write("tokens", 2 * words + tokens.spaces[:count], np.uint32)
-        self._write("starts", self._n_tokens + np.cumsum(lengths), np.int64)
-        self._n_tokens += count
-
-    def _word_ids(self, tokens: Tokens, count: int) -> NDArray[np.int64]:
-        ids, strings = [], []
-        for key, text, norm in zip(tokens.keys[:count], tokens.texts, tokens.norms, strict=False):
-            # The map can't hold zero, so it holds each id plus one.
-            if not (stored := self._ids[key]):
-                stored = self._ids[key] = self._n_words = self._n_words + 1
-                strings += [text.encode(), norm.encode()]
-            ids.append(stored - 1)
-        self._write("string_ends", self._n_bytes + np.cumsum([len(string) for string in strings]), np.int64)
-        self._n_bytes += self._files["strings"].write(b"".join(strings))
-        return np.array(ids, np.int64)
-
-    def _write(self, name: str, values: Any, dtype: DTypeLike) -> None:
-        self._files[name].write(np.asarray(values, dtype).tobytes())
+    tokens: str
+    texts: int
+    words: int
+    # Whether reading stopped before the end, for a budget's sake.
+    was_cut: bool
+    # For each file, a hash of its size and start, and one of all of it.
+    stamps: list[str]
+    contents: list[str]
 
 
-class Lexicon:
-    """The corpus's distinct words, by id."""
+class Part:
+    """One reader's texts, none longer than its `max_length`. `name` is its place in the config."""
 
-    def __init__(self, entry: Entry, vocab: Vocab, cache: Cache, vocab_key: str) -> None:
-        self.vocab = vocab
-        self._cache = cache
-        self._key = [entry.digests["strings"], entry.digests["string_ends"], vocab_key]
-        self._strings = entry.array("strings", np.uint8)
-        self._ends = entry.array("string_ends", np.int64)
-
-    def __len__(self) -> int:
-        return len(self._ends) // 2
-
-    def utf8(self, words: Ids) -> tuple[NDArray[np.uint8], Ids, Ids]:
-        """An array of bytes, and where in it each word's text starts and ends."""
-        return self._strings, self._ends[2 * words], self._ends[2 * words + 1]
-
-    def doc(self, words: Ids, spaces: NDArray[np.bool_] | None = None) -> Doc:
-        """A Doc with the attributes that the tokenizer gave."""
-        strings = self._strings.data
-        starts, middles, ends = (self._ends[2 * words + offset] for offset in range(3))
-        texts = [str(strings[a:b], "utf-8") for a, b in zip(starts.tolist(), middles.tolist(), strict=True)]
-        doc = Doc(self.vocab, words=texts, spaces=None if spaces is None else spaces.tolist())
-        for index in np.flatnonzero(ends > middles).tolist():
-            doc[index].norm_ = str(strings[middles[index] : ends[index]], "utf-8")
-        return doc
-
-    def table(self, kind: str, key: Any, dtype: DTypeLike, rows_of: Callable[[Doc], Any]) -> NDArray[Any]:
-        """A row for each word, worked out once and then memory-mapped. `key` is what else it depends on."""
-
-        def build(folder: Path) -> dict[str, Any]:
-            with (folder / "rows").open("wb") as file:
-                for start in range(0, len(self), _TABLE_BLOCK):
-                    with self.vocab.memory_zone():
-                        rows = rows_of(self.doc(np.arange(start, min(start + _TABLE_BLOCK, len(self)))))
-                    file.write(np.asarray(rows, dtype).tobytes())
-            return {}
-
-        return self._cache.get(kind, [self._key, key], build).array("rows", dtype).reshape(len(self), -1)
-
-
-class Corpus:
-    """Texts, none longer than the reader's `max_length`. `fingerprint` covers their tokens and nothing else."""
-
-    def __init__(self, entry: Entry, lexicon: Lexicon) -> None:
-        self.lexicon = lexicon
-        self.facts = entry.facts
+    def __init__(self, name: str, entry: Entry) -> None:
+        self.name, self.entry = name, entry
+        self.tally = Tally(**entry.facts["tally"])
         self.tokens = entry.array("tokens", np.uint32)
         self.starts = entry.array("starts", np.int64)
-        self.fingerprint = digest([entry.digests[name] for name in _FILES])
+        # From this part's own word ids to the run's, where there are several parts.
+        self.word_map: Ids | None = None
+        self.provenance = Provenance(
+            tokens=digest([entry.digests[file] for file in ("tokens", "starts", "strings", "string_ends")]),
+            texts=self.tally.texts,
+            words=self.tally.words,
+            was_cut=entry.facts["was_cut"],
+            stamps=entry.facts.get("stamps", []),
+            contents=entry.facts.get("contents", []),
+        )
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def span(self, text: int) -> range:
-        return range(self.starts[text], self.starts[text + 1])
+    def span(self, text: int) -> "Span":
+        return Span(self, int(self.starts[text]), int(self.starts[text + 1]))
 
-    def read(self, spans: Sequence[range]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """The words in these spans of tokens, and whether a space follows each."""
-        tokens = np.concatenate([self.tokens[span.start : span.stop] for span in spans]).astype(np.int64)
-        return tokens >> 1, (tokens & 1).astype(bool)
+    def read(self, where: Any) -> NDArray[np.int64]:
+        """Tokens: twice the run's word id, plus one if a space follows."""
+        tokens = self.tokens[where].astype(np.int64)
+        return tokens if self.word_map is None else 2 * self.word_map[tokens >> 1] + (tokens & 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    part: Part
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+def read_spans(spans: Sequence[Span]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The words in these spans, and whether a space follows each."""
+    tokens = np.concatenate([span.part.read(slice(span.start, span.stop)) for span in spans])
+    return tokens >> 1, (tokens & 1).astype(bool)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    lexicon: Lexicon
+    train: list[Part]
+    # Each training part's share of the words, or None for its own size.
+    weights: list[float] | None
+    valid: Part | None
+    test: Part | None
+
+    def random_words(self, random: np.random.Generator, count: int) -> NDArray[np.int64]:
+        """Words drawn as often as they occur in the training texts."""
+        places = random.integers(sum(len(part.tokens) for part in self.train), size=count)
+        words = np.empty(count, np.int64)
+        for part in self.train:
+            inside = (places >= 0) & (places < len(part.tokens))
+            words[inside] = part.read(places[inside]) >> 1
+            places -= len(part.tokens)
+        return words

@@ -8,10 +8,14 @@ from ..notices import Event
 @dataclass(frozen=True)
 class Tokenising(Event):
     words: int
+    # The share of the files that is read, where there are files.
+    done: float | None
 
 
 @dataclass(frozen=True)
 class CorpusReady(Event):
+    # Its place in the config, or nothing for a run's only training corpus.
+    name: str
     texts: int
     words: int
     split: int

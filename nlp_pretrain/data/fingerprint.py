@@ -36,7 +36,7 @@ def tokenizer_fingerprint(nlp: Language, config: Section) -> str:
     norms = lookups.get_table("lexeme_norm").to_bytes() if lookups.has_table("lexeme_norm") else b""
     probe = nlp.tokenizer(_PROBE).to_array([ORTH, NORM, LOWER, SHAPE, PREFIX, SUFFIX]).tobytes()
     named_files = [_stamp(value) for value in settings.values() if isinstance(value, str)]
-    sources = sorted({_source_digest(thing) for thing in code})
+    sources = sorted({source_digest(thing) for thing in code})
     return digest(spacy.__version__, settings, _rules(nlp.tokenizer), norms, probe, named_files, sources)
 
 
@@ -59,7 +59,7 @@ def _rules(tokenizer: Any) -> Any:
     return None
 
 
-def _source_digest(thing: Any) -> str:
+def source_digest(thing: Any) -> str:
     if thing is None or is_stock(thing):
         return ""
     with suppress(TypeError, OSError):

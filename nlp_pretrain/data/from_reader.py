@@ -1,5 +1,6 @@
 """Storing the Docs that a user's own reader gives."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -12,26 +13,26 @@ from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from ..errors import InputError, brief
-from ..notices import Emit
-from .corpus import CorpusWriter
+from .context import ReadingContext
 from .events import Tokenising
 from .tally import Tally
 from .tokenise import encode, token_attributes
+from .writer import CorpusWriter
 
 _CHUNK_TOKENS = 50_000
 
 
 def store_docs(
-    reader: Any, name: str, folder: Path, nlp: Language, max_length: int, word_limit: int | None, emit: Emit
+    reader: Any, name: str, folder: Path, context: ReadingContext, max_length: int, words: float, seconds: float
 ) -> dict[str, Any]:
-    """Read to the end, or to the limit."""
-    tally = Tally()
+    """Read to the end, or until there are so many words or so many seconds have passed."""
+    nlp, tally, deadline = context.nlp, Tally(), time.perf_counter() + seconds
     arrays: list[NDArray[np.uint64]] = []
     pieces: list[int] = []
     written, was_cut = 0, False
     with CorpusWriter(folder, nlp.vocab) as writer:
         for doc in _docs(reader, name, nlp):
-            if was_cut := word_limit is not None and tally.words >= word_limit:
+            if was_cut := tally.words >= words or (tally.words > 0 and time.perf_counter() > deadline):
                 break
             if doc.vocab is not nlp.vocab:
                 for string in {string for token in doc for string in (token.text, token.norm_)}:
@@ -40,7 +41,7 @@ def store_docs(
             pieces += tally.use(len(doc), 0, max_length)
             if tally.words - written + len(arrays) >= _CHUNK_TOKENS:
                 writer.add(encode(nlp.vocab, arrays, 0), pieces)
-                emit(Tokenising(tally.words))
+                context.emit(Tokenising(tally.words, None))
                 arrays, pieces, written = [], [], tally.words
         writer.add(encode(nlp.vocab, arrays, 0), pieces)
     tally.check([], f"The corpus from {name}", 0)

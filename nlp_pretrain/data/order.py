@@ -14,13 +14,14 @@ from ..config.load import Settings
 from ..config.tree import function_calls
 from ..errors import ConfigError
 from .batch import Batch, mask_batch
-from .corpus import Corpus, Ids
+from .corpus import Corpus, Part, Span, read_spans
+from .mix import Mix
+from .prefetch import prefetch
 
-MAX_VALID_WORDS = 50_000
 _VALID_BATCH_WORDS = 3000
 _SPAN_KEY = "nlp_pretrain.span"
-# Each use of randomness has a stream of its own.
-_HOLD_OUT, _VALID_MASKS, _ORDER, _MASKS = range(4)
+# Each use of randomness has a stream of its own. 0 and 2 are the mix's.
+_VALID_MASKS, _MASKS, _BATCHER = 1, 3, 4
 
 
 class Batches:
@@ -34,16 +35,24 @@ class Batches:
         self._has_memory = self._needs_docs or len(list(function_calls(block, ""))) > 1
         self._epochs_drawn = 0
 
-        lengths = np.diff(corpus.starts)
-        candidates = self._random(_HOLD_OUT).permutation(len(corpus))[: int(self._run.valid_share * len(corpus))]
-        self._valid = np.sort(candidates[np.cumsum(lengths[candidates]) <= MAX_VALID_WORDS])
-        self.valid_words = int(lengths[self._valid].sum())
-        self.train_words = len(corpus.tokens) - self.valid_words
+        self._mix = Mix(corpus, self._run.valid_share, self._run.shuffle, self._random)
+        self.train_words = self._mix.epoch_words
+        self.valid_words = len(corpus.valid.tokens) if corpus.valid else sum(map(len, self._mix.held_out))
+        self.test_words = len(corpus.test.tokens) if corpus.test else 0
 
         # A trial, so that a batcher that gives nothing is refused at once. It may use up a schedule's values.
         self._batcher: Callable[[Iterable[Any]], Iterable[Any]] = resolve(block, "pretraining.batcher")
         self.first_batch_words = sum(map(len, next(self._groups(0))))
         self._batcher = resolve(block, "pretraining.batcher")
+
+    def steps(self, epoch: int, start: int) -> Iterator[list[Batch]]:
+        """An epoch's batches from number `start` on, grouped into optimizer steps."""
+        batches = self.epoch(epoch, start)
+        # A user's batcher shares the vocabulary and the global generators with the engine.
+        if self._run.prefetch and not self._needs_docs:
+            batches = prefetch(batches, self._run.prefetch)
+        while step := list(islice(batches, self._run.accumulate)):
+            yield step
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """An epoch's batches from number `start` on. Epochs must be asked for in rising order."""
@@ -55,20 +64,20 @@ class Batches:
             yield mask_batch(self._corpus, spans, self._run.mask_rate, self._random(_MASKS, epoch, number))
 
     def validation(self) -> Iterator[Batch]:
-        """The held-out texts, with the same masks every time."""
-        groups = minibatch_by_words(map(self._corpus.span, self._valid), _VALID_BATCH_WORDS)
+        return self._fixed(_spans(self._corpus.valid) if self._corpus.valid else self._mix.held_out)
+
+    def test(self) -> Iterator[Batch]:
+        return self._fixed(_spans(self._corpus.test) if self._corpus.test else [])
+
+    def _fixed(self, texts: Iterable[Span]) -> Iterator[Batch]:
+        """The same batches, with the same masks, every time."""
+        groups: Iterable[Any] = minibatch_by_words(texts, _VALID_BATCH_WORDS)
         for number, spans in enumerate(groups):
             yield mask_batch(self._corpus, spans, self._run.mask_rate, self._random(_VALID_MASKS, number))
 
-    def _order(self, epoch: int) -> Ids:
-        texts = np.delete(np.arange(len(self._corpus), dtype=np.uint32), self._valid)
-        if self._run.shuffle:
-            self._random(_ORDER, epoch).shuffle(texts)
-        return texts
-
-    def _groups(self, epoch: int) -> Iterator[list[range]]:
-        """A stock batcher asks only for lengths, which a range has."""
-        spans = map(self._corpus.span, self._order(epoch))
+    def _groups(self, epoch: int) -> Iterator[list[Span]]:
+        """A stock batcher asks only for lengths, which a span has."""
+        spans = self._mix.epoch(epoch)
         if self._needs_docs:
             groups = ([_span_of(doc) for doc in group] for group in self._doc_groups(spans, epoch))
         else:
@@ -85,24 +94,28 @@ class Batches:
         if is_empty:
             raise ConfigError("pretraining.batcher gives no batches. Raise its size, or turn discard_oversize off.")
 
-    def _doc_groups(self, spans: Iterable[range], epoch: int) -> Iterator[list[Doc]]:
+    def _doc_groups(self, spans: Iterable[Span], epoch: int) -> Iterator[list[Doc]]:
         """Run a user's batcher with the global generators seeded, so that a replay draws the same numbers."""
-        seeds = self._random(_ORDER, epoch, 1)
+        seeds = self._random(_BATCHER, epoch)
         fix_random_seed(int(seeds.integers(2**32)))
         for group in self._batcher(map(self._doc, spans)):
             yield group
             fix_random_seed(int(seeds.integers(2**32)))
 
-    def _doc(self, span: range) -> Doc:
-        doc = self._corpus.lexicon.doc(*self._corpus.read([span]))
-        doc.user_data[_SPAN_KEY] = (span.start, span.stop)
+    def _doc(self, span: Span) -> Doc:
+        doc = self._corpus.lexicon.doc(*read_spans([span]))
+        doc.user_data[_SPAN_KEY] = span
         return doc
 
     def _random(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=stream))
 
 
-def _span_of(doc: Any) -> range:
+def _span_of(doc: Any) -> Span:
     if not isinstance(doc, Doc) or _SPAN_KEY not in doc.user_data:
         raise ConfigError("pretraining.batcher must give lists of the Docs that it is given.")
-    return range(*doc.user_data[_SPAN_KEY])
+    return doc.user_data[_SPAN_KEY]
+
+
+def _spans(part: Part) -> Iterator[Span]:
+    return map(part.span, range(len(part)))

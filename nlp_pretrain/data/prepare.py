@@ -1,53 +1,122 @@
-"""From a config's reader to a tokenised corpus in the cache."""
+"""From a config's readers to tokenised corpora in the cache."""
 
+import math
+from collections.abc import Mapping
+
+import numpy as np
 from spacy.language import Language
 
 from ..config.functions import resolve
 from ..config.load import Settings
-from ..config.tree import lookup
-from ..errors import ConfigError
+from ..config.tree import Section, function_of, lookup
+from ..config.upgrade import OUR_MIX, OUR_READER
+from ..errors import ConfigError, suggest
 from ..notices import Caution, Emit, Notice
-from .cache import Cache
-from .corpus import Corpus, Lexicon
+from .cache import Cache, Entry
+from .context import ReadingContext
+from .corpus import Corpus, Part, Provenance
 from .events import CorpusReady
 from .fingerprint import tokenizer_fingerprint
 from .from_files import FileCorpus
 from .from_reader import store_docs
+from .lexicon import Lexicon
+from .mix import MAX_VALID_WORDS
 from .readers import TextFiles
-from .tally import Tally
+from .writer import write_union
+
+# Of a time budget. Tokenising is several times as fast as training, so this reads more than the rest can use.
+READING_SHARE = 0.2
 
 
 def prepare_corpus(
-    settings: Settings, nlp: Language, cache: Cache, workers: int, word_limit: int | None, emit: Emit
+    settings: Settings, nlp: Language, cache: Cache, workers: int, earlier: Mapping[str, Provenance], emit: Emit
 ) -> Corpus:
-    """`word_limit` is where to stop reading a user's own reader, which may be endless."""
-    where, name = settings.pretraining.corpus, settings.reader.get("@readers", "")
-    is_users = not name.startswith(("nlp_pretrain.", "spacy."))
-    if not is_users and not settings.reader.get("path"):
-        raise _no_path(settings)
-    reader = resolve(settings.reader, where)
-    fingerprint = tokenizer_fingerprint(nlp, settings.config)
+    run, fingerprint = settings.run, tokenizer_fingerprint(nlp, settings.config)
+    context = ReadingContext(run, nlp, fingerprint, cache, workers, earlier, emit)
+    blocks, weights = _training_blocks(settings)
+    seconds = run.max_minutes and 60 * run.max_minutes * READING_SHARE / len(blocks)
+    train = [_read(where, block, settings, context, seconds) for where, block in blocks.items()]
+    # Read as the training texts are, where those come from one set of files.
+    like = settings.reader if settings.reader["@readers"] == OUR_READER else {"@readers": OUR_READER}
+    valid, test = (
+        _read(f"run.{name}", {**like, "path": path, "limit": 0}, settings, context, None) if path else None
+        for name, path in (("valid", run.valid), ("test", run.test))
+    )
+    parts = [*train, *(part for part in (valid, test) if part is not None)]
+    return Corpus(_shared_lexicon(parts, context), train, weights, valid, test)
+
+
+def _training_blocks(settings: Settings) -> tuple[dict[str, Section], list[float] | None]:
+    where, block = settings.pretraining.corpus, settings.reader
+    if block.get("@readers") != OUR_MIX:
+        return {where: block}, None
+    corpora, weights = block["corpora"], block["weights"] or {}
+    if not corpora or not all(function_of(each) and each.get("@readers") != OUR_MIX for each in corpora.values()):
+        raise ConfigError(f"[{where}.corpora] needs a section for each corpus, with a reader that is not a mix.")
+    for name, weight in weights.items():
+        if name not in corpora:
+            raise ConfigError(f"{where}.weights.{name}: there is no such corpus. {suggest(name, corpora)}")
+        if not 0 < weight < math.inf:
+            raise ConfigError(f"{where}.weights.{name} = {weight}: it must be above 0.")
+    if weights and (missing := [name for name in corpora if name not in weights]):
+        raise ConfigError(f"{where}.weights has none for {missing[0]}. Give every corpus a weight, or give none.")
+    blocks = {f"{where}.corpora.{name}": each for name, each in corpora.items()}
+    return blocks, [weights[name] for name in corpora] if weights else None
+
+
+def _read(where: str, block: Section, settings: Settings, context: ReadingContext, seconds: float | None) -> Part:
+    is_users = not block.get("@readers", "").startswith(("nlp_pretrain.", "spacy."))
+    if not is_users and not block.get("path"):
+        written = str(lookup(settings.written, f"{where}.path"))
+        option = written[2:-1].replace(":", ".") if written.startswith("${") else f"{where}.path"
+        raise ConfigError(f"No corpus is given: {where}.path is empty.\nName your text with --{option} FILE.")
+    reader, names = resolve(block, where), []
     if isinstance(reader, TextFiles):
-        files = FileCorpus(reader, settings, cache, emit)
+        files = FileCorpus(reader, block, context)
         names = [source.name for source in files.sources]
-        entry = cache.get("corpus", [files.key, fingerprint], lambda folder: files.build(folder, nlp, workers))
+        entry = files.entry(context.earlier.get(where), seconds)
     else:
-        if is_users and word_limit is None:
-            emit(Notice(f"Reading all that {name} gives. If it is endless, set --run.max_words."))
         # spaCy's own .spacy reader was told to keep long texts, so that we can split them.
         max_length = 0 if is_users else lookup(settings.config, f"{where}.max_length") or 0
-        limit = word_limit if is_users else None
-        names = []
-        entry = cache.keep("corpus", lambda folder: store_docs(reader, name, folder, nlp, max_length, limit, emit))
-    tally = Tally(**entry.facts["tally"])
+        name, limits = block.get("@readers", where), _limits(where, is_users, context, seconds)
+        entry = context.cache.keep(
+            "corpus", lambda folder: store_docs(reader, name, folder, context, max_length, *limits)
+        )
+    part = Part(where, entry)
+    tally, label = part.tally, "" if where == settings.pretraining.corpus else where
     for complaint in tally.complaints(names):
-        emit(Caution(f"Skipped {complaint}"))
-    emit(CorpusReady(tally.texts, tally.words, tally.split, tally.skipped))
-    return Corpus(entry, Lexicon(entry, nlp.vocab, cache, fingerprint))
+        context.emit(Caution(f"Skipped {complaint}"))
+    context.emit(CorpusReady(label, tally.texts, tally.words, tally.split, tally.skipped))
+    if part.provenance.was_cut:
+        context.emit(
+            Caution(f"To keep within its budget, this run uses only the first {tally.texts:,} texts of {where}.")
+        )
+    return part
 
 
-def _no_path(settings: Settings) -> ConfigError:
-    setting = f"{settings.pretraining.corpus}.path"
-    written = str(lookup(settings.written, setting))
-    option = written[2:-1].replace(":", ".") if written.startswith("${") else setting
-    return ConfigError(f"No corpus is given: {setting} is empty.\nName your text with --{option} FILE.")
+def _limits(where: str, may_be_endless: bool, context: ReadingContext, seconds: float | None) -> tuple[float, float]:
+    """How many words to take from a reader, and for how long."""
+    earlier, run = context.earlier.get(where), context.run
+    if earlier and not earlier.stamps:
+        # As far as before, so that a run with another budget has the same corpus.
+        return earlier.words if earlier.was_cut else math.inf, math.inf
+    if may_be_endless and run.max_words:
+        held_out = min(MAX_VALID_WORDS, 2 * run.max_words * run.valid_share / (1 - run.valid_share))
+        return run.max_words + held_out, seconds or math.inf
+    if may_be_endless and not seconds:
+        context.emit(Notice(f"Reading all of {where}. If it is endless, set --run.max_words."))
+    return math.inf, seconds or math.inf
+
+
+def _shared_lexicon(parts: list[Part], context: ReadingContext) -> Lexicon:
+    def lexicon(entry: Entry) -> Lexicon:
+        return Lexicon(entry, context.nlp.vocab, context.cache, context.fingerprint)
+
+    if len(parts) == 1:
+        return lexicon(parts[0].entry)
+    members = [(part.entry, lexicon(part.entry)) for part in parts]
+    key = [part.entry.digests["keys"] for part in parts], context.fingerprint
+    union = context.cache.get("lexicon", key, lambda folder: write_union(folder, context.nlp.vocab, members))
+    for index, part in enumerate(parts):
+        part.word_map = union.array(f"map-{index}", np.int64)
+    return lexicon(union)

@@ -71,6 +71,8 @@ class Tally:
                 f"Every text in {corpus_name} has fewer than {min_length} tokens, the reader's min_length.\n"
                 "Lower min_length, or use longer texts."
             )
+        if not self.texts and (dropped := self.skipped.keys() - {"empty", *self.examples}):
+            raise InputError(f"The transforms ({', '.join(sorted(dropped))}) leave no text of {corpus_name}.")
         if not self.texts:
             raise InputError("\n".join([f"{corpus_name} holds no text.", *self.complaints(names)]))
 

@@ -10,7 +10,7 @@ from spacy.vectors import Mode, Vectors
 from thinc.api import to_numpy
 
 from ..files import digest
-from .corpus import Ids, Lexicon
+from .lexicon import Ids, Lexicon
 
 
 class WordVectors:

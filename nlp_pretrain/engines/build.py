@@ -8,7 +8,7 @@ from thinc.api import Model, fix_random_seed, set_dropout_rate
 from ..config.functions import config_errors
 from ..config.load import Settings
 from ..config.pipeline import Pipeline, has_static_vectors, sample_docs
-from ..data.corpus import Lexicon
+from ..data.lexicon import Lexicon
 from ..data.vectors import WordVectors
 from ..errors import ConfigError
 from ..objectives import Objective

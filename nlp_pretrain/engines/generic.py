@@ -8,7 +8,7 @@ from spacy.tokens import Doc
 from thinc.api import Model, fix_random_seed
 
 from ..data.batch import Batch
-from ..data.corpus import Lexicon
+from ..data.lexicon import Lexicon
 from ..objectives import Score, Targets
 from .parameters import Parameters
 
@@ -41,12 +41,13 @@ class GenericEngine:
             encoded, backprop_tok2vec = self._tok2vec(docs, is_train)
             states = ops.flatten(encoded)
             outputs, backprop_head = self._head(states[rows], is_train)
+            if not is_train:
+                return self._targets.evaluate(outputs, batch, positions)
             score = self._targets.loss(outputs, batch, positions, scale)
-            if is_train:
-                d_states = ops.xp.zeros_like(states)
-                d_states[rows] = backprop_head(outputs)
-                backprop_tok2vec(ops.xp.split(d_states, np.cumsum(batch.lengths)[:-1].tolist()))
-                _collect_gradients(self._parameters)
+            d_states = ops.xp.zeros_like(states)
+            d_states[rows] = backprop_head(outputs)
+            backprop_tok2vec(ops.xp.split(d_states, np.cumsum(batch.lengths)[:-1].tolist()))
+        _collect_gradients(self._parameters)
         return score
 
 

@@ -55,9 +55,11 @@ class Parameters:
         self.reached = np.zeros(len(self.tensors), bool)
         self.adopt()
 
-    @property
-    def count(self) -> int:
-        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+    def layer_sizes(self) -> dict[str, int]:
+        sizes: Counter[str] = Counter()
+        for tensor in self.tensors:
+            sizes[tensor.name.rpartition(".")[0]] += math.prod(tensor.shape)
+        return dict(sizes)
 
     def zeros(self) -> Any:
         return aligned_zeros(self.size, np.float32) if self.ops.xp is np else self.ops.alloc1f(self.size)

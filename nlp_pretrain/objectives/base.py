@@ -8,7 +8,7 @@ from spacy.vocab import Vocab
 from thinc.api import Linear, Maxout, Model, chain, zero_init
 
 from ..data.batch import Batch
-from ..data.corpus import Ids, Lexicon
+from ..data.lexicon import Ids, Lexicon
 from ..data.vectors import WordVectors
 from ..errors import ConfigError
 
@@ -19,9 +19,16 @@ class Score:
 
     loss: float = 0.0
     tokens: int = 0
+    # How many were predicted right, where that is counted.
+    correct: float | None = None
 
     def __add__(self, other: "Score") -> "Score":
-        return Score(self.loss + other.loss, self.tokens + other.tokens)
+        counts = [score.correct for score in (self, other) if score.correct is not None]
+        return Score(self.loss + other.loss, self.tokens + other.tokens, sum(counts) if counts else None)
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.correct / self.tokens if self.correct is not None and self.tokens else None
 
     @property
     def mean(self) -> float | None:
@@ -38,6 +45,10 @@ class Targets(ABC):
     @abstractmethod
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
         """Score the head's outputs, and overwrite them with the summed loss's gradient times `scale`."""
+
+    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
+        """The loss and, where the objective has one, the accuracy. The outputs are overwritten."""
+        return self.loss(outputs, batch, positions, 1.0)
 
 
 @dataclass(frozen=True)

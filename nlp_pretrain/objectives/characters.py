@@ -1,15 +1,15 @@
 """Predict a word's first and last UTF-8 bytes, with a softmax for each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from spacy.util import registry
 from spacy.vocab import Vocab
-from thinc.api import get_array_module
+from thinc.api import get_array_module, to_numpy
 
 from ..data.batch import Batch
-from ..data.corpus import Ids, Lexicon
+from ..data.lexicon import Ids, Lexicon
 from ..data.vectors import WordVectors
 from .base import Objective, Score, Targets
 
@@ -49,6 +49,12 @@ class ByteTargets(Targets):
         slots = self._slots
         places = np.where(slots % 2, ends - 1 - slots // 2, starts + slots // 2)
         return np.where(slots < ends - starts, strings.take(places, mode="clip"), _PADDING)
+
+    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
+        """A token counts as right by the share of its bytes that are."""
+        guesses = to_numpy(outputs.reshape(len(outputs), -1, _CLASSES).argmax(axis=2))
+        correct = float((guesses == self.bytes_of(batch.words[positions])).mean(axis=1).sum())
+        return replace(super().evaluate(outputs, batch, positions), correct=correct)
 
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
         xp = get_array_module(outputs)

@@ -10,7 +10,7 @@ from thinc.api import get_array_module
 
 from ..config.pipeline import require_vectors
 from ..data.batch import Batch
-from ..data.corpus import MASK_WORD, Ids, Lexicon
+from ..data.lexicon import MASK_WORD, Ids, Lexicon
 from ..data.vectors import WordVectors
 from ..errors import ConfigError, InputError
 from .base import Objective, Score, Targets

@@ -11,6 +11,7 @@ from ..engines.parameters import Parameters, Tensor
 from ..jit import kernel
 from ..threads import Team
 from .optimizers import Updater
+from .own_optimizers import AdamW
 
 # Norms are summed chunk by chunk, so that they don't depend on the number of threads.
 _CHUNK = 8192
@@ -67,8 +68,12 @@ def _step(
 
 
 class FusedAdam(Updater):
-    def __init__(self, optimizer: Optimizer, parameters: Parameters, team: Team) -> None:
-        super().__init__(optimizer, parameters)
+    def __init__(self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None, team: Team) -> None:
+        super().__init__(optimizer, parameters, max_norm)
+        factors = optimizer.factors if isinstance(optimizer, AdamW) else lambda name, ndim: (1.0, 1.0)
+        self._rates, self._decays = np.array(
+            [factors(tensor.key, len(tensor.shape)) for tensor in parameters.tensors]
+        ).T
         self._team = team
         self._updates = np.zeros(len(parameters.tensors), np.int64)
         self._slots = {"mom1": parameters.zeros(), "mom2": parameters.zeros()}
@@ -83,7 +88,7 @@ class FusedAdam(Updater):
             np.int64,
         )
 
-    def update(self) -> bool:
+    def update(self) -> float | None:
         settings, store, slots = self.optimizer, self.parameters, self._slots
         chunks = self._chunks[store.reached[self._chunks[:, 0]]]
         squares = np.empty(len(chunks))
@@ -93,22 +98,25 @@ class FusedAdam(Updater):
         flats = store.values, store.gradients
         self._team.map(lambda share: _sum_squares(chunks[share], *flats, penalty, squares[share]), shares)
         norms = np.sqrt(np.bincount(chunks[:, 0], squares, minlength=len(store.tensors)))
-        if not np.isfinite(norms).all():
+        if not np.isfinite(norm := float(np.sqrt(squares.sum()))):
             self.discard()
-            return False
+            return None
         self._updates += store.reached
         moments = slots["mom1"], slots["mom2"], slots.get("averages", store.values[:0])
-        numbers = self._factors(norms), settings.b1, settings.b2, settings.eps
+        numbers = self._factors(norms, self._global_clip(norm)), settings.b1, settings.b2, settings.eps
         self._team.map(lambda share: _step(chunks[share], *flats, *moments, *numbers), shares)
-        return True
+        return norm
 
-    def _factors(self, norms: NDArray[np.float64]) -> NDArray[np.float32]:
+    def _factors(self, norms: NDArray[np.float64], clip: float) -> NDArray[np.float32]:
         """For each tensor: its clipping, its corrected rate, its weight decay, and how far its average moves."""
         settings, count = self.optimizer, np.maximum(self._updates, 1).astype(np.float64)
         factors = np.empty((len(norms), 4), np.float32)
-        factors[:, 0] = settings.grad_clip / np.maximum(norms, settings.grad_clip) if settings.grad_clip else 1
-        factors[:, 1] = settings.learn_rate * np.sqrt(1 - settings.b2**count) / (1 - settings.b1**count)
-        factors[:, 2] = settings.learn_rate * settings.L2 * settings.L2_is_weight_decay
+        factors[:, 0] = clip
+        if settings.grad_clip:
+            factors[:, 0] *= settings.grad_clip / np.maximum(clip * norms, settings.grad_clip)
+        rates = settings.learn_rate * self._rates
+        factors[:, 1] = rates * np.sqrt(1 - settings.b2**count) / (1 - settings.b1**count)
+        factors[:, 2] = rates * self._decays * settings.L2 * settings.L2_is_weight_decay
         factors[:, 3] = 1 - np.minimum((1 + count) / (10 + count), _MAX_AVERAGE_DECAY)
         return factors
 
@@ -119,4 +127,4 @@ class FusedAdam(Updater):
     def _set(self, tensor: Tensor, updates: int, slots: Mapping[str, NDArray[Any]]) -> None:
         self._updates[tensor.index] = updates
         for slot, flat in self._slots.items():
-            flat[tensor.span] = slots[slot].ravel()
+            flat[tensor.span] = slots[slot].ravel() if slot in slots else 0

@@ -7,17 +7,16 @@ again when a run continues, so a crash at any point leaves nothing half done.
 import json
 from collections.abc import Mapping
 from itertools import count
+from typing import Any
 
 from thinc.api import Config
 
 from ..config.tree import config_text
 from ..files import PARTIAL_SUFFIX, digest, write_file, writing
 from ..notices import Caution, Emit
+from .events import Claimed
 from .folder import BEST, LAST, LOG, SUMMARY, TEXT_FILES, RunFolder
-from .optimizers import Arrays
-from .state import Best, Record, State, write_state
-
-STATES_KEPT = 3
+from .state import STATES_KEPT, Best, Record, State, write_state
 
 
 class Checkpoints:
@@ -28,13 +27,15 @@ class Checkpoints:
         best_weights: bytes,
         configs: Mapping[str, Config],
         skip_last: bool,
+        emit: Emit,
     ) -> None:
         """`configs` are files to keep in the folder, by name."""
         self._folder, self._record, self._best_weights = folder, record, best_weights
         self._configs = {name: config_text(config).encode() for name, config in configs.items()}
-        self._skip_last = skip_last
+        self._skip_last, self._emit = skip_last, emit
+        self._is_claimed = False
 
-    def open(self, continued_weights: bytes | None, emit: Emit) -> None:
+    def open(self, continued_weights: bytes | None) -> None:
         """Finish the save that a run continues from. In a folder with no run, write the configs at once."""
         if continued_weights is not None:
             self._publish(continued_weights)
@@ -46,8 +47,9 @@ class Checkpoints:
                 copies = (path.with_name(f"{name}.{number}.old") for number in count(1))
                 copy = next(copy for copy in copies if not copy.exists())
                 write_file(copy, content)
-                emit(Caution(f"{path} will be replaced. Its content is kept in {copy.name}."))
+                self._emit(Caution(f"{path} will be replaced. Its content is kept in {copy.name}."))
         self._write_configs()
+        self._announce()
 
     def consider_best(self, weights: bytes, epoch: int, valid_loss: float | None) -> None:
         """Call before `save`. Until some weights have been validated, the newest are the best."""
@@ -57,14 +59,18 @@ class Checkpoints:
             record.best = Best(epoch, progress.step, progress.words, valid_loss, digest(weights), self._next_serial())
             self._best_weights = weights
 
-    def save(self, weights: bytes, arrays: Arrays, files: list[str]) -> None:
+    def save(self, state: State) -> None:
         record, serial = self._record, self._next_serial()
         record.saves = [*record.saves, serial][-STATES_KEPT:]
-        record.weights_digest, record.files = digest(weights), files
+        record.weights_digest = digest(state.weights)
         with writing(self._folder.state_folder):
             self._folder.state_folder.mkdir(exist_ok=True)
-        write_state(self._folder.state_path(serial), State(record, weights, arrays))
-        self._publish(weights)
+        write_state(self._folder.state_path(serial), state)
+        self._publish(state.weights)
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        """A run's last act, so that it tells a finished run."""
+        write_file(self._folder.path / SUMMARY, f"{json.dumps(summary, indent=2)}\n".encode())
 
     def _publish(self, weights: bytes) -> None:
         """Bring the folder into line with the newest state."""
@@ -76,15 +82,19 @@ class Checkpoints:
         self._write_configs()
         self._tidy(set(record.obsolete) - set(written))
         record.obsolete = []
-        # Last, since it is what tells a finished run.
-        if record.summary:
-            write_file(path / SUMMARY, f"{json.dumps(record.summary, indent=2)}\n".encode())
+        self._announce()
+
+    def _announce(self) -> None:
+        if not self._is_claimed:
+            self._is_claimed, record = True, self._record
+            self._emit(Claimed(record.run, record.progress.reports, record.first_epoch))
 
     def _tidy(self, obsolete: set[str]) -> None:
         folder, record = self._folder, self._record
         kept = {*record.saves, record.best.serial if record.best else None}
+        is_stale = not record.summary or not folder.has_summary(record.summary)
         doomed = [
-            *(folder.path / name for name in sorted(obsolete) + [SUMMARY] * (not record.summary)),
+            *(folder.path / name for name in sorted(obsolete) + [SUMMARY] * is_stale),
             *(folder.state_path(serial) for serial in folder.serials() if serial not in kept),
             *folder.path.glob(f".model*{PARTIAL_SUFFIX}"),
             *folder.state_folder.glob(f".*{PARTIAL_SUFFIX}"),

@@ -1,9 +1,11 @@
 """A run's folder: what is in it, and who may write to it."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +17,7 @@ from .state import DamagedState, Record, State, read_record, read_state
 LAST, BEST = "model-last.bin", "model-best.bin"
 CONFIG, TRAIN_CONFIG, LOG, SUMMARY = "config.cfg", "train.cfg", "log.jsonl", "summary.json"
 TEXT_FILES = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY)
+_REPORTS = ("run.log", "metrics.jsonl", "tensorboard", "report.html")
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 _STATE = re.compile(r"save-([0-9]+)\.zip")
 
@@ -32,11 +35,22 @@ class RunFolder:
         return [name for name in self.names() if name in (LAST, BEST) or NUMBERED.fullmatch(name)]
 
     def unrelated_files(self) -> list[str]:
-        ours = {*self.weights_files(), *TEXT_FILES, self.state_folder.name}
+        ours = {*self.weights_files(), *TEXT_FILES, *_REPORTS, self.state_folder.name}
         return [name for name in self.names() if name not in ours and not name.startswith(".")]
 
     def holds_run(self) -> bool:
         return bool(self.serials() or self.weights_files())
+
+    def summary(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError):
+            if isinstance(summary := json.loads((self.path / SUMMARY).read_bytes()), dict):
+                return summary
+        return {}
+
+    def has_summary(self, summary: dict[str, Any]) -> bool:
+        """Whether the summary here is of that same stop."""
+        written = self.summary()
+        return all(written.get(key) == summary[key] for key in ("run", "steps", "stop_reason"))
 
     def serials(self) -> list[int]:
         """The saved states' numbers, newest first."""

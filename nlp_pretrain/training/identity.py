@@ -6,24 +6,19 @@ from typing import Any
 
 from ..config.load import Settings
 from ..config.tree import leaves, lookup
-from ..data.corpus import Corpus
+from ..data.corpus import Corpus, Provenance
 from ..data.fingerprint import tokenizer_settings
 from ..engines.build import Learner
 
-_RUN_KEYS = ("mask_rate", "shuffle", "valid_share")
-_READING_KEYS = ("encoding", "text_field")
+_RUN_KEYS = {"mask_rate", "shuffle", "valid_share", "accumulate", "clip_global_norm"}
+_READING_KEYS = {"encoding", "text_field"}
 
 
 @dataclass(frozen=True)
 class Identity:
-    """Settings are by dotted name. `sources` and `reading` only explain a change in `tokens`."""
+    """Corpora and settings are by dotted name. `reading` only explains a change in a corpus's tokens."""
 
-    tokens: str
-    texts: int
-    words: int
-    # Whether a user's reader was stopped before its end.
-    was_cut: bool
-    sources: list[str]
+    corpora: dict[str, Provenance]
     reading: dict[str, Any]
     shapes: dict[str, list[int]]
     vectors: str | None
@@ -36,20 +31,15 @@ def identify(settings: Settings, learner: Learner, corpus: Corpus, vectors: str 
     config, component = settings.config, f"components.{learner.pipeline.component}"
     inner = f"{component}.model.tok2vec"
     where = inner if learner.pipeline.layer and isinstance(lookup(config, inner), dict) else component
-    reader = {key: value for key, value in settings.reader.items() if key != "path"}
+    reader = {
+        name: value
+        for name, value in leaves(settings.reader, settings.pretraining.corpus)
+        if not name.endswith(".path")
+    }
+    parts = [*corpus.train, *([] if corpus.valid is None else [corpus.valid])]
     return Identity(
-        tokens=corpus.fingerprint,
-        texts=corpus.facts["tally"]["texts"],
-        words=len(corpus.tokens),
-        was_cut=corpus.facts.get("was_cut", False),
-        sources=corpus.facts.get("contents", []),
-        reading=_flat(
-            tokenizer_settings(config)
-            | {
-                settings.pretraining.corpus: reader,
-                "run": settings.run.model_dump(include=set(_READING_KEYS)),
-            }
-        ),
+        corpora={part.name: part.provenance for part in parts},
+        reading=_flat(tokenizer_settings(config) | reader | {"run": settings.run.model_dump(include=_READING_KEYS)}),
         shapes={tensor.name: list(tensor.shape) for tensor in learner.parameters.tensors},
         vectors=vectors,
         model=_flat({where: lookup(config, where), "pretraining.objective": settings.objective}),
@@ -59,7 +49,8 @@ def identify(settings: Settings, learner: Learner, corpus: Corpus, vectors: str 
                 "nlp.lang": config["nlp"]["lang"],
                 "training.seed": settings.seed,
                 "pretraining": {"dropout": settings.pretraining.dropout, "batcher": settings.batcher},
-                "run": settings.run.model_dump(include=set(_RUN_KEYS)),
+                "run": settings.run.model_dump(include=_RUN_KEYS),
+                f"{settings.pretraining.corpus}.weights": corpus.weights,
             }
         ),
     )
@@ -78,18 +69,26 @@ def model_differences(old: Identity, new: Identity) -> list[str]:
 
 
 def _corpus_differences(old: Identity, new: Identity) -> list[str]:
-    if old.tokens == new.tokens:
+    before, after = list(old.corpora.values()), list(new.corpora.values())
+    if [each.tokens for each in before] == [each.tokens for each in after]:
         return []
     changed = [name for name in {**old.reading, **new.reading} if old.reading.get(name) != new.reading.get(name)]
-    found = [
-        f"the {'tokenizer' if name.startswith(('nlp.', 'initialize.')) else 'reader'}: "
-        + _change(name, old.reading, new.reading)
-        for name in changed
-    ]
-    if old.sources != new.sources or not (found or new.sources):
-        sizes = [f"{each.texts:,} texts of {each.words:,} words" for each in (old, new)]
-        found.append(f"the corpus: it had {sizes[0]}, and now has other content, {sizes[1]}")
-    return found or ["the tokenizer: it gives other tokens for the same texts"]
+    found = [f"the {_stage(name)}: {_change(name, old.reading, new.reading)}" for name in changed]
+    if len(before) != len(after):
+        return [f"the corpora: they were {', '.join(old.corpora)}, and are now {', '.join(new.corpora)}"]
+    for name, was, now in zip(new.corpora, before, after, strict=True):
+        has_other_files = was.stamps != now.stamps or (was.contents and now.contents and was.contents != now.contents)
+        if was.tokens != now.tokens and (has_other_files or not (changed or now.stamps)):
+            sizes = [f"{each.texts:,} texts of {each.words:,} words" for each in (was, now)]
+            label = f" {name}" if len(after) > 1 else ""
+            found.append(f"the corpus{label}: it had {sizes[0]}, and now has other content, {sizes[1]}")
+    return found or ["the tokenizer or a transform: the same texts give other tokens"]
+
+
+def _stage(setting: str) -> str:
+    if setting.startswith(("nlp.", "initialize.")):
+        return "tokenizer"
+    return "transform" if ".transforms" in setting else "reader"
 
 
 def _changed(heading: str, old: dict[str, Any], new: dict[str, Any]) -> list[str]:

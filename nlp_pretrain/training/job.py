@@ -1,5 +1,6 @@
 """A request for a run: the command's arguments and options."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,8 @@ class Job:
     epoch_resume: int | None = None
     skip_last: bool = False
     overwrite: bool = False
+    # When a time budget starts to count.
+    began: float = field(default_factory=lambda: time.perf_counter())
 
     def __post_init__(self) -> None:
         if self.gpu_id < -1:

@@ -1,7 +1,7 @@
 """Updating the parameter store with the config's optimizer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,8 @@ from thinc.api import Optimizer
 from ..engines.parameters import Parameters, Tensor
 from ..errors import ConfigError
 from ..threads import Team
+from .own_optimizers import AdamW
+from .schedules import RunSchedule
 
 Arrays = dict[str, NDArray[Any]]
 # What Thinc's optimizer keeps for each tensor. Saved states use these names.
@@ -21,12 +23,14 @@ SLOTS = ("mom1", "mom2", "averages")
 class Updater(ABC):
     """The optimizer's settings and schedules stay in Thinc's object, whichever code does the arithmetic."""
 
-    def __init__(self, optimizer: Optimizer, parameters: Parameters) -> None:
-        self.optimizer, self.parameters = optimizer, parameters
+    def __init__(self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None) -> None:
+        self.optimizer, self.parameters, self._max_norm = optimizer, parameters, max_norm
+        ours = [name for name, schedule in optimizer.schedules.items() if isinstance(schedule, RunSchedule)]
+        self.run_schedules: dict[str, Any] = {name: optimizer.schedules.pop(name) for name in ours}
 
     @abstractmethod
-    def update(self) -> bool:
-        """Apply the gradients and clear them. If any is not finite, change nothing and return False."""
+    def update(self) -> float | None:
+        """Apply the gradients, clear them, and return their norm. If that is not finite, apply nothing."""
 
     @abstractmethod
     def _get(self, tensor: Tensor) -> tuple[int, dict[str, Any]]:
@@ -39,6 +43,15 @@ class Updater(ABC):
         self.parameters.gradients.fill(0)
         for shim in self.parameters.shims:
             shim.finish_update(lambda key, weights, gradient: (weights, gradient))
+
+    def follow_schedules(self, done: float, valid_losses: Sequence[float]) -> float:
+        """Set what follows the run's progress, and return the next step's rate."""
+        for name, schedule in self.run_schedules.items():
+            setattr(self.optimizer, name, schedule.value(done, valid_losses))
+        return float(self.optimizer.learn_rate)
+
+    def _global_clip(self, norm: float) -> float:
+        return self._max_norm / max(norm, self._max_norm) if self._max_norm else 1.0
 
     def advance_schedules(self, steps: int = 1) -> None:
         for _ in range(steps):
@@ -66,26 +79,33 @@ class Updater(ABC):
             arrays[f"updates/{tensor.name}"] = np.array(updates, np.int64)
             for slot, array in slots.items():
                 arrays[f"{slot}/{tensor.name}"] = to_numpy(array).reshape(tensor.shape)
+        for index, shim in enumerate(self.parameters.shims):
+            arrays[f"shims/{index}"] = np.frombuffer(shim.to_bytes(), np.uint8)
         return arrays
 
     def from_arrays(self, arrays: Arrays, with_optimizer: bool = True) -> None:
         for tensor in self.parameters.tensors:
             tensor.of(self.parameters.values)[...] = self.parameters.ops.asarray(arrays[f"values/{tensor.name}"])
-            if with_optimizer and (updates := int(arrays[f"updates/{tensor.name}"])):
+            if with_optimizer:
+                updates = int(arrays[f"updates/{tensor.name}"])
                 names = {slot: f"{slot}/{tensor.name}" for slot in SLOTS}
                 self._set(tensor, updates, {slot: arrays[name] for slot, name in names.items() if name in arrays})
-                self.parameters.reached[tensor.index] = True
+                self.parameters.reached[tensor.index] |= updates > 0
+        for index, shim in enumerate(self.parameters.shims):
+            shim.from_bytes(arrays[f"shims/{index}"].tobytes())
 
 
 class ThincUpdater(Updater):
     """Calls the optimizer itself, tensor by tensor."""
 
-    def update(self) -> bool:
+    def update(self) -> float | None:
         parameters = self.parameters
         is_finite = parameters.ops.xp.isfinite
-        if not is_finite(parameters.gradients).all():
+        if not is_finite(norm := parameters.ops.xp.linalg.norm(parameters.gradients)):
             self.discard()
-            return False
+            return None
+        if (clip := self._global_clip(float(norm))) < 1:
+            parameters.gradients *= clip
         for tensor in parameters.tensors:
             if parameters.reached[tensor.index]:
                 values = tensor.of(parameters.values)
@@ -97,7 +117,7 @@ class ThincUpdater(Updater):
 
         for shim in parameters.shims:
             shim.finish_update(update_if_finite)
-        return True
+        return float(norm)
 
     def _get(self, tensor: Tensor) -> tuple[int, dict[str, Any]]:
         key = _key(tensor)
@@ -107,11 +127,13 @@ class ThincUpdater(Updater):
 
     def _set(self, tensor: Tensor, updates: int, slots: Mapping[str, NDArray[Any]]) -> None:
         self.optimizer.nr_update[_key(tensor)] = updates
-        for slot, array in slots.items():
+        for slot in SLOTS:
             if (store := getattr(self.optimizer, slot, None)) is not None:
-                # Thinc keeps its moments flat.
-                shape = tensor.shape if slot == "averages" else -1
-                store[_key(tensor)] = self.parameters.ops.asarray(array.reshape(shape))
+                store.pop(_key(tensor), None)
+                if slot in slots:
+                    # Thinc keeps its moments flat, and changes them in place.
+                    shape = tensor.shape if slot == "averages" else -1
+                    store[_key(tensor)] = self.parameters.ops.asarray(slots[slot].reshape(shape).copy())
 
 
 def _key(tensor: Tensor) -> tuple[int, str]:
@@ -119,19 +141,19 @@ def _key(tensor: Tensor) -> tuple[int, str]:
     return tensor.node.id, tensor.key
 
 
-def build_updater(optimizer: Any, parameters: Parameters, team: Team) -> Updater:
+def build_updater(optimizer: Any, parameters: Parameters, team: Team, max_norm: float | None = None) -> Updater:
     if not isinstance(optimizer, Optimizer):
         raise ConfigError("pretraining.optimizer must build a Thinc Optimizer.")
     if not _is_plain_adam(optimizer) or parameters.shims or parameters.ops.device_type != "cpu":
-        return ThincUpdater(optimizer, parameters)
+        return ThincUpdater(optimizer, parameters, max_norm)
     # Importing it loads or compiles its kernels.
     from .adam import FusedAdam
 
-    return FusedAdam(optimizer, parameters, team)
+    return FusedAdam(optimizer, parameters, max_norm, team)
 
 
 def _is_plain_adam(optimizer: Optimizer) -> bool:
-    if type(optimizer) is not Optimizer or optimizer.use_radam:
+    if type(optimizer) not in (Optimizer, AdamW) or optimizer.use_radam:
         return False
     # At a beta of zero, Thinc turns to plain descent.
     return min(optimizer.b1, optimizer.b2) > 0 and not {"b1", "b2"} & set(optimizer.schedules)

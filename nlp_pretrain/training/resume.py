@@ -1,15 +1,13 @@
 """Where a run starts, given what its folder holds and the options."""
 
-import json
-import math
-from contextlib import suppress
+from collections.abc import Mapping
+from pathlib import Path
 
-from ..config.load import Settings
-from ..data.order import MAX_VALID_WORDS
+from ..data.corpus import Provenance
 from ..errors import InputError
 from ..notices import Caution, Emit
 from .budget import Budget
-from .folder import SUMMARY, RunFolder
+from .folder import RunFolder
 from .identity import Identity, differences
 from .resume_path import Resumption
 from .start import Start, another_run, continuation, some_names
@@ -29,7 +27,7 @@ def choose_start(folder: RunFolder, identity: Identity, origin: Origin, budget: 
         if not start.is_continuation and (reason := budget.spent(start.record.progress)):
             raise InputError(
                 f"Nothing is left to do: {start.source} goes on at epoch {start.record.progress.epoch}, "
-                f"and {reason} is already reached.\nRaise it with --{budget.setting(reason)}."
+                f"and {reason} is already reached.\n{budget.remedy(reason)}"
             )
         return start
     if folder.holds_run() and not origin.overwrite:
@@ -44,16 +42,15 @@ def _is_requeued(folder: RunFolder, record: Record, origin: Origin, budget: Budg
     if not record.has_stopped:
         # With a budget below what the run has already used, it is another command.
         return not budget.is_overshot(record.progress)
-    with suppress(OSError, ValueError):
-        return json.loads((folder.path / SUMMARY).read_bytes()) != record.summary
-    return True
+    return not folder.has_summary(record.summary or {})
 
 
-def word_limit(settings: Settings, folder: RunFolder, origin: Origin) -> int | None:
-    """How far to read a user's own reader, which may be endless."""
-    saved = None if origin.overwrite else next(folder.records(), None)
-    if saved and settings.reader["@readers"] in saved.identity.reading.values():
-        # As far as before, so that a run with another budget has the same corpus.
-        return saved.identity.words + (not saved.identity.was_cut)
-    words, share = settings.run.max_words, settings.run.valid_share
-    return words and words + min(MAX_VALID_WORDS, math.ceil(2 * words * share / (1 - share)))
+def corpora_read_before(folder: RunFolder, origin: Origin) -> Mapping[str, Provenance]:
+    """What the run that this one may continue read. Where a budget cut that short, the same part is read again."""
+    record = next(folder.records(), None)
+    if record and origin.overwrite and (record.origin != origin or (record.has_stopped and folder.summary())):
+        record = None
+    if record is None and origin.resume_path:
+        path = Path(origin.resume_path)
+        record = next(RunFolder(path if path.is_dir() else path.parent).records(), None)
+    return record.identity.corpora if record else {}

@@ -90,6 +90,7 @@ class Resumption:
     def _from_weights(self, weights: bytes, state: State | None, epoch: int, changes: list[str]) -> Start:
         record = Record(self._identity, self._origin, Progress(epoch=epoch))
         if self._is_here and not self._origin.overwrite:
+            record.first_epoch = epoch
             self._carry_log(record)
         start = Start(record, weights, str(self._path))
         if state is None:
@@ -113,6 +114,7 @@ class Resumption:
                     if self._changes_here == []:
                         progress.words, progress.total_loss = entry["nr_word"], entry["loss"]
                         progress.step, progress.seconds = entry["step"], entry["seconds"]
+                        progress.validated_words = progress.words
 
     def _check_folder(self, weights: bytes, epoch: int, record: Record) -> None:
         folder = self._folder

@@ -1,6 +1,6 @@
 """The point that a run starts from, and the words for why it can't."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from thinc.api import Model
 
@@ -25,6 +25,7 @@ class Start:
     arrays: Arrays | None = None
     with_optimizer: bool = True
     best_weights: bytes = b""
+    snapshot: Arrays = field(default_factory=dict)
     # Whether `record` is that of the folder's own newest state.
     is_continuation: bool = False
 
@@ -48,7 +49,15 @@ def exact_start(source: RunFolder, state: State, record: Record) -> Start:
     if best_weights is None and record.best:
         # The best weights are gone, so these stand in until some are validated.
         record.best = replace(record.best, valid_loss=None)
-    return Start(record, state.weights, str(source.state_folder), state.arrays, True, best_weights or state.weights)
+    return Start(
+        record,
+        state.weights,
+        str(source.state_folder),
+        state.arrays,
+        True,
+        best_weights or state.weights,
+        state.snapshot,
+    )
 
 
 def _best_weights(source: RunFolder, state: State) -> bytes | None:

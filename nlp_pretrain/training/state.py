@@ -2,6 +2,7 @@
 
 import io
 import json
+import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,11 +21,43 @@ from .optimizers import Arrays
 
 # Raise it for any change that an earlier release would misread, and migrate in `read_record`.
 STATE_VERSION = 1
+STATES_KEPT = 3
 _RECORD, _WEIGHTS, _ARRAYS = "record.json", "weights.bin", "arrays.json"
+_SNAPSHOT = "snapshot/"
 
 
 class DamagedState(Exception):
     pass
+
+
+@dataclass
+class Stretch:
+    """Sums over some steps."""
+
+    words: int = 0
+    loss: float = 0.0
+    scored: int = 0
+    seconds: float = 0.0
+
+    @property
+    def mean_loss(self) -> float | None:
+        return Score(self.loss, self.scored).mean
+
+    @property
+    def rate(self) -> float | None:
+        return round(self.words / self.seconds, 1) if self.words and self.seconds else None
+
+
+@dataclass
+class SpikeWatch:
+    """The usual loss over the `seen` sound steps, and the recent spikes."""
+
+    seen: int = 0
+    mean: float = 0.0
+    variance: float = 0.0
+    snapshot_step: int = 0
+    count: int = 0
+    last_step: int = 0
 
 
 @dataclass
@@ -35,32 +68,41 @@ class Progress:
     batch: int = 0
     step: int = 0
     words: int = 0
-    batch_words: int = 0
     total_loss: float = 0.0
     seconds: float = 0.0
     prepare_seconds: float = 0.0
-    epoch_words: int = 0
-    epoch_loss: float = 0.0
-    epoch_scored: int = 0
-    epoch_seconds: float = 0.0
+    this_epoch: Stretch = field(default_factory=Stretch)
+    since_report: Stretch = field(default_factory=Stretch)
+    reports: int = 0
+    # Of the latest step.
+    step_words: int = 0
+    learn_rate: float = 0.0
+    grad_norm: float = 0.0
+    valid_losses: list[float] = field(default_factory=list)
+    validated_words: int = 0
     # Steps in a row whose loss or gradient was not finite.
     bad_steps: int = 0
+    spikes: SpikeWatch = field(default_factory=SpikeWatch)
 
-    def count(self, words: int, score: Score) -> None:
+    def count(self, batches: int, words: int, score: Score) -> None:
         """Count one step."""
         self.step += 1
-        self.batch += 1
-        self.batch_words = words
+        self.batch += batches
+        self.step_words = words
         self.words += words
-        self.epoch_words += words
         self.total_loss += score.loss
-        self.epoch_loss += score.loss
-        self.epoch_scored += score.tokens
+        for stretch in (self.this_epoch, self.since_report):
+            stretch.words += words
+            stretch.loss += score.loss
+            stretch.scored += score.tokens
+
+    def add_seconds(self, seconds: float) -> None:
+        self.seconds += seconds
+        self.this_epoch.seconds += seconds
+        self.since_report.seconds += seconds
 
     def next_epoch(self) -> None:
-        self.epoch += 1
-        self.batch = self.epoch_words = self.epoch_scored = 0
-        self.epoch_loss = self.epoch_seconds = 0.0
+        self.epoch, self.batch, self.this_epoch = self.epoch + 1, 0, Stretch()
 
 
 @dataclass(frozen=True)
@@ -89,6 +131,9 @@ class Record:
     identity: Identity
     origin: Origin
     progress: Progress = field(default_factory=Progress)
+    # Tells this run's reports from those of a run that it replaced, or that it follows from `first_epoch` on.
+    run: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+    first_epoch: int = 0
     best: Best | None = None
     log: list[str] = field(default_factory=list)
     # Set when the run stopped at this save.
@@ -96,7 +141,7 @@ class Record:
     # The serial numbers of this run's last saves, this one last.
     saves: list[int] = field(default_factory=list)
     weights_digest: str = ""
-    # The numbered weights files that this save writes, and those of a replaced run that it removes.
+    # The numbered weights files that this save writes, and those that it removes.
     files: list[str] = field(default_factory=list)
     obsolete: list[str] = field(default_factory=list)
 
@@ -112,6 +157,8 @@ class State:
     # The tok2vec as users get it.
     weights: bytes
     arrays: Arrays
+    # The arrays to roll back to after a spike.
+    snapshot: Arrays
 
 
 _RECORD_ADAPTER = TypeAdapter(Record)
@@ -119,11 +166,12 @@ _RECORD_ADAPTER = TypeAdapter(Record)
 
 def write_state(path: Path, state: State) -> None:
     record = {"version": STATE_VERSION, **_RECORD_ADAPTER.dump_python(state.record)}
+    arrays = state.arrays | {_SNAPSHOT + name: array for name, array in state.snapshot.items()}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_RECORD, json.dumps(record))
         archive.writestr(_WEIGHTS, state.weights)
-        archive.writestr(_ARRAYS, json.dumps(list(state.arrays)))
-        for name, array in state.arrays.items():
+        archive.writestr(_ARRAYS, json.dumps(list(arrays)))
+        for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
@@ -142,7 +190,8 @@ def read_state(path: Path) -> State:
         # Each member is read whole, so that its checksum is verified.
         names = json.loads(archive.read(_ARRAYS))
         arrays = {name: np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False) for name in names}
-        return State(record, archive.read(_WEIGHTS), arrays)
+        snapshot = {name.removeprefix(_SNAPSHOT): arrays.pop(name) for name in names if name.startswith(_SNAPSHOT)}
+        return State(record, archive.read(_WEIGHTS), arrays, snapshot)
 
 
 @contextmanager

@@ -1,47 +1,54 @@
 """The content of `log.jsonl` and `summary.json`. Keys may be added to either, but never removed or changed."""
 
+from collections import Counter
 from typing import Any
 
 from ..data.corpus import Corpus
 from ..data.order import Batches
-from .state import Progress, Record
+from ..objectives import Score
+from .state import Progress, Record, Stretch
 
 
-def log_entry(progress: Progress, valid_loss: float | None, learn_rate: float) -> dict[str, Any]:
+def log_entry(progress: Progress, file: str | None, valid: Score) -> dict[str, Any]:
     return {
         "nr_word": progress.words,
         "loss": progress.total_loss,
-        "epoch_loss": progress.epoch_loss / progress.epoch_scored if progress.epoch_scored else None,
+        "epoch_loss": progress.this_epoch.mean_loss,
         "epoch": progress.epoch,
-        "valid_loss": valid_loss,
-        "learn_rate": learn_rate,
-        "words_per_second": _rate(progress.epoch_words, progress.epoch_seconds),
+        "valid_loss": valid.mean,
+        "valid_accuracy": valid.accuracy,
+        "learn_rate": progress.learn_rate,
+        "words_per_second": progress.this_epoch.rate,
         "step": progress.step,
         "seconds": progress.seconds,
+        "file": file,
     }
 
 
 def summarise(record: Record, stop_reason: str, facts: dict[str, Any]) -> dict[str, Any]:
     progress = record.progress
     return {
+        "run": record.run,
         "words": progress.words,
         "steps": progress.step,
         "epochs": progress.epoch,
         "seconds": progress.seconds,
         "prepare_seconds": progress.prepare_seconds,
-        "words_per_second": _rate(progress.words, progress.seconds),
+        "words_per_second": Stretch(words=progress.words, seconds=progress.seconds).rate or 0.0,
         "stop_reason": stop_reason,
         "best": {key: getattr(record.best, key, None) for key in ("epoch", "step", "words", "valid_loss")},
+        "test": None,
         **facts,
     }
 
 
 def run_facts(engine: str, threads: int, corpus: Corpus, batches: Batches) -> dict[str, Any]:
     """The part of the summary that training doesn't change."""
-    counts = {key: corpus.facts["tally"][key] for key in ("texts", "words", "skipped", "split")}
-    counts["valid_words"] = batches.valid_words
+    tallies = [part.tally for part in corpus.train]
+    counts = {
+        **{key: sum(getattr(tally, key) for tally in tallies) for key in ("texts", "words", "split")},
+        "skipped": dict(sum((Counter(tally.skipped) for tally in tallies), Counter())),
+        "valid_words": batches.valid_words,
+        "partial": any(part.provenance.was_cut for part in corpus.train),
+    }
     return {"engine": engine, "precision": "fp32", "threads": threads, "corpus": counts}
-
-
-def _rate(words: int, seconds: float) -> float:
-    return round(words / seconds, 1) if seconds else 0.0

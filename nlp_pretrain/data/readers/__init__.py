@@ -1,16 +1,17 @@
 """The reader behind spaCy's stock ones: text files in any of the usual forms."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.util import registry
 
-from ...config.upgrade import OUR_READER
+from ...config.upgrade import OUR_MIX, OUR_READER
 from ...errors import ConfigError
 from ...notices import ignore
 from .formats import detect_format
@@ -24,9 +25,10 @@ class TextFiles:
     min_length: int
     max_length: int
     limit: int
+    transforms: dict[str, Any]
 
     def __call__(self, nlp: Language) -> Iterator[Example]:
-        """spaCy's reader interface, for a user's reader that wraps this one. It applies no lengths or limit."""
+        """spaCy's reader interface, for a user's reader that wraps this one. It applies no other setting."""
         sources = [Source(str(path), path) for path in find_files(self.patterns, ignore)]
         for record in read_records(sources):
             if not isinstance(record, BadLine):
@@ -36,16 +38,28 @@ class TextFiles:
 
 @registry.readers(OUR_READER)
 def create_text_files(
-    path: str | Path | list[str] | None, min_length: int = 0, max_length: int = 0, limit: int = 0
+    path: str | Path | list[str] | None,
+    min_length: int = 0,
+    max_length: int = 0,
+    limit: int = 0,
+    transforms: dict[str, Any] | None = None,
 ) -> TextFiles:
     paths = path if isinstance(path, list) else [path]
-    return TextFiles([str(each) for each in paths if each], min_length, max_length, limit)
+    return TextFiles([str(each) for each in paths if each], min_length, max_length, limit, transforms or {})
+
+
+@registry.readers(OUR_MIX)
+def create_mix(corpora: dict[str, Any], weights: dict[str, float] | None = None) -> Callable[[Language], Iterator[Any]]:
+    """A run reads each corpus's block by itself. This is spaCy's interface, which gives one after another."""
+    return lambda nlp: (example for reader in corpora.values() for example in reader(nlp))
 
 
 def read_records(sources: Sequence[Source]) -> Iterator[Record]:
     for index, source in enumerate(sources):
         for record in detect_format(source)(source):
             yield replace(record, file_index=index) if isinstance(record, BadLine) else record
+        if source.keeps_blank_lines:
+            yield ""
 
 
 def check_encoding(name: str | None) -> None:

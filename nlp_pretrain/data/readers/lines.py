@@ -15,6 +15,8 @@ def read_plain(source: Source) -> Iterator[Record]:
     for number, line in read_lines(source):
         if line.strip():
             yield unless_undecodable(line, number)
+        elif source.keeps_blank_lines:
+            yield ""
 
 
 def read_conllu(source: Source) -> Iterator[Record]:

@@ -1,7 +1,9 @@
 """What readers give: texts, and notes of what they had to leave out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from ...errors import InputError
 
@@ -32,6 +34,10 @@ class Source:
     path: Path
     encoding: str | None = None
     text_field: str = "text"
+    # Transforms need the blank lines of plain text, which part its paragraphs.
+    keeps_blank_lines: bool = False
+    # Told of each opening of the file, so that progress can be read off it.
+    on_open: Callable[[IO[bytes]], None] | None = None
 
 
 def same_name(name: str, wanted: str) -> bool:

@@ -47,6 +47,8 @@ def open_bytes(source: Source) -> Iterator[IO[bytes]]:
         with source.path.open("rb") as raw:
             start = raw.read(10)
             raw.seek(0)
+            if source.on_open:
+                source.on_open(raw)
             opener = next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, start)), None)
             with opener(raw) if opener else raw as stream:
                 yield stream

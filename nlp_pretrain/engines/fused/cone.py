@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...data.corpus import Ids
+from ...data.lexicon import Ids
 
 
 class Layout:

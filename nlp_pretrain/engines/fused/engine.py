@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...data.batch import Batch
-from ...data.corpus import Ids, Lexicon
+from ...data.lexicon import Ids, Lexicon
 from ...data.vectors import WordVectors
 from ...objectives import Score, Targets
 from ...threads import Team
@@ -68,9 +68,10 @@ class FusedEngine:
             # The loop deals with values that are not finite. NumPy's setting is for each thread.
             with np.errstate(all="ignore"):
                 outputs, backward = network.forward(shard, dropout)
+                if not is_train:
+                    return self._targets.evaluate(outputs, batch, positions), shard
                 score = self._targets.loss(outputs, batch, positions, scale)
-                if is_train:
-                    backward(outputs)
+                backward(outputs)
             return score, shard
 
         # Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up.

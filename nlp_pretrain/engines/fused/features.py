@@ -8,7 +8,7 @@ from spacy.attrs import ID, IDX, LENGTH, SENT_START, SPACY
 from thinc.api import NumpyOps
 
 from ...data.batch import Batch
-from ...data.corpus import Ids, Lexicon
+from ...data.lexicon import Ids, Lexicon
 from ...data.vectors import WordVectors
 from .recognise import Architecture
 

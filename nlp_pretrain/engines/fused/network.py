@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from thinc.api import Model
 
-from ...data.corpus import Ids
+from ...data.lexicon import Ids
 from ...data.vectors import WordVectors
 from ..parameters import aligned_zeros
 from .cone import Cone

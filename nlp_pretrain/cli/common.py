@@ -1,0 +1,77 @@
+"""What the commands share: options, overrides, signals and errors."""
+
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from ..errors import Interrupted, PretrainError
+
+ConfigArgument = Annotated[
+    str, typer.Argument(metavar="CONFIG", help="A spaCy config with a [pretraining] block, or - for standard input.")
+]
+CodeOption = Annotated[
+    list[Path] | None,
+    typer.Option("--code-path", "--code", "-c", help="A Python file with registered functions. May be repeated."),
+]
+_OVERRIDES = "overrides"
+
+
+class TakesOverrides(TyperCommand):
+    """Sets `--section.key VALUE` aside before the options are parsed, so that it may stand anywhere."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        others: list[str] = []
+        overrides: list[str] = []
+        awaits_value = False
+        for word in args:
+            name = word.partition("=")[0]
+            is_override = word.startswith("--") and "." in name
+            is_value = awaits_value and not word.startswith("--") and word not in self._short_options()
+            (overrides if is_override or is_value else others).append(word)
+            awaits_value = is_override and name == word
+        ctx.meta[_OVERRIDES] = overrides
+        return super().parse_args(ctx, others)
+
+    def _short_options(self) -> list[str]:
+        return [name for parameter in self.params for name in parameter.opts if name.startswith("-")]
+
+
+def overrides_of(ctx: typer.Context) -> dict[str, Any]:
+    from ..config.overrides import parse_overrides
+
+    return parse_overrides(ctx.meta[_OVERRIDES])
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Around a command's work: turns signals and our errors into a message and an exit status."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop_at_once)
+    # The library is imported inside commands, so that --help doesn't wait for spaCy.
+    from ..reporting.terminal import say
+
+    try:
+        yield
+    except Interrupted as stop:
+        command = shlex.join(["nlp-pretrain", *sys.argv[1:]])
+        say(f"{stop}\nTo continue, run the same command again:\n{command}", "warn")
+        raise typer.Exit(stop.exit_status) from None
+    except PretrainError as error:
+        say(str(error), "fail", sys.stderr)
+        raise typer.Exit(error.exit_status) from None
+
+
+def _stop_at_once(number: int, frame: FrameType | None) -> None:
+    """For a signal before training begins, or a second one. Every file is safe against this, as against a crash."""
+    with suppress(OSError):
+        os.write(2, b"\nStopped. Run the same command again to continue from the last save, if there is one.\n")
+    os._exit(128 + number)

@@ -1,0 +1,57 @@
+"""`nlp-pretrain prepare CONFIG`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .common import CodeOption, ConfigArgument, overrides_of, running
+
+if TYPE_CHECKING:
+    from ..data.statistics import Statistics
+
+
+def prepare(
+    ctx: typer.Context,
+    config: ConfigArgument,
+    sample: Annotated[int, typer.Option(min=0, metavar="N", help="Show N texts as the model will see them.")] = 0,
+    code_paths: CodeOption = None,
+) -> None:
+    """Tokenise the corpus into the cache, and describe it.
+
+    It takes the same --section.key VALUE overrides as training.
+    """
+    with running():
+        from ..assembly import prepare_job
+        from ..data.cache import cache_root
+        from ..reporting.terminal import Terminal, say
+        from ..training.job import Job
+
+        job = Job(config, Path(), overrides_of(ctx), code_paths or [])
+        with closing(Terminal(quiet=False, verbose=False)) as terminal:
+            statistics, settings = prepare_job(job, sample, terminal.report)
+        say(f"Cache              {cache_root(settings.run.cache_dir)}")
+        for line in _lines(statistics):
+            say(line)
+
+
+def _lines(statistics: "Statistics") -> Iterator[str]:
+    shortest, median, longest = statistics.lengths
+    yield f"Words in an epoch  {statistics.epoch_words:,}, and {statistics.valid_words:,} for validation"
+    yield f"Distinct words     {statistics.distinct_words:,}, of which {statistics.seen_once:,} occur once"
+    yield f"Text lengths       {shortest:,} to {longest:,} tokens, median {median:,}"
+    yield f"Commonest words    {_listed(statistics.commonest)}"
+    if coverage := statistics.coverage:
+        yield f"Vector coverage    {coverage.tokens:.1%} of tokens, {coverage.words:.1%} of distinct words"
+        if coverage.commonest_missing:
+            yield f"With no vector     {_listed(coverage.commonest_missing)}"
+    else:
+        yield "Vector coverage    the pipeline has no vectors"
+    for number, sample in enumerate(statistics.samples, start=1):
+        yield f"\n{number}. {sample}"
+
+
+def _listed(words: list[str]) -> str:
+    return " ".join(word if word.split() == [word] else repr(word) for word in words)

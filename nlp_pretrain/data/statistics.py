@@ -1,0 +1,59 @@
+"""What `nlp-pretrain prepare` shows of a corpus."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from .corpus import Corpus
+from .order import Batches
+from .vectors import WordVectors
+
+_BLOCK = 1 << 22
+_WORDS_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Coverage:
+    tokens: float
+    words: float
+    commonest_missing: list[str]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    distinct_words: int
+    seen_once: int
+    # The shortest, the median and the longest text, after splitting.
+    lengths: list[int]
+    commonest: list[str]
+    epoch_words: int
+    valid_words: int
+    coverage: Coverage | None
+    samples: list[str]
+
+
+def describe(corpus: Corpus, batches: Batches, n_samples: int) -> Statistics:
+    lexicon = corpus.lexicon
+    counts = np.zeros(len(lexicon), np.int64)
+    for part in corpus.train:
+        for start in range(0, len(part.tokens), _BLOCK):
+            counts += np.bincount(part.read(slice(start, start + _BLOCK)) >> 1, minlength=len(counts))
+    ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    coverage = None
+    if 0 not in lexicon.vocab.vectors.shape:
+        known = WordVectors(lexicon).known[ranked]
+        missing = lexicon.strings(ranked[~known][:_WORDS_SHOWN])[0]
+        coverage = Coverage(counts[ranked[known]].sum() / counts.sum(), known.mean(), missing)
+    lengths = np.concatenate([np.diff(part.starts) for part in corpus.train])
+    docs = (doc for batch in batches.epoch(0) for doc in batch.docs(lexicon))
+    return Statistics(
+        distinct_words=len(ranked),
+        seen_once=int((counts == 1).sum()),
+        lengths=np.percentile(lengths, [0, 50, 100]).astype(int).tolist(),
+        commonest=lexicon.strings(ranked[:_WORDS_SHOWN])[0],
+        epoch_words=batches.train_words,
+        valid_words=batches.valid_words,
+        coverage=coverage,
+        samples=[doc.text for doc in islice(docs, n_samples)],
+    )

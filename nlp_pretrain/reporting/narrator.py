@@ -1,0 +1,155 @@
+"""Putting events into words, once, for both the terminal and `run.log`."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import singledispatchmethod
+from typing import Any
+
+from wasabi import row
+
+from ..data.events import CorpusReady, Tokenising
+from ..notices import Caution, Event, Notice
+from ..objectives import Score
+from ..training.events import Finished, Reported, Started, Stepped
+
+_COLUMNS = {"Epoch": 5, "Words": 13, "Total loss": 13, "Loss": 8, "Words/s": 9, "Left": 8, "Valid loss": 10, "Acc.": 5}
+# Rows come quickly at first, then at a pace that keeps a long run's log short.
+_FIRST_INTERVAL, _LAST_INTERVAL = 2.0, 60.0
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Line(Event):
+    """`kind` is wasabi's good, info, warn or fail; or detail, for --verbose; or count, which a bar replaces."""
+
+    text: str
+    kind: str | None = None
+
+    @property
+    def printable(self) -> str:
+        """File names, keys and samples come from users' data, and must not drive the terminal."""
+        return _CONTROL.sub(lambda match: repr(match[0])[1:-1], self.text)
+
+
+class Pace:
+    """The speed, and the time left, from the steps that this process has seen."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, Stepped] | None = None
+        self.rate, self.left = 0.0, ""
+
+    def see(self, step: Stepped) -> None:
+        began, first = self._first = self._first or (time.perf_counter(), step)
+        if step.done > first.done and (seconds := time.perf_counter() - began):
+            self.rate = (step.words - first.words) / seconds
+            minutes, left = divmod(round(seconds * (1 - step.done) / (step.done - first.done)), 60)
+            self.left = f"{minutes // 60}:{minutes % 60:02}:{left:02}"
+
+
+class Narrator:
+    def __init__(self, emit: Callable[[Line], None], code_paths: Sequence[os.PathLike[str]]) -> None:
+        self._emit, self._code_paths = emit, code_paths
+        self._interval, self._shown_at = _FIRST_INTERVAL, time.perf_counter()
+        self._latest: Stepped | None = None
+        self._words, self._score, self._pace = 0, Score(), Pace()
+
+    @singledispatchmethod
+    def report(self, event: Event) -> None:
+        pass
+
+    @report.register
+    def _(self, event: Notice) -> None:
+        self._say(event.text, "info")
+
+    @report.register
+    def _(self, event: Caution) -> None:
+        self._say(event.text, "warn")
+
+    @report.register
+    def _(self, event: Tokenising) -> None:
+        if self._is_due():
+            share = "" if event.done is None else f" ({event.done:.0%} read)"
+            self._say(f"Tokenising: {event.words:,} words so far{share}", "count")
+            self._shown()
+
+    @report.register
+    def _(self, event: CorpusReady) -> None:
+        reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in event.skipped.items())
+        left_out = f"Left out {sum(event.skipped.values()):,} ({reasons})" if reasons else "None left out"
+        split = f" Split {event.split:,} at max_length." if event.split else ""
+        self._say(f"{event.name or 'Corpus'}: {event.texts:,} texts, {event.words:,} words. {left_out}.{split}", "good")
+
+    @report.register
+    def _(self, event: Started) -> None:
+        why = f" ({event.why_not_fused})" if event.why_not_fused else ""
+        cpu = f"{event.threads} CPU thread{'s' * (event.threads > 1)}"
+        self._say(f"Engine: {event.engine}, on {f'GPU {event.gpu_id}' if event.gpu_id >= 0 else cpu}{why}", "info")
+        head = sum(size for name, size in event.layers.items() if name.startswith("head."))
+        self._say(f"Parameters: {sum(event.layers.values()) - head:,} in the tok2vec, {head:,} in the head", "info")
+        for name, size in event.layers.items():
+            self._say(f"{size:>13,}  {name}", "detail")
+        self._say(f"Words: {event.train_words:,} in an epoch, {event.valid_words:,} for validation", "info")
+        self._say("")
+        self._say_row(list(_COLUMNS))
+        self._interval, self._shown_at = _FIRST_INTERVAL, time.perf_counter()
+
+    @report.register
+    def _(self, event: Stepped) -> None:
+        # A row waits for the next step, so that an epoch's last step shares a row with its validation.
+        if self._words and self._is_due():
+            self._show_row(Score())
+        self._latest = event
+        self._words += event.step_words
+        self._score += event.score
+        self._pace.see(event)
+
+    @report.register
+    def _(self, event: Reported) -> None:
+        if event.valid is not None:
+            self._show_row(event.valid)
+
+    @report.register
+    def _(self, event: Finished) -> None:
+        summary = event.summary
+        pace = f"{summary['words']:,} words in {summary['seconds']:,.1f} s, {summary['words_per_second']:,.0f} a second"
+        self._say("")
+        if event.was_already:
+            self._say(f"This run is already finished ({summary['stop_reason']}): {pace}", "good")
+            self._say("To train further, raise that budget. To start afresh, add --overwrite.")
+        else:
+            self._say(f"Finished ({summary['stop_reason']}): {pace}", "good")
+        if (test := summary["test"]) and test["loss"] is not None:
+            accuracy = "" if test["accuracy"] is None else f", accuracy {test['accuracy']:.1%}"
+            self._say(f"Test loss with the best weights: {test['loss']:.4f}{accuracy}", "good")
+        command = ["python", "-m", "spacy", "train", str(event.train_config)]
+        command += [word for path in self._code_paths for word in ("--code", os.fspath(path))]
+        self._say("Next, train your pipeline from the best weights:")
+        self._say(f"{shlex.join(command)} --paths.train TRAIN.spacy --paths.dev DEV.spacy")
+
+    def _show_row(self, valid: Score) -> None:
+        if step := self._latest:
+            rate = self._words / max(time.perf_counter() - self._shown_at, 1e-9)
+            loss, valid_loss = ("" if score.mean is None else f"{score.mean:.4f}" for score in (self._score, valid))
+            accuracy = "" if valid.accuracy is None else f"{valid.accuracy:.1%}"
+            totals = step.epoch, f"{step.words:,}", f"{step.total_loss:,.1f}"
+            self._say_row([*totals, loss, f"{rate:,.0f}", self._pace.left, valid_loss, accuracy])
+        self._words, self._score = 0, Score()
+        self._shown()
+
+    def _is_due(self) -> bool:
+        return time.perf_counter() - self._shown_at >= self._interval
+
+    def _shown(self) -> None:
+        if self._is_due():
+            self._interval = min(self._interval * 1.1, _LAST_INTERVAL)
+        self._shown_at = time.perf_counter()
+
+    def _say(self, text: str, kind: str | None = None) -> None:
+        self._emit(Line(text, kind))
+
+    def _say_row(self, cells: Sequence[Any]) -> None:
+        self._say(row(cells, widths=list(_COLUMNS.values()), aligns=["r"] * len(cells), spacing=1).rstrip())

@@ -1,0 +1,80 @@
+"""Printing: plain lines anywhere, and progress bars on a terminal."""
+
+import os
+import sys
+from typing import Any, TextIO
+
+from tqdm import tqdm
+from wasabi import Printer
+
+from ..data.events import CorpusReady, Tokenising
+from ..notices import Event
+from ..training.events import Finished, Stepped
+from .narrator import Line, Pace
+
+_ICONS = ("good", "info", "warn", "fail")
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {unit}"
+
+
+def say(text: str, kind: str | None = None, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    text = Line(text).printable
+    if kind in _ICONS:
+        # Only the icon goes through wasabi, which would break a long path over lines.
+        text = f"{Printer(no_print=True).text('', color=kind if stream.isatty() else None, icon=kind)} {text}"
+    encoding = stream.encoding or "utf-8"
+    try:
+        tqdm.write(text.encode(encoding, "replace").decode(encoding), file=stream)
+        stream.flush()
+    except OSError:
+        # A closed pipe or terminal is no reason to lose a run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+class _Bar(tqdm):
+    # Its monitor is a thread, which the tokenizer's forks are better without.
+    monitor_interval = 0
+
+
+class Terminal:
+    def __init__(self, quiet: bool, verbose: bool) -> None:
+        self._quiet, self._has_bars = quiet, sys.stdout.isatty() and not quiet
+        self._hidden = ([] if verbose else ["detail"]) + (["count"] if self._has_bars else [])
+        self._bar: Any = None
+        self._pace, self._loss = Pace(), 0.0
+
+    def report(self, event: Event) -> None:
+        if isinstance(event, Line):
+            if event.kind == "warn" or not (self._quiet or event.kind in self._hidden):
+                say(event.text, event.kind)
+        elif isinstance(event, CorpusReady | Finished):
+            self.close()
+        elif self._has_bars and isinstance(event, Tokenising):
+            self._show_tokenising(event)
+        elif self._has_bars and isinstance(event, Stepped):
+            self._show_training(event)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def _show_tokenising(self, event: Tokenising) -> None:
+        bar = self._open("Tokenising", "{desc}: {unit}" if event.done is None else _BAR + ", {remaining} left")
+        seconds = bar.format_dict["elapsed"]
+        bar.unit = f"{event.words:,} words" + (f", {event.words / seconds:,.0f} words/s" if seconds > 1 else "")
+        bar.update(min(1, event.done or 0) - bar.n)
+
+    def _show_training(self, event: Stepped) -> None:
+        bar = self._open("Training", _BAR)
+        self._pace.see(event)
+        if (loss := event.score.mean) is not None:
+            self._loss = 0.9 * self._loss + 0.1 * loss if self._loss else loss
+        bar.unit = f"loss {self._loss:.3f}, {self._pace.rate:,.0f} words/s, {self._pace.left or '?'} left"
+        bar.update(event.done - bar.n)
+
+    def _open(self, title: str, layout: str) -> Any:
+        if self._bar is None:
+            options: dict[str, Any] = {"leave": False, "dynamic_ncols": True, "miniters": 0}
+            self._bar = _Bar(desc=title, total=1, unit="", bar_format=layout, file=sys.stdout, **options)
+        return self._bar

@@ -1,0 +1,60 @@
+"""Rolling back when the loss jumps."""
+
+import math
+
+from ..config.schema import RunSettings
+from ..errors import PretrainError
+from ..notices import Caution, Emit
+from .optimizers import Arrays, Updater
+from .state import Progress
+
+# The usual loss is a moving average over about this many steps.
+_MEMORY = 20
+_MIN_STEPS_SEEN = 3
+# Small batches are noisy, so a spike must also be this many deviations above the usual.
+_DEVIATIONS = 6
+# Spikes this many steps apart are not held against each other.
+_FORGIVEN_AFTER = 500
+
+
+class SpikeGuard:
+    def __init__(
+        self, settings: RunSettings, progress: Progress, updater: Updater, snapshot: Arrays, emit: Emit
+    ) -> None:
+        self._settings, self._progress, self._updater, self._emit = settings, progress, updater, emit
+        self.snapshot = snapshot if settings.spike_factor else {}
+
+    def admit(self, loss: float) -> bool:
+        """Judge a step's mean loss before its update. After a spike, the weights are the snapshot's."""
+        if not self._settings.spike_factor:
+            return True
+        watch, step = self._progress.spikes, self._progress.step
+        excess = loss - watch.mean
+        limit = max((self._settings.spike_factor - 1) * abs(watch.mean), _DEVIATIONS * math.sqrt(watch.variance))
+        if self.snapshot and watch.seen >= _MIN_STEPS_SEEN and excess > limit:
+            self._roll_back(loss)
+            return False
+        watch.seen += 1
+        weight = 1 / min(watch.seen, _MEMORY)
+        watch.mean += weight * excess
+        watch.variance = (1 - weight) * (watch.variance + weight * excess**2)
+        # Taken here, the snapshot is of weights whose loss has just been seen to be sound.
+        if not self.snapshot or step - watch.snapshot_step >= self._settings.snapshot_every:
+            self.snapshot = {name: array.copy() for name, array in self._updater.to_arrays().items()}
+            watch.snapshot_step = step
+        return True
+
+    def _roll_back(self, loss: float) -> None:
+        watch, step = self._progress.spikes, self._progress.step
+        watch.count = 1 if step - watch.last_step > _FORGIVEN_AFTER else watch.count + 1
+        watch.last_step = step
+        spike = f"The loss spiked at step {step}, from about {watch.mean:.4g} to {loss:.4g}"
+        if watch.count > self._settings.max_spikes:
+            raise PretrainError(
+                f"{spike}. That makes {watch.count} spikes close together: the run has diverged.\n"
+                "The files saved so far are whole. Lower the learning rate and go on with --resume-path or, "
+                "if the texts are the cause, add --run.spike_factor null."
+            )
+        self._updater.from_arrays(self.snapshot)
+        skipped = f"skipped the batches of steps {watch.snapshot_step} to {step}"
+        self._emit(Caution(f"{spike}. Rolled back to step {watch.snapshot_step}, and {skipped}."))

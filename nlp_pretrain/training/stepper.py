@@ -1,0 +1,68 @@
+"""One optimizer step."""
+
+import math
+from collections.abc import Sequence
+
+from ..data.batch import Batch
+from ..engines.base import Engine
+from ..errors import PretrainError
+from ..notices import Caution, Emit
+from ..objectives import Score
+from .optimizers import Updater
+from .spikes import SpikeGuard
+from .state import Progress
+
+# So many steps in a row that are not finite mean that the run has diverged.
+MAX_BAD_STEPS = 5
+
+
+class Stepper:
+    def __init__(self, engine: Engine, updater: Updater, guard: SpikeGuard, progress: Progress, emit: Emit) -> None:
+        self.engine, self.updater, self.guard = engine, updater, guard
+        self._progress, self._emit = progress, emit
+        # The latest batch that was trained on.
+        self._sound_batch: Batch | None = None
+
+    def step(self, batches: Sequence[Batch], done: float) -> Score:
+        """Train on these batches together, and count them. A step that is skipped scores nothing."""
+        progress = self._progress
+        progress.learn_rate = self.updater.follow_schedules(done, progress.valid_losses)
+        scored = sum(map(self.engine.count, batches))
+        score = sum((self.engine.train(batch, 1 / scored) for batch in batches if scored), Score())
+        if scored and self._apply(score.loss / scored):
+            progress.bad_steps, self._sound_batch = 0, batches[0]
+        else:
+            self.updater.discard()
+            score = Score()
+        self.updater.advance_schedules()
+        progress.count(len(batches), sum(map(len, batches)), score)
+        return score
+
+    def check_sound(self, is_final: bool) -> None:
+        """Weights that have diverged must never replace good ones. They may be finite and yet overflow in use."""
+        progress, store = self._progress, self.updater.parameters
+        ends_badly = is_final and progress.bad_steps >= max(1, min(2, progress.step))
+        overflows = self._sound_batch is not None and not math.isfinite(self.engine.evaluate(self._sound_batch).loss)
+        if ends_badly or overflows or not store.ops.xp.isfinite(store.values).all():
+            raise diverged(progress)
+
+    def _apply(self, loss: float) -> bool:
+        progress = self._progress
+        if math.isfinite(loss):
+            if not self.guard.admit(loss):
+                return False
+            if (norm := self.updater.update()) is not None:
+                progress.grad_norm = norm
+                return True
+        progress.bad_steps += 1
+        if progress.bad_steps >= MAX_BAD_STEPS:
+            raise diverged(progress)
+        self._emit(Caution(f"Skipped step {progress.step}: its loss or gradient is not finite."))
+        return False
+
+
+def diverged(progress: Progress) -> PretrainError:
+    return PretrainError(
+        f"The run diverged at step {progress.step}: its loss or weights are no longer finite.\n"
+        "The files saved before that are whole. Lower the learning rate, and go on from one with --resume-path."
+    )
