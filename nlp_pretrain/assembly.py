@@ -60,7 +60,7 @@ def run_job(job: Job, observer: Emit) -> dict[str, Any]:
     reporters = Reporters(observer, job.output_dir, job.code_paths)
     settings = _load(job)
     reporters.configure(settings.run)
-    emit, folder, origin = reporters.emit, RunFolder(job.output_dir), job.origin(reporters.emit)
+    emit, folder, origin = reporters.emit, RunFolder(job.output_dir), job.origin(settings, reporters.emit)
     folder.check_usable()
     with ExitStack() as stack:
         parts = stack.enter_context(_parts(job, settings, corpora_read_before(folder, origin), emit))
@@ -75,7 +75,7 @@ def run_job(job: Job, observer: Emit) -> dict[str, Any]:
             if not was_finished:
                 _announce(job, parts, recorder)
                 Loop(parts.batches, recorder).run()
-            summary = finish(recorder, folder, parts.batches, parts.corpus.test)
+            summary = finish(recorder, folder, parts.batches, parts.corpus.test, is_timed=not was_finished)
         except PretrainError as error:
             reporters.note_failure(error)
             raise

@@ -54,6 +54,7 @@ def test_options_anywhere_short_options_and_a_config_on_standard_input(project):
         ([f"--{ENCODE}.@architectures", "mine.v1"], "unknown function"),
         (["--code-path", "missing.py"], "missing.py"),
         (["--epoch-resume", "-1"], "0 or more"),
+        (["--paths.raw_text", "a.jsonl", "b.jsonl"], "quotation marks"),
         (["--no-such-option"], "--no-such-option"),
     ],
 )

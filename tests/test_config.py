@@ -159,11 +159,14 @@ def test_a_bad_setting_is_named_and_nothing_is_written(project, overrides, messa
         (CONFIG + "threads = 1", "already exists"),
         (CONFIG + "cache_dir = ${paths.nowhere}\nstrict = ${paths.nowhere}", "paths.nowhere"),
         (CONFIG.replace("[run]", "[Run]"), r"Did you mean \[run\]"),
+        (CONFIG + "[pretrainig]", r"Did you mean \[pretraining\]"),
+        (CONFIG + "[training]\nsed = 1", "Did you mean seed"),
+        (CONFIG + "[nlp.tokeniser]", "Did you mean tokenizer"),
         (CONFIG + "strict = " + "[" * 100_000, "nested too deeply|strict"),
         (CONFIG + "# padding\n" * 110_000, "1 MB"),
         (CONFIG.encode() + b"# caf\xe9", "not UTF-8"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_bad_config_file(project, content, message):
     project.write("config.cfg", content)
@@ -175,6 +178,8 @@ def test_a_bad_config_file(project, content, message):
     ("content", "overrides", "message"),
     [
         (None, {}, "does not exist"),
+        ("", {"paths.raw_text": "~nobody-at-all/a.txt"}, "does not exist"),
+        ("", {"paths.raw_text": "x" * 300 + "/a.txt"}, "does not exist"),
         ("", {}, "holds no text"),
         ('\n{"text": " "}\n', {}, "holds no text"),
         ('{"text": "Yes"}', {"corpora.pretrain.min_length": 5}, "min_length"),

@@ -140,6 +140,8 @@ def test_a_plateau_shrinks_the_rate_and_stops_at_the_minimum(project, monkeypatc
     script_validation(monkeypatch, [5, 4, 4, 4.5, 3, 3, 3, 3, 3])
     assert project.run(LONG | PLATEAU)["stop_reason"] == "min_learn_rate"
     assert [entry["learn_rate"] for entry in project.log] == [0.008] * 4 + [0.004] * 3 + [0.002] * 2
+    script_validation(monkeypatch, [3, 3])
+    assert project.run(LONG | PLATEAU | {f"{RATE}.min_rate": 0.001})["epochs"] == 11
 
 
 def test_patience_counts_validations_in_mid_epoch_too(project, monkeypatch):
@@ -183,6 +185,8 @@ def test_a_corpus_that_would_eat_the_time_is_used_in_part_and_the_same_part_agai
     assert 60 < first["corpus"]["texts"] < 120
     shutil.rmtree(project.cache)
     assert project.run()["corpus"] == first["corpus"]
+    elsewhere = project.run(LONG | {"run.max_steps": 1}, out=project.folder / "new", resume_path=project.out)
+    assert elsewhere["corpus"]["texts"] == 600
     assert project.run(overwrite=True)["corpus"]["texts"] == 600
     assert project.run({"run.max_minutes": 1}, observe=observe, overwrite=True)["corpus"]["texts"] == 600
 
@@ -201,6 +205,31 @@ def test_valid_replaces_the_held_out_share_and_test_is_scored_with_the_best_weig
     assert project.run(overrides | {"run.test": None}, overwrite=True)["test"] is None
     assert project.weights() == expected
     assert project.run(overrides)["test"] == summary["test"]
+
+
+def test_the_best_state_is_found_for_the_test_in_the_folder_resumed_from(project, monkeypatch):
+    script_validation(monkeypatch, [1, 2, 3, 4])
+    test = {"run.test": str(project.corpus)}
+    first = project.run(test, out=project.folder / "first")
+    assert (
+        project.run(test | {"pretraining.max_epochs": 4}, resume_path=project.folder / "first")["test"] == first["test"]
+    )
+
+
+def test_scoring_that_overruns_the_time_is_given_up_with_a_warning(project, clock, monkeypatch):
+    evaluate = FusedEngine.evaluate
+
+    def slowly(self, batch):
+        clock.seconds += 60
+        return evaluate(self, batch)
+
+    monkeypatch.setattr(FusedEngine, "evaluate", slowly)
+    large = str(project.write("large.jsonl", json_lines(make_texts(800))))
+    overrides = {"run.max_minutes": 0.04, "run.valid": large, "run.test": large}
+    summary = project.run(overrides, observe=a_second_a_step(clock))
+    assert (summary["stop_reason"], summary["best"]["valid_loss"], summary["test"]) == ("max_minutes", None, None)
+    assert project.cautions.count("The time ran out") == 2
+    assert project.run(overrides)["test"]["loss"] > 0
 
 
 def test_accuracy_is_the_share_of_bytes_that_are_right(project):
@@ -254,6 +283,13 @@ def test_a_spike_rolls_back_to_the_snapshot_and_skips_its_batches(project, monke
     assert "spiked at step 7" in project.cautions
     assert "Rolled back to step 5, and skipped the batches of steps 5 to 7" in project.cautions
     np.testing.assert_equal(tensors(project.weights()), tensors(expected))
+
+
+def test_after_a_rollback_the_snapshots_higher_loss_is_no_spike(project, monkeypatch):
+    wreck(monkeypatch, [50], SimpleNamespace(is_running=False, step=0))
+    project.run(LONG | {"run.max_steps": 60, RATE: 0.03, "run.spike_factor": 1.2, "run.mask_rate": 0.5})
+    assert project.cautions.count("spiked") == 1
+    assert "Rolled back to step 0" in project.cautions
 
 
 def test_repeated_spikes_stop_the_run_unless_the_guard_is_off(project, monkeypatch):

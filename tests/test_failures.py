@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import time
-from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -119,7 +118,9 @@ def test_a_failure_at_each_step_of_a_save_loses_nothing(project, monkeypatch, er
                 assert (failure.exit_status, "No space left" in str(failure)) == (1, True)
         assert set(outcome(project.out)[0].values()) <= sound
         if not (project.out / "state/save-000004.zip").exists():
-            assert snapshot(project.out).items() >= snapshot(old).items()
+            before, after = snapshot(old), snapshot(project.out)
+            assert after.pop("run.log").startswith(before.pop("run.log"))
+            assert after.items() >= before.items()
         project.run(overrides, overwrite=True)
         assert outcome(project.out) == outcome(whole)
         assert [path.name for path in sorted((project.out / "state").iterdir())] == [
@@ -180,4 +181,7 @@ def test_an_absurd_rate_diverges_and_spares_the_run_before(project, engine, vali
     overrides = {"pretraining.optimizer.learn_rate": 1e30, "run.engine": engine, "run.valid_share": valid_share}
     with pytest.raises(PretrainError, match="diverged"):
         project.run(overrides, overwrite=True)
-    assert snapshot(project.out) == before | {name: ANY for name in snapshot(project.out) if name == ".metrics.held"}
+    after = snapshot(project.out)
+    assert b"Error: The run diverged" in after.pop("run.log").removeprefix(before.pop("run.log"))
+    after.pop(".metrics.held", None)
+    assert after == before

@@ -146,6 +146,15 @@ def test_a_tok2vec_inside_a_component(project, labelled, name, model, layer):
     assert_training_starts_from_our_weights(project, labelled, name, "tok2vec")
 
 
+def test_a_list_of_corpora_and_a_relative_base_model(project, labelled, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    spacy.blank("en").to_disk("base")
+    callback = {"initialize.before_init.@callbacks": "spacy.copy_from_base_model.v1"}
+    project.run(callback | {"initialize.before_init.tokenizer": "base", "paths.raw_text": ["corpus.jsonl"] * 2})
+    monkeypatch.chdir(project.out)
+    assert_training_starts_from_our_weights(project, labelled, "tok2vec")
+
+
 def test_a_listener_inside_an_entity_recogniser(project, labelled):
     add_component(project, "ner", NER | {"tok2vec": LISTENER}, keep_others=True)
     project.run({"pretraining.layer": "tok2vec"})

@@ -84,6 +84,7 @@ def test_a_mix_resumes_exactly_and_hands_off_a_stock_config(project, mix, engine
         ({"smal": 1, "large": 1}, "Did you mean small"),
         ({"small": 0, "large": 1}, "above 0"),
         ({"small": 1}, "none for large"),
+        ({"small": "3", "large": 1}, "a number|weights"),
     ],
 )
 def test_bad_weights(project, mix, weights, message):

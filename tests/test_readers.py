@@ -83,12 +83,17 @@ MULTILINE_FORMS = {
     "a.tsv": lambda texts: table(numbered(texts), delimiter="\t"),
     "excel.txt": lambda texts: table(numbered(texts), delimiter="\t"),
     "json.txt": json_lines,
+    "array.txt": json.dumps,
+    "indented.txt": lambda texts: json.dumps([{"text": text} for text in texts], indent=1),
+    "titled-text.csv": lambda texts: table([["Text", ""], [], *numbered(texts)]),
     "no-suffix": json_lines,
 }
 TEXT_FORMS = MULTILINE_FORMS | {
     "a.txt": "\n\n".join,
     "plain": "\n".join,
     "a.conllu": conllu,
+    "commas.txt": lambda texts: table(numbered(texts)),
+    "titled.txt": lambda texts: table([["My notes"], *numbered(texts)], delimiter="\t"),
     "unquoted.tsv": lambda texts: "".join(f"{number}\t{text}\n" for number, text in numbered(texts)),
     "unquoted.csv": lambda texts: "\n".join(["text", *texts]),
     "joined.csv": lambda texts: table(numbered(texts[:9])) + "\ufeff" + table(numbered(texts[9:])),
@@ -157,6 +162,7 @@ def test_damage_gives_records_or_a_clear_error(name, suffix, place, junk, keeps_
         ('{"text": "wins", "tokens": [{"id": 0}]}', "wins"),
         ('{"text": null}', BadLine("not_text", 2)),
         ('{"tokens": [1]}', BadLine("not_text", 2)),
+        ('{"text": ["One text.", "Another text."]}', BadLine("not_text", 2)),
         ("17", BadLine("not_text", 2)),
         ('{"text": "cut off', BadLine("invalid_json", 2)),
         ('{"body": "x", "id": 1}', BadLine("no_text_field", 2, "body, id")),
@@ -167,9 +173,15 @@ def test_one_json_line(line, expected):
 
 
 @pytest.mark.parametrize("first", ["[1, 2]", "{", "[broken", "Exported on Monday"])
-def test_a_bad_first_line_costs_no_other(first):
-    bad, *rest = read("a.jsonl", f"{first}\n{json_lines(TEXTS)}")
+@pytest.mark.parametrize("name", ["a.jsonl", "a.txt"])
+def test_a_bad_first_line_costs_no_other(first, name):
+    bad, *rest = read(name, f"{first}\n{json_lines(TEXTS)}")
     assert (bad.line, rest) == (1, TEXTS)
+
+
+@pytest.mark.parametrize("first", ['["Hello"] he said', "Image, text, sound", '{"text": "in a manual"}', "text"])
+def test_prose_that_starts_like_another_form_is_still_prose(first):
+    assert read("a.txt", "\n".join([first, *TEXTS])) == [first, *TEXTS]
 
 
 def test_a_bad_element_of_an_array_is_named_by_its_line():

@@ -53,6 +53,14 @@ def test_tensorboard_reads_a_crashed_and_resumed_run_with_no_repeat(project):
     )
 
 
+def test_a_replaced_runs_events_go_with_it(project):
+    project.run({"run.tensorboard": True})
+    project.run({"pretraining.max_epochs": 4})
+    assert list(project.out.glob("tensorboard/*"))
+    project.run(overwrite=True)
+    assert not list(project.out.glob("tensorboard/*"))
+
+
 def test_tensorboard_without_its_extra(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto", None)
     with pytest.raises(ConfigError, match=r"nlp-pretrain\[tensorboard\]"):
@@ -93,7 +101,6 @@ def test_a_terminal_gets_progress_bars(project):
     import pty
 
     ours, theirs = pty.openpty()
-    subprocess.run(["stty", "cols", "120", "rows", "40"], stdin=theirs, check=True)
     shown = b""
     environment = os.environ | {"TQDM_MININTERVAL": "0"}
     with subprocess.Popen(project.command(), stdout=theirs, env=environment) as process, suppress(OSError):

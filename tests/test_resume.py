@@ -116,7 +116,9 @@ def test_overwrite_removes_the_old_run_only_at_its_first_save(project):
 
 def test_a_users_own_config_in_the_folder_is_kept(project):
     mine = project.config.read_bytes()
+    project.write("metrics.jsonl", '{"mine": 1}')
     project.run(out=project.folder)
+    assert (project.folder / "metrics.jsonl.1.old").read_text() == '{"mine": 1}'
     assert (project.folder / "config.cfg.1.old").read_bytes() == mine
 
 
@@ -135,6 +137,46 @@ def test_a_requeued_job_continues_its_own_work(project, option):
 def test_overwrite_added_to_an_interrupted_command_starts_afresh(project):
     interrupt(project, 5)
     assert project.run(overwrite=True)["steps"] == steps_taken(project)
+
+
+def test_resume_path_at_the_newest_file_does_not_go_back_when_it_is_run_again(project):
+    total = project.run(FIVE, out=project.folder / "whole")["steps"]
+    done = project.run({"pretraining.max_epochs": 1})["steps"]
+    interrupt(project, 10, FIVE, resume_path=project.out / "model0.bin")
+    project.run(FIVE, resume_path=project.out / "model0.bin")
+    assert steps_taken(project) == total - done - 10
+    assert outcome(project.out) == outcome(project.folder / "whole")
+
+
+def test_edits_to_train_cfg_stand_or_are_kept(project):
+    project.run()
+    edited = project.write("out/train.cfg", project.weights("train.cfg").replace(b"20000", b"777")).read_bytes()
+    project.run()
+    assert (project.weights("train.cfg"), project.cautions) == (edited, "")
+    project.run(FIVE)
+    assert project.weights("train.cfg.1.old") == edited != project.weights("train.cfg")
+
+
+def test_a_run_within_the_corpus_folder_is_not_read_as_corpus(project):
+    folder = project.write("texts/a.jsonl", project.corpus.read_bytes()).parent
+    overrides = {"paths.raw_text": str(folder), "run.strict": True, "run.cache_dir": str(folder / "cache")}
+    project.run(overrides, out=folder / "out")
+    assert project.run(overrides | FIVE, out=folder / "out")["epochs"] == 5
+
+
+def test_overwrite_with_another_budget_is_another_command(project):
+    interrupt(project, 5, overwrite=True)
+    assert project.run(FIVE, overwrite=True)["steps"] == steps_taken(project)
+
+
+@pytest.mark.parametrize("change", [{"pretraining.optimizer.learn_rate": 0.3}, {"run.mask_rate": 0.3}])
+def test_an_inexact_resume_keeps_the_best_weights_and_its_source(project, monkeypatch, change):
+    script_validation(monkeypatch, [5, 3, 4, 6, 7])
+    project.run({"run.keep_last": 1})
+    best = project.weights("model-best.bin")
+    project.run(FIVE | {"run.keep_last": 1} | change, resume_path=project.out / "model2.bin")
+    assert project.weights("model-best.bin.1.old" if "run.mask_rate" in change else "model-best.bin") == best
+    assert sorted(path.name for path in project.out.glob("model[0-9]*")) == ["model2.bin", "model4.bin"]
 
 
 def test_resume_path_goes_on_at_the_next_epoch_exactly(project):

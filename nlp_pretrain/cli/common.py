@@ -39,6 +39,14 @@ class TakesOverrides(TyperCommand):
             (overrides if is_override or is_value else others).append(word)
             awaits_value = is_override and name == word
         ctx.meta[_OVERRIDES] = overrides
+        for name, value, extra in zip(args, args[1:], args[2:], strict=False):
+            if (
+                name.startswith("--paths.")
+                and "=" not in name
+                and extra in others
+                and Path(extra).suffix == Path(value).suffix != ""
+            ):
+                ctx.fail(f"{name} takes one value. Put a glob in quotation marks, so that the shell leaves it.")
         return super().parse_args(ctx, others)
 
     def _short_options(self) -> list[str]:

@@ -1,5 +1,6 @@
 """`train.cfg`: the config with which stock `spacy train` starts from our weights."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from .pipeline import Pipeline
 from .tree import Section, assign, leaves, lookup
 from .upgrade import OUR_OBJECTIVES
 
-_PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab_data|dir|file)$")
+_PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|tokenizer|model|dir|file)$")
 
 
 def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Config:
@@ -52,7 +53,9 @@ def _name_stock_functions(config: Config, settings: Settings) -> None:
         elif not _all_stock(block, where):
             assign(config, where, lookup(defaults, where))
     where = settings.pretraining.corpus
-    if not _all_stock(lookup(settings.config, where), where):
+    reader = lookup(settings.config, where)
+    # Only our reader takes a list of paths.
+    if not _all_stock(reader, where) or isinstance(reader.get("path"), list):
         assign(config, where, {**defaults["corpora"]["pretrain"], "path": None})
 
 
@@ -66,6 +69,7 @@ def _absolute(name: str, written: str, interpolated: Any) -> str:
         return written
     if written.lstrip('"').startswith("${"):
         return written
-    path = Path(interpolated).expanduser()
-    is_path = path.exists() or (name.startswith("paths.") and (len(path.parts) > 1 or bool(path.suffix)))
+    path = Path(os.path.expanduser(interpolated))
+    may_come_later = name.startswith("paths.") or name.endswith(".path")
+    is_path = os.path.exists(path) or (may_come_later and (len(path.parts) > 1 or bool(path.suffix)))
     return str(path.absolute()) if is_path else written

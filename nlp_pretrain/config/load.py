@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -90,21 +91,33 @@ def _complete(parsed: Config, overrides: Mapping[str, Any]) -> Config:
     for name, section in parsed.items():
         if not isinstance(section, dict):
             raise ConfigError(f"The config's {name} must be a section.")
-        # Sections of the user's own are allowed, so only a near miss is refused.
-        if name != "run" and name.casefold() in ("run", "runs") and section.keys() & RunSettings.model_fields:
-            raise ConfigError(f"Unknown section [{name}]. Did you mean [run]?")
     if not parsed.get("pretraining"):
         raise ConfigError(
             "The config's [pretraining] block is missing or empty.\n"
             "Add spaCy's own with: python -m spacy init fill-config OLD.cfg NEW.cfg --pretraining"
         )
     upgrade(parsed)
-    merged = _language_defaults(parsed, overrides).merge(parsed)
+    defaults = _language_defaults(parsed, overrides)
+    _refuse_near_misses(parsed, defaults)
+    merged = defaults.merge(parsed)
     _add_pretraining_defaults(merged)
     order = [*CONFIG_SECTION_ORDER, *merged]
     written = Config({name: merged[name] for name in order if name in merged}, is_interpolated=False)
     apply_overrides(written, overrides)
     return written
+
+
+def _refuse_near_misses(parsed: Config, defaults: Config) -> None:
+    """spaCy passes over sections and keys that it doesn't know, so only what looks misspelt is refused."""
+    sections = [*CONFIG_SECTION_ORDER, "run"]
+    for name in parsed.keys() - set(sections):
+        is_used = f"${{{name}" in str(parsed)
+        if not is_used and (near := get_close_matches(name.casefold().removesuffix("s"), sections, 1, 0.88)):
+            raise ConfigError(f"Unknown section [{name}]. Did you mean [{near[0]}]?")
+    for name in ("nlp", "initialize", "training"):
+        for key in parsed.get(name, {}).keys() - {*defaults[name], "enabled"}:
+            if near := get_close_matches(key.casefold(), list(defaults[name]), 1, 0.8):
+                raise ConfigError(f"Unknown setting {name}.{key}. Did you mean {near[0]}?")
 
 
 def _language_defaults(parsed: Config, overrides: Mapping[str, Any]) -> Config:

@@ -49,7 +49,7 @@ def build_pipeline(settings: Settings) -> Pipeline:
     if tok2vec is None:
         raise ConfigError(
             f"components.{component} has no layer that gives a vector for each token, so none to pretrain.\n"
-            "Give it a model with a tok2vec, or name another in pretraining.component and pretraining.layer."
+            "Add a tok2vec component for it to listen to, or name another in pretraining.component."
         )
     return Pipeline(nlp, component, layer, saved, tok2vec)
 

@@ -1,6 +1,7 @@
 """A folder of results that can be made again: built once, checked when opened, shared between runs."""
 
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -28,7 +29,7 @@ Build = Callable[[Path], dict[str, Any]]
 
 
 def cache_root(folder: str | None) -> Path:
-    return Path(folder).expanduser() if folder else user_cache_path("nlp-pretrain", appauthor=False)
+    return Path(os.path.expanduser(folder)) if folder else user_cache_path("nlp-pretrain", appauthor=False)
 
 
 class Entry:

@@ -16,6 +16,7 @@ from ..config.functions import called_functions
 from ..config.tree import Section
 from ..errors import ConfigError, InputError
 from ..files import digest, file_digest
+from ..notices import Caution
 from .cache import Entry
 from .context import ReadingContext
 from .corpus import Provenance
@@ -23,11 +24,12 @@ from .events import Tokenising
 from .fingerprint import source_digest
 from .readers import TextFiles, check_encoding, read_records
 from .readers.formats import detect_format
+from .readers.lines import read_plain
 from .readers.records import BadLine, Record, Source, Text
 from .readers.sources import find_files, readable_copy
 from .tally import Tally, strict_error
 from .tokenise import Tokens, tokenise
-from .transforms import apply_transforms
+from .transforms import apply_transforms, join_lines
 from .workers import map_in_workers
 from .writer import CorpusWriter
 
@@ -60,6 +62,8 @@ class FileCorpus:
         transforms = block.get("transforms") or {}
         code = [source_digest(function) for _, _, function in called_functions(transforms, "transforms")]
         formats = [detect_format(source).__name__ for source in self.sources]
+        if join_lines in reader.transforms.values() and set(formats) != {read_plain.__name__}:
+            context.emit(Caution("JoinLines is for plain text. Here it joins whole records, up to each empty one."))
         lengths = reader.min_length, reader.max_length, reader.limit
         self._settings = [context.fingerprint, formats, lengths, list(transforms.items()), code, options, run.strict]
 

@@ -34,12 +34,14 @@ def prepare_corpus(
     run, fingerprint = settings.run, tokenizer_fingerprint(nlp, settings.config)
     context = ReadingContext(run, nlp, fingerprint, cache, workers, earlier, emit)
     blocks, weights = _training_blocks(settings)
-    seconds = run.max_minutes and 60 * run.max_minutes * READING_SHARE / len(blocks)
+    seconds = run.max_minutes and 60 * run.max_minutes * READING_SHARE / (
+        len(blocks) + bool(run.valid) + bool(run.test)
+    )
     train = [_read(where, block, settings, context, seconds) for where, block in blocks.items()]
     # Read as the training texts are, where those come from one set of files.
     like = settings.reader if settings.reader["@readers"] == OUR_READER else {"@readers": OUR_READER}
     valid, test = (
-        _read(f"run.{name}", {**like, "path": path, "limit": 0}, settings, context, None) if path else None
+        _read(f"run.{name}", {**like, "path": path, "limit": 0}, settings, context, seconds) if path else None
         for name, path in (("valid", run.valid), ("test", run.test))
     )
     parts = [*train, *(part for part in (valid, test) if part is not None)]
@@ -56,8 +58,8 @@ def _training_blocks(settings: Settings) -> tuple[dict[str, Section], list[float
     for name, weight in weights.items():
         if name not in corpora:
             raise ConfigError(f"{where}.weights.{name}: there is no such corpus. {suggest(name, corpora)}")
-        if not 0 < weight < math.inf:
-            raise ConfigError(f"{where}.weights.{name} = {weight}: it must be above 0.")
+        if not isinstance(weight, int | float) or not 0 < weight < math.inf:
+            raise ConfigError(f"{where}.weights.{name} = {weight!r}: it must be a number above 0.")
     if weights and (missing := [name for name in corpora if name not in weights]):
         raise ConfigError(f"{where}.weights has none for {missing[0]}. Give every corpus a weight, or give none.")
     blocks = {f"{where}.corpora.{name}": each for name, each in corpora.items()}
@@ -88,9 +90,9 @@ def _read(where: str, block: Section, settings: Settings, context: ReadingContex
         context.emit(Caution(f"Skipped {complaint}"))
     context.emit(CorpusReady(label, tally.texts, tally.words, tally.split, tally.skipped))
     if part.provenance.was_cut:
-        context.emit(
-            Caution(f"To keep within its budget, this run uses only the first {tally.texts:,} texts of {where}.")
-        )
+        remedy = " For them all, run `nlp-pretrain prepare` first, and use a new folder." if names else ""
+        cut = f"To keep within its budget, this run uses only the first {tally.texts:,} texts of {where}."
+        context.emit(Caution(cut + remedy))
     return part
 
 

@@ -41,7 +41,7 @@ def create_deduplicate() -> Transform:
 
 @registry.misc("nlp_pretrain.JoinLines.v1")
 def create_join_lines() -> Transform:
-    return _join_lines
+    return join_lines
 
 
 def _deduplicate(texts: Iterable[str]) -> Iterator[str]:
@@ -53,7 +53,7 @@ def _deduplicate(texts: Iterable[str]) -> Iterator[str]:
             yield text
 
 
-def _join_lines(texts: Iterable[str]) -> Iterator[str]:
+def join_lines(texts: Iterable[str]) -> Iterator[str]:
     paragraph: list[str] = []
     size = 0
     for text in texts:
@@ -94,7 +94,7 @@ def apply_transforms(
     stream: Iterable[str] = texts()
     for name, transform in transforms.items():
         # Joining makes fewer texts, but leaves nothing out.
-        change = int(transform is not _join_lines)
+        change = int(transform is not join_lines)
         stream = counted(transform(counted(stream, name, change)), name, -change)
     for text in stream:
         while bad_lines:

@@ -10,7 +10,7 @@ from ..config.functions import resolve
 from ..config.schema import RunSettings
 from ..errors import ConfigError, Interrupted, PretrainError, brief
 from ..notices import Caution, Emit, Event
-from ..training.events import Claimed, Reported
+from ..training.events import Claimed, Reported, Started
 from .narrator import Line, Narrator
 from .records import Record, as_record
 from .run_files import RunFiles
@@ -34,6 +34,7 @@ class Reporters:
     def emit(self, event: Event) -> None:
         self._observer(event)
         self._narrator.report(event)
+        self._files.has_started |= isinstance(event, Started)
         if isinstance(event, Claimed):
             self._files.claim(event)
         elif record := as_record(event):
@@ -47,7 +48,7 @@ class Reporters:
 
     def note_failure(self, error: PretrainError) -> None:
         with suppress(PretrainError):
-            self._files.add_line(Line(str(error), "warn" if isinstance(error, Interrupted) else "fail"))
+            self._files.add_failure(Line(str(error), "warn" if isinstance(error, Interrupted) else "fail"))
         self._log({"event": "stop", "text": str(error)})
 
     def _say(self, line: Line) -> None:

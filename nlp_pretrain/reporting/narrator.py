@@ -119,7 +119,7 @@ class Narrator:
         self._say("")
         if event.was_already:
             self._say(f"This run is already finished ({summary['stop_reason']}): {pace}", "good")
-            self._say("To train further, raise that budget. To start afresh, add --overwrite.")
+            self._say("To train further, change that limit. To start afresh, add --overwrite.")
         else:
             self._say(f"Finished ({summary['stop_reason']}): {pace}", "good")
         if (test := summary["test"]) and test["loss"] is not None:

@@ -34,6 +34,9 @@ class Run:
 
     @property
     def best(self) -> Point | None:
+        best = self.summary.get("best")
+        for point in _points([best] if isinstance(best, dict) else [], "words", "valid_loss"):
+            return point
         return min(self.points["valid_loss"], key=lambda point: point[1], default=None)
 
 

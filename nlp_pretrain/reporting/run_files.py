@@ -9,7 +9,7 @@ from ..files import write_file, writing
 from ..training.events import Claimed
 from .narrator import Line
 from .records import Record
-from .tensorboard import TensorBoard
+from .tensorboard import TensorBoard, remove_event_files
 
 METRICS, RUN_LOG = "metrics.jsonl", "run.log"
 # Reports are held back on disk, so that a crash just after a run's first save loses none.
@@ -19,7 +19,7 @@ _HELD_METRICS = ".metrics.held"
 class RunFiles:
     def __init__(self, folder: Path) -> None:
         self.tensorboard: TensorBoard | None = None
-        self.may_claim = True
+        self.may_claim, self.has_started = True, False
         self._folder, self._is_claimed = folder, False
         self._held_lines: list[str] = []
 
@@ -31,9 +31,11 @@ class RunFiles:
         with writing(folder / _HELD_METRICS):
             (folder / _HELD_METRICS).unlink(missing_ok=True)
         if self.tensorboard:
-            self.tensorboard.open(folder / "tensorboard", reports)
+            self.tensorboard.open(folder / "tensorboard", event.run, reports)
+        else:
+            remove_event_files(folder / "tensorboard", spare=f"*.{event.run}.*")
         self._is_claimed = True
-        self._append(RUN_LOG, "".join([time.strftime("--- %Y-%m-%d %H:%M:%S\n"), *self._held_lines]))
+        self._open_log()
 
     def add_line(self, line: Line) -> None:
         text = {"warn": "Warning: ", "fail": "Error: "}.get(line.kind or "", "") + f"{line.printable}\n"
@@ -41,6 +43,15 @@ class RunFiles:
             self._append(RUN_LOG, text)
         else:
             self._held_lines.append(text)
+
+    def add_failure(self, line: Line) -> None:
+        """A run that trained and then failed is logged, even if it never came to replace the folder's run."""
+        self.add_line(line)
+        if self.has_started and not self._is_claimed:
+            self._open_log()
+
+    def _open_log(self) -> None:
+        self._append(RUN_LOG, "".join([time.strftime("--- %Y-%m-%d %H:%M:%S\n"), *self._held_lines]))
 
     def add_report(self, report: Record) -> None:
         if not self._is_claimed:

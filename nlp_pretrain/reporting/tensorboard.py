@@ -30,17 +30,15 @@ class TensorBoard:
             raise ConfigError("run.tensorboard needs an extra: pip install 'nlp-pretrain[tensorboard]'") from None
         self._event, self._writer = event_pb2.Event, RecordWriter
 
-    def open(self, folder: Path, reports: Iterable[Record]) -> None:
+    def open(self, folder: Path, run: str, reports: Iterable[Record]) -> None:
         """Begin a file with the reports so far, in place of earlier files, which may run past a resumed save."""
         with writing(folder):
             folder.mkdir(exist_ok=True)
-            earlier = set(folder.glob(f"events.out.tfevents.*{_SUFFIX}"))
-            self._path = folder / f"events.out.tfevents.{time.time():.3f}{_SUFFIX}"
+            self._path = folder / f"events.out.tfevents.{time.time():.3f}.{run}{_SUFFIX}"
             self._writer(header := io.BytesIO()).write(self._event(file_version="brain.Event:2").SerializeToString())
             write_file(self._path, header.getvalue())
             self.add(reports)
-            for path in earlier - {self._path}:
-                path.unlink()
+        remove_event_files(folder, spare=self._path.name)
 
     def add(self, reports: Iterable[Record]) -> None:
         with writing(self._path), self._path.open("ab") as file:
@@ -50,3 +48,11 @@ class TensorBoard:
                     if report[key] is not None:
                         event.summary.value.add(tag=tag, simple_value=report[key])
                 self._writer(file).write(event.SerializeToString())
+
+
+def remove_event_files(folder: Path, spare: str) -> None:
+    """Ours only, and not those that match `spare`."""
+    for path in folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
+        if not path.match(spare):
+            with writing(path):
+                path.unlink()

@@ -75,6 +75,9 @@ class Terminal:
 
     def _open(self, title: str, layout: str) -> Any:
         if self._bar is None:
-            options: dict[str, Any] = {"leave": False, "dynamic_ncols": True, "miniters": 0}
+            options: dict[str, Any] = {"leave": False, "miniters": 0}
+            # Some terminals give no size, and tqdm would then draw nothing.
+            has_size = os.get_terminal_size(sys.stdout.fileno()).lines > 0
+            options |= {"dynamic_ncols": True} if has_size else {"ncols": 80, "nrows": 24}
             self._bar = _Bar(desc=title, total=1, unit="", bar_format=layout, file=sys.stdout, **options)
         return self._bar

@@ -1,7 +1,9 @@
 """When a run is over, and how much of it is done."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from ..config.load import Settings
 from ..errors import ConfigError
@@ -10,6 +12,7 @@ from .state import Progress
 
 # A forward pass takes about this share of a training step.
 _VALIDATION_COST = 0.4
+_GRACE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -49,23 +52,16 @@ class Budget:
         ]
         return min(1.0, max(shares))
 
-    def is_overshot(self, progress: Progress) -> bool:
-        """Whether a run with this budget would have stopped before it came so far."""
-        before_last_step = replace(
-            progress,
-            epoch=progress.epoch - (progress.batch == 0),
-            step=progress.step - 1,
-            words=progress.words - progress.step_words,
-        )
-        return self.spent(before_last_step) in ("max_words", "max_steps", "max_epochs")
-
     @staticmethod
     def remedy(reason: str) -> str:
         sections = {"max_epochs": "--pretraining.max_epochs", "min_learn_rate": "the schedule's min_rate"}
         return f"Change {sections.get(reason, f'--run.{reason}')} to train further."
 
-    def seconds_left(self, progress: Progress) -> float:
-        return 60 * (self.max_minutes or float("inf")) - progress.prepare_seconds - progress.seconds
+    def deadline(self, progress: Progress) -> Callable[[], bool]:
+        """A test of whether scoring that starts now has overrun the time budget."""
+        left = 60 * (self.max_minutes or math.inf) - progress.prepare_seconds - progress.seconds
+        end = time.perf_counter() + max(0, left) + _GRACE_SECONDS
+        return lambda: time.perf_counter() > end
 
     def _share_of_time(self, progress: Progress) -> float:
         if not self.max_minutes:

@@ -6,7 +6,6 @@ again when a run continues, so a crash at any point leaves nothing half done.
 
 import json
 from collections.abc import Mapping
-from itertools import count
 from typing import Any
 
 from thinc.api import Config
@@ -15,7 +14,8 @@ from ..config.tree import config_text
 from ..files import PARTIAL_SUFFIX, digest, write_file, writing
 from ..notices import Caution, Emit
 from .events import Claimed
-from .folder import BEST, LAST, LOG, SUMMARY, TEXT_FILES, RunFolder
+from .folder import BEST, LAST, LOG, METRICS, NUMBERED, SUMMARY, RunFolder
+from .keeping import keep_copy, may_write_config, signed
 from .state import STATES_KEPT, Best, Record, State, write_state
 
 
@@ -31,25 +31,28 @@ class Checkpoints:
     ) -> None:
         """`configs` are files to keep in the folder, by name."""
         self._folder, self._record, self._best_weights = folder, record, best_weights
-        self._configs = {name: config_text(config).encode() for name, config in configs.items()}
+        self._configs = {name: signed(config_text(config)) for name, config in configs.items()}
         self._skip_last, self._emit = skip_last, emit
         self._is_claimed = False
 
     def open(self, continued_weights: bytes | None) -> None:
         """Finish the save that a run continues from. In a folder with no run, write the configs at once."""
+        folder, emit = self._folder, self._emit
+        configs = self._configs.items()
+        self._configs = {name: text for name, text in configs if may_write_config(folder.path / name, text, emit)}
+        if self._skip_last and LAST in folder.names() and LAST not in self._record.obsolete:
+            emit(Caution(f"{folder.path / LAST} is from earlier, and --skip-last leaves it as it is."))
         if continued_weights is not None:
             self._publish(continued_weights)
-        if self._folder.holds_run():
-            return
-        for name in TEXT_FILES:
-            path = self._folder.path / name
-            if path.is_file() and (content := path.read_bytes()) != self._configs.get(name, b""):
-                copies = (path.with_name(f"{name}.{number}.old") for number in count(1))
-                copy = next(copy for copy in copies if not copy.exists())
-                write_file(copy, content)
-                self._emit(Caution(f"{path} will be replaced. Its content is kept in {copy.name}."))
-        self._write_configs()
-        self._announce()
+        elif folder.holds_run():
+            self._spare_best()
+        else:
+            for path in (folder.path / name for name in (LOG, SUMMARY, METRICS)):
+                # A run that never came to save leaves its metrics.
+                if path.is_file() and path.read_bytes()[:20] not in (b"", b'{"event": "progress"'):
+                    keep_copy(path, emit)
+            self._write_configs()
+            self._announce()
 
     def consider_best(self, weights: bytes, epoch: int, valid_loss: float | None) -> None:
         """Call before `save`. Until some weights have been validated, the newest are the best."""
@@ -83,6 +86,16 @@ class Checkpoints:
         self._tidy(set(record.obsolete) - set(written))
         record.obsolete = []
         self._announce()
+
+    def _spare_best(self) -> None:
+        """A run that goes on from earlier weights must not replace the only copy of the folder's best."""
+        folder, path = self._folder, self._folder.path / BEST
+        if self._record.origin.overwrite or not path.is_file() or (content := path.read_bytes()) == self._best_weights:
+            return
+        if copy := next(filter(NUMBERED.fullmatch, folder.copies_of(digest(content), len(content))), None):
+            self._emit(Caution(f"{path}, which is now the same as {copy}, will be chosen anew."))
+        else:
+            keep_copy(path, self._emit)
 
     def _announce(self) -> None:
         if not self._is_claimed:

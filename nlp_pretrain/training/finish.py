@@ -1,5 +1,7 @@
 """The end of a run: the test score and the summary."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ..data.corpus import Part
@@ -19,25 +21,33 @@ def settle_if_finished(recorder: Recorder) -> bool:
     return bool(reason) and record.has_stopped
 
 
-def finish(recorder: Recorder, folder: RunFolder, batches: Batches, test: Part | None) -> dict[str, Any]:
+def finish(
+    recorder: Recorder, folder: RunFolder, batches: Batches, test: Part | None, is_timed: bool
+) -> dict[str, Any]:
     summary, written = dict(recorder.record.summary or {}), folder.summary()
     if all(written.get(key) == summary[key] for key in ("run", "steps")) and written.get("test"):
         summary["test"] = written["test"]
     if test is not None and (summary["test"] or {}).get("fingerprint") != test.provenance.tokens:
-        summary["test"] = _score_best(recorder, folder, batches, test)
+        should_stop = recorder.budget.deadline(recorder.record.progress) if is_timed else lambda: False
+        summary["test"] = _score_best(recorder, folder, batches, test, should_stop)
     recorder.checkpoints.write_summary(summary)
     return summary
 
 
-def _score_best(recorder: Recorder, folder: RunFolder, batches: Batches, test: Part) -> dict[str, Any] | None:
-    best = recorder.record.best
-    if best and best.step != recorder.record.progress.step:
+def _score_best(
+    recorder: Recorder, folder: RunFolder, batches: Batches, test: Part, should_stop: Callable[[], bool]
+) -> dict[str, Any] | None:
+    record, emit = recorder.record, recorder.emit
+    if record.best and record.best.weights_digest != record.weights_digest:
         # The head that goes with the best weights is only in their state.
-        state = folder.state(best.serial, recorder.emit) if best.serial in folder.serials() else None
-        if state is None:
-            recorder.emit(Caution("run.test is not scored, since the state of the best weights is not in this folder."))
+        folders = [folder, *(RunFolder.of(Path(path)) for path in [record.origin.resume_path] if path)]
+        states = (state for each in folders for state in each.states_of(record.best.weights_digest, emit))
+        if (state := next(states, None)) is None:
+            emit(Caution("run.test is not scored, since the state of the best weights is gone."))
             return None
         recorder.stepper.updater.from_arrays(state.arrays)
-    score = recorder.score(batches.test(), should_stop=bool)
-    figures = {"loss": score.mean, "accuracy": score.accuracy} if score else {}
+    if (score := recorder.score(batches.test(), should_stop)) is None:
+        emit(Caution("The time ran out before run.test was scored. To score it, run the same command again."))
+        return None
+    figures = {"loss": score.mean, "accuracy": score.accuracy}
     return {**figures, "words": test.tally.words, "fingerprint": test.provenance.tokens}

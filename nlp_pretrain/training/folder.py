@@ -17,7 +17,8 @@ from .state import DamagedState, Record, State, read_record, read_state
 LAST, BEST = "model-last.bin", "model-best.bin"
 CONFIG, TRAIN_CONFIG, LOG, SUMMARY = "config.cfg", "train.cfg", "log.jsonl", "summary.json"
 TEXT_FILES = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY)
-_REPORTS = ("run.log", "metrics.jsonl", "tensorboard", "report.html")
+METRICS = "metrics.jsonl"
+_REPORTS = ("run.log", METRICS, "tensorboard", "report.html")
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 _STATE = re.compile(r"save-([0-9]+)\.zip")
 
@@ -28,6 +29,11 @@ class RunFolder:
         self.state_folder = path / "state"
         self._lock_path = path / ".lock"
 
+    @classmethod
+    def of(cls, path: Path) -> "RunFolder":
+        """The folder that a path names, or that the file it names is in."""
+        return cls(path if path.is_dir() else path.parent)
+
     def names(self) -> list[str]:
         return _names_in(self.path)
 
@@ -36,7 +42,9 @@ class RunFolder:
 
     def unrelated_files(self) -> list[str]:
         ours = {*self.weights_files(), *TEXT_FILES, *_REPORTS, self.state_folder.name}
-        return [name for name in self.names() if name not in ours and not name.startswith(".")]
+        return [
+            name for name in self.names() if name not in ours and not name.startswith(".") and not name.endswith(".old")
+        ]
 
     def holds_run(self) -> bool:
         return bool(self.serials() or self.weights_files())
@@ -76,6 +84,12 @@ class RunFolder:
     def newest_state(self, emit: Emit) -> State | None:
         return next(filter(None, (self.state(serial, emit) for serial in self.serials())), None)
 
+    def states_of(self, weights_digest: str, emit: Emit, name: str = "") -> Iterator[State]:
+        """The states that have these weights. A mid-epoch file may equal the epoch's own, so its name decides."""
+        matches = [record for record in self.records() if record.weights_digest == weights_digest]
+        matches.sort(key=lambda record: name not in record.files)
+        return filter(None, (self.state(record.saves[-1], emit) for record in matches))
+
     def copies_of(self, weights_digest: str, size: int) -> Iterator[str]:
         """The weights files here that have this content. The latest epochs are tried first."""
         for name in sorted(self.weights_files(), key=lambda name: (name == BEST, epoch_after(name) or 0), reverse=True):
@@ -85,7 +99,10 @@ class RunFolder:
 
     def check_usable(self) -> None:
         """Fail early, and touch nothing."""
-        existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        try:
+            existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        except OSError as error:
+            raise InputError(f"Can't use the output folder {self.path}: {error.strerror}.") from None
         if not existing.is_dir():
             raise InputError(f"The output folder {self.path} can't be made: {existing} is a file.")
         if self._lock_path.exists():

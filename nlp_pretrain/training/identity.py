@@ -36,21 +36,24 @@ def identify(settings: Settings, learner: Learner, corpus: Corpus, vectors: str 
         for name, value in leaves(settings.reader, settings.pretraining.corpus)
         if not name.endswith(".path")
     }
+    # A plateau schedule's min_rate is left out below: it is a stopping rule, which may change.
+    optimizer = _flat({"pretraining.optimizer": settings.optimizer})
     parts = [*corpus.train, *([] if corpus.valid is None else [corpus.valid])]
+    shares = corpus.weights and [round(weight / sum(corpus.weights), 9) for weight in corpus.weights]
     return Identity(
         corpora={part.name: part.provenance for part in parts},
         reading=_flat(tokenizer_settings(config) | reader | {"run": settings.run.model_dump(include=_READING_KEYS)}),
         shapes={tensor.name: list(tensor.shape) for tensor in learner.parameters.tensors},
         vectors=vectors,
         model=_flat({where: lookup(config, where), "pretraining.objective": settings.objective}),
-        optimizer=_flat({"pretraining.optimizer": settings.optimizer}),
+        optimizer={name: value for name, value in optimizer.items() if not name.endswith(".min_rate")},
         training=_flat(
             {
                 "nlp.lang": config["nlp"]["lang"],
                 "training.seed": settings.seed,
                 "pretraining": {"dropout": settings.pretraining.dropout, "batcher": settings.batcher},
                 "run": settings.run.model_dump(include=_RUN_KEYS),
-                f"{settings.pretraining.corpus}.weights": corpus.weights,
+                f"{settings.pretraining.corpus}.weights": shares,
             }
         ),
     )
@@ -59,6 +62,18 @@ def identify(settings: Settings, learner: Learner, corpus: Corpus, vectors: str 
 def differences(old: Identity, new: Identity) -> list[str]:
     found = [*_corpus_differences(old, new), *model_differences(old, new)]
     return found + _changed("the optimizer", old.optimizer, new.optimizer) + _changed("", old.training, new.training)
+
+
+def validates_alike(old: Identity, new: Identity) -> bool:
+    """Whether the two runs' validation losses can be compared."""
+    masking = (
+        "training.seed",
+        "run.mask_rate",
+        "run.valid_share",
+        *(name for name in new.training if "weights" in name),
+    )
+    same_masks = all(old.training.get(name) == new.training.get(name) for name in masking)
+    return same_masks and not _corpus_differences(old, new) and not model_differences(old, new)
 
 
 def model_differences(old: Identity, new: Identity) -> list[str]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..config.load import ConfigSource
+from ..config.load import ConfigSource, Settings
+from ..config.schema import RUN_BUDGETS
 from ..errors import ConfigError
 from ..notices import Caution, Emit
 from .state import Origin
@@ -32,11 +33,12 @@ class Job:
         if self.epoch_resume is not None and self.epoch_resume < 0:
             raise ConfigError(f"--epoch-resume {self.epoch_resume}: it must be 0 or more.")
 
-    def origin(self, emit: Emit) -> Origin:
+    def origin(self, settings: Settings, emit: Emit) -> Origin:
+        budgets = str([settings.pretraining.max_epochs, *(getattr(settings.run, name) for name in RUN_BUDGETS)])
         if (path := self.resume_path) is None:
             if self.epoch_resume is not None:
                 emit(Caution("--epoch-resume has no effect without --resume-path."))
-            return Origin(self.overwrite)
+            return Origin(self.overwrite, budgets=budgets)
         # A file's name is kept, even that of a link, since it may tell the epoch.
         path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-        return Origin(self.overwrite, str(path), self.epoch_resume)
+        return Origin(self.overwrite, str(path), self.epoch_resume, budgets)

@@ -1,18 +1,14 @@
 """The training loop."""
 
-import time
-
 import numpy as np
 
 from ..data.order import Batches
 from ..errors import Interrupted
+from ..notices import Caution
 from ..objectives import Score
 from .events import Stepped
 from .recorder import Recorder
 from .signals import DeferredSignals
-
-# How far validation may overrun a time budget before it is given up.
-_GRACE_SECONDS = 2
 
 
 class Loop:
@@ -47,11 +43,11 @@ class Loop:
         return every is not None and progress.words // every > progress.validated_words // every
 
     def _validate_and_save(self, ends_epoch: bool) -> None:
-        deadline = time.perf_counter() + max(0, self._budget.seconds_left(self._progress)) + _GRACE_SECONDS
-        valid = self._recorder.score(
-            self._batches.validation(), lambda: self._signals.received or time.perf_counter() > deadline
-        )
+        is_late = self._budget.deadline(self._progress)
+        valid = self._recorder.score(self._batches.validation(), lambda: self._signals.received or is_late())
         self._stop_if_signalled()
+        if valid is None:
+            self._recorder.emit(Caution("The time ran out during validation, so these weights are not validated."))
         self._recorder.save_validated(valid or Score(), ends_epoch, is_regular=ends_epoch or self._is_validation_due())
 
     def _stop_if_signalled(self) -> None:

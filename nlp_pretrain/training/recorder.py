@@ -92,7 +92,7 @@ class Recorder:
             weights = self.saved_model.to_bytes()
         self.checkpoints.consider_best(weights, progress.epoch - (progress.batch == 0), valid_loss)
         record.summary = summarise(record, stop_reason, self.facts) if stop_reason else None
-        unwanted = unwanted_files(record.log, self.settings.run)
+        unwanted = unwanted_files(record, self.settings.run, record.has_stopped)
         record.files = [name for name in files if name not in unwanted]
         record.obsolete = sorted({*record.obsolete, *unwanted})
         self.checkpoints.save(State(record, weights, updater.to_arrays(), self.stepper.guard.snapshot))

@@ -1,7 +1,6 @@
 """Where a run starts, given what its folder holds and the options."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from ..data.corpus import Provenance
 from ..errors import InputError
@@ -20,7 +19,11 @@ def choose_start(folder: RunFolder, identity: Identity, origin: Origin, budget: 
     changes = differences(own.record.identity, identity) if own else None
     if unrelated := folder.unrelated_files():
         emit(Caution(f"{folder.path} holds other files ({some_names(unrelated)}). They are left as they are."))
-    if own and not changes and (origin == Origin() or _is_requeued(folder, own.record, origin, budget)):
+    if (
+        own
+        and not changes
+        and (not (origin.overwrite or origin.resume_path) or _is_requeued(folder, own.record, origin))
+    ):
         return continuation(folder, own, identity, emit)
     if origin.resume_path is not None:
         start = Resumption(folder, own, identity, origin, emit).start()
@@ -35,22 +38,14 @@ def choose_start(folder: RunFolder, identity: Identity, origin: Origin, budget: 
     return Start(Record(identity, origin, obsolete=folder.weights_files()))
 
 
-def _is_requeued(folder: RunFolder, record: Record, origin: Origin, budget: Budget) -> bool:
+def _is_requeued(folder: RunFolder, record: Record, origin: Origin) -> bool:
     """Whether this very command began the folder's run, and has not seen it finish."""
-    if record.origin != origin:
-        return False
-    if not record.has_stopped:
-        # With a budget below what the run has already used, it is another command.
-        return not budget.is_overshot(record.progress)
-    return not folder.has_summary(record.summary or {})
+    return record.origin == origin and not (record.has_stopped and folder.has_summary(record.summary or {}))
 
 
 def corpora_read_before(folder: RunFolder, origin: Origin) -> Mapping[str, Provenance]:
     """What the run that this one may continue read. Where a budget cut that short, the same part is read again."""
     record = next(folder.records(), None)
-    if record and origin.overwrite and (record.origin != origin or (record.has_stopped and folder.summary())):
+    if record and origin.overwrite and not _is_requeued(folder, record, origin):
         record = None
-    if record is None and origin.resume_path:
-        path = Path(origin.resume_path)
-        record = next(RunFolder(path if path.is_dir() else path.parent).records(), None)
     return record.identity.corpora if record else {}

@@ -9,8 +9,8 @@ from ..errors import InputError
 from ..files import digest
 from ..notices import Caution, Emit, Notice
 from .folder import LAST, LOG, RunFolder, epoch_after
-from .identity import Identity, differences, model_differences
-from .start import Start, another_run, bullets, continuation, exact_start, some_names
+from .identity import Identity, differences, model_differences, validates_alike
+from .start import Start, another_run, bullets, continuation, exact_start, find_best_weights, some_names
 from .state import Origin, Progress, Record, State
 
 
@@ -24,7 +24,7 @@ class Resumption:
             emit,
         )
         self._path = path = Path(origin.resume_path or "")
-        self._source = RunFolder(path if path.is_dir() else path.parent)
+        self._source = RunFolder.of(path)
         self._is_here = self._source.path == folder.path.resolve()
         self._changes_here = differences(own.record.identity, identity) if own else None
 
@@ -34,6 +34,8 @@ class Resumption:
         changes = differences(state.record.identity, self._identity) if state else []
         if state and not changes and epoch == state.record.progress.epoch:
             if self._own and self._is_here and state.record.saves == self._own.record.saves:
+                # From now on it is this command's run, so that the command continues it rather than going back.
+                state.record.origin = self._origin
                 return continuation(self._folder, state, self._identity, self._emit)
             start = self._rewind(state)
         else:
@@ -53,14 +55,10 @@ class Resumption:
             weights = self._path.read_bytes()
         except OSError as error:
             raise InputError(f"--resume-path: can't read {self._path}: {error.strerror}.") from None
-        wanted = digest(weights)
         for folder in (self._source, self._folder):
-            matches = [record for record in folder.records() if record.weights_digest == wanted]
-            # A mid-epoch file may equal the epoch's own.
-            for record in sorted(matches, key=lambda record: self._path.name not in record.files):
-                if state := folder.state(record.saves[-1], self._emit):
-                    self._source, self._is_here = folder, self._is_here or folder is self._folder
-                    return weights, state
+            for state in folder.states_of(digest(weights), self._emit, self._path.name):
+                self._source, self._is_here = folder, self._is_here or folder is self._folder
+                return weights, state
         return weights, None
 
     def _epoch(self, weights: bytes, state: State | None) -> int:
@@ -89,10 +87,12 @@ class Resumption:
 
     def _from_weights(self, weights: bytes, state: State | None, epoch: int, changes: list[str]) -> Start:
         record = Record(self._identity, self._origin, Progress(epoch=epoch))
+        best_weights = b""
         if self._is_here and not self._origin.overwrite:
+            best_weights = self._carry_best(record, epoch)
             record.first_epoch = epoch
             self._carry_log(record)
-        start = Start(record, weights, str(self._path))
+        start = Start(record, weights, str(self._path), best_weights=best_weights)
         if state is None:
             why = "Its saved state is not there, so the head and the optimizer start anew."
         else:
@@ -102,6 +102,20 @@ class Resumption:
                 start = replace(start, arrays=state.arrays, with_optimizer=same_optimizer)
         self._emit(Caution(f"Resuming from the weights in {self._path} at epoch {epoch}, but not exactly. {why}"))
         return start
+
+    def _carry_best(self, record: Record, epoch: int) -> bytes:
+        """The folder's best weights stay so until they are beaten, if they come before this epoch."""
+        own = self._own
+        if (
+            own
+            and (best := own.record.best)
+            and best.epoch < epoch
+            and validates_alike(own.record.identity, self._identity)
+        ):
+            weights = find_best_weights(self._folder, own)
+            record.best = best if weights else None
+            return weights or b""
+        return b""
 
     def _carry_log(self, record: Record) -> None:
         """Keep the log of the earlier epochs and, where this is the same run, its counts."""

@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..config.load import Settings
@@ -11,19 +10,19 @@ from ..config.schema import RunSettings
 from ..files import format_size
 from ..notices import Caution, Emit, Notice
 from .budget import Budget
-from .folder import NUMBERED
-from .state import STATES_KEPT, Progress
+from .state import STATES_KEPT, Progress, Record
 
 
-def unwanted_files(log: Sequence[str], run: RunSettings) -> list[str]:
+def unwanted_files(record: Record, run: RunSettings, is_final: bool) -> list[str]:
     """Of the files that the log says this run wrote, those beyond `keep_last` and `keep_best`."""
     if run.keep_last is None and run.keep_best is None:
         return []
-    entries = {entry["file"]: entry for entry in map(json.loads, log) if NUMBERED.fullmatch(entry.get("file") or "")}
+    own = [entry for entry in map(json.loads, record.log) if entry["epoch"] >= record.first_epoch]
+    entries = {entry["file"]: entry for entry in own if entry["file"]}
     newest = [name for name in reversed(entries) if ".temp" not in name]
     best = sorted(newest, key=lambda name: math.inf if (loss := entries[name]["valid_loss"]) is None else loss)
     # A mid-epoch file is of use only until a later one is written.
-    latest = [name for name in list(entries)[-1:] if ".temp" in name]
+    latest = [name for name in list(entries)[-1:] if ".temp" in name and not is_final]
     return sorted(set(entries) - {*newest[: run.keep_last or 0], *best[: run.keep_best or 0], *latest})
 
 

@@ -41,7 +41,7 @@ class SpikeGuard:
         # Taken here, the snapshot is of weights whose loss has just been seen to be sound.
         if not self.snapshot or step - watch.snapshot_step >= self._settings.snapshot_every:
             self.snapshot = {name: array.copy() for name, array in self._updater.to_arrays().items()}
-            watch.snapshot_step = step
+            watch.snapshot_step, watch.snapshot_mean, watch.snapshot_variance = step, watch.mean, watch.variance
         return True
 
     def _roll_back(self, loss: float) -> None:
@@ -56,5 +56,7 @@ class SpikeGuard:
                 "if the texts are the cause, add --run.spike_factor null."
             )
         self._updater.from_arrays(self.snapshot)
+        # Early in a run, the snapshot's usual loss is well above the latest.
+        watch.mean, watch.variance = watch.snapshot_mean, watch.snapshot_variance
         skipped = f"skipped the batches of steps {watch.snapshot_step} to {step}"
         self._emit(Caution(f"{spike}. Rolled back to step {watch.snapshot_step}, and {skipped}."))

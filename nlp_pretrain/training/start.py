@@ -45,7 +45,7 @@ def continuation(folder: RunFolder, state: State, identity: Identity, emit: Emit
 
 
 def exact_start(source: RunFolder, state: State, record: Record) -> Start:
-    best_weights = _best_weights(source, state)
+    best_weights = find_best_weights(source, state)
     if best_weights is None and record.best:
         # The best weights are gone, so these stand in until some are validated.
         record.best = replace(record.best, valid_loss=None)
@@ -60,7 +60,7 @@ def exact_start(source: RunFolder, state: State, record: Record) -> Start:
     )
 
 
-def _best_weights(source: RunFolder, state: State) -> bytes | None:
+def find_best_weights(source: RunFolder, state: State) -> bytes | None:
     best = state.record.best
     if best is None or best.weights_digest == state.record.weights_digest:
         return state.weights

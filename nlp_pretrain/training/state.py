@@ -56,6 +56,8 @@ class SpikeWatch:
     mean: float = 0.0
     variance: float = 0.0
     snapshot_step: int = 0
+    snapshot_mean: float = 0.0
+    snapshot_variance: float = 0.0
     count: int = 0
     last_step: int = 0
 
@@ -75,7 +77,6 @@ class Progress:
     since_report: Stretch = field(default_factory=Stretch)
     reports: int = 0
     # Of the latest step.
-    step_words: int = 0
     learn_rate: float = 0.0
     grad_norm: float = 0.0
     valid_losses: list[float] = field(default_factory=list)
@@ -88,7 +89,6 @@ class Progress:
         """Count one step."""
         self.step += 1
         self.batch += batches
-        self.step_words = words
         self.words += words
         self.total_loss += score.loss
         for stretch in (self.this_epoch, self.since_report):
@@ -122,6 +122,7 @@ class Origin:
     overwrite: bool = False
     resume_path: str | None = None
     epoch_resume: int | None = None
+    budgets: str = ""
 
 
 @dataclass

@@ -7,12 +7,12 @@ from pathlib import PurePath
 
 from ...errors import InputError
 from .binary import read_docbin, read_parquet
-from .json_records import is_too_deep, read_json_lines, text_of
+from .json_records import is_too_deep, read_json_lines
 from .json_stream import read_json_stream
 from .lines import CONLLU_ROW, read_conllu, read_plain
-from .records import BadLine, Record, Source
+from .records import Record, Source
 from .streams import COMPRESSED_SUFFIXES, first_bytes, open_text
-from .tables import find_header, read_table
+from .tables import HEADER_SEARCH_LINES, find_header, read_table, share_that_fit
 
 Reader = Callable[[Source], Iterator[Record]]
 
@@ -26,7 +26,7 @@ _BY_SUFFIX: dict[str, Reader] = {
     ".parquet": read_parquet,
 }
 _NOT_TEXT = re.compile(rb"PK\x03\x04|%PDF-|\x89PNG|\xff\xd8\xff|\xd0\xcf\x11\xe0|7z\xbc\xaf|.{257}ustar", re.DOTALL)
-_ARRAY_START = re.compile(r'\s*\[\s*[{"]')
+_JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
 _HEAD_SIZE = 1 << 18
 
 
@@ -69,17 +69,18 @@ def _json_layout(lines: list[str], named: Reader | None) -> Reader:
 
 def _by_content(head: str, lines: list[str], source: Source, named: Reader | None) -> Reader:
     """A file called .txt is plain text, unless it plainly is not."""
-    first = _parse(lines[0])
-    if named is None and (re.match(r'\s*\{\s*"', head) or _ARRAY_START.match(head) or any(map(_is_object, lines[:3]))):
+    is_indented = lines[0] in ("[", "{") and _JSON_START.match(head)
+    is_one_array = len(lines) == 1 and (len(head) >= _HEAD_SIZE - 1 or isinstance(_parse(lines[0]), list))
+    has_objects = 2 * sum(map(_is_object, lines[:20])) > len(lines[:20])
+    if has_objects or is_indented or (_JSON_START.match(head) and (named is None or is_one_array)):
         return _json_layout(lines, None)
-    if isinstance(first, dict) and not isinstance(text_of(first, source.text_field, 1), BadLine):
-        return read_json_lines
     rows = [line for line in lines if not line.startswith("#")][:2]
     if rows and all(CONLLU_ROW.fullmatch(row) for row in rows):
         return read_conllu
-    header = find_header(lines[:1], source.text_field)
-    # Excel's "Unicode text" is a tab-separated .txt.
-    if header and len(header.names) > 1 and (named is None or header.separator == "\t"):
+    top = [line.replace("\0", "") for line in head.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]]
+    header = find_header(top, source.text_field)
+    # Excel's "Unicode text", for one, is a tab-separated .txt.
+    if header and header.line <= 5 and len(header.names) > 1 and share_that_fit(header, top) > 0.8:
         return read_table
     return read_plain
 

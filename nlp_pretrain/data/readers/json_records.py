@@ -82,6 +82,9 @@ def text_of(value: Any, text_field: str, line: int) -> Record:
         return repair_surrogates(text)
     for key in (text_key, tokens_key):
         if isinstance(tokens := value.get(key), list) and all(isinstance(token, str) for token in tokens):
+            # A whole column of texts, as some exports have it, is not one text's tokens.
+            if key != tokens_key and 2 * sum(" " in token.strip() for token in tokens) > len(tokens):
+                return BadLine("not_text", line)
             return [repair_surrogates(token) for token in tokens if token]
     if text_key is None and not isinstance(value.get(tokens_key), list):
         return BadLine("no_text_field", line, ", ".join(repair_surrogates(key[:40]) for key in list(value)[:12]))

@@ -35,15 +35,15 @@ def readable_copy(path: Path, scratch: Callable[[], Path]) -> Path:
 
 
 def _matches(pattern: str) -> list[Path]:
-    path = Path(pattern).expanduser()
-    if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+    path = Path(os.path.expanduser(pattern))
+    if os.path.exists(path):
         return [path]
-    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
     # `**` matches a folder as well as the files in it.
     parents = {parent for match in matches for parent in match.parents}
-    if matches := [match for match in matches if match not in parents]:
+    if matches := [match for match in matches if match not in parents and not _is_our_own(match)]:
         return sorted(matches, key=_natural_order)
-    hint = suggest(path.name, [sibling.name for sibling in path.parent.glob("*")])
+    hint = suggest(path.name, [Path(sibling).name for sibling in glob.glob(glob.escape(str(path.parent)) + "/*")])
     raise InputError(f"The corpus {pattern} does not exist. {hint if hint.startswith('Did') else ''}".strip())
 
 
@@ -66,7 +66,11 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         return
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "~$")) or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini"):
+        if (
+            path.name.startswith((".", "~$"))
+            or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+            or _is_our_own(path)
+        ):
             continue
         if path.is_dir():
             yield from _walk(path, seen)
@@ -74,6 +78,13 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield path
         elif not path.exists():
             raise InputError(f"{path} is a link to a file that does not exist.")
+
+
+def _is_our_own(path: Path) -> bool:
+    """A run's folder or the cache may lie within the corpus's folder."""
+    if path.name in ("log.jsonl", "metrics.jsonl", "summary.json"):
+        return (path.parent / "train.cfg").exists()
+    return bool(re.search(r"-[0-9a-f]{32}$", path.parent.name)) and path.name == "manifest.json"
 
 
 def _natural_order(path: Path) -> list[list[str | int]]:

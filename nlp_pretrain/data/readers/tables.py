@@ -2,7 +2,8 @@
 
 import csv
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -23,15 +24,32 @@ class Header:
     text_column: int
 
 
-def find_header(lines: Iterable[str], text_field: str) -> Header | None:
-    """The first line with a cell that names the text, under the separator that gives it most cells."""
+def find_header(lines: Sequence[str], text_field: str) -> Header | None:
+    """The first line that names the text's column. A title may do so too, but has no other name beside it."""
+    candidates = list(_candidates(lines, text_field))
+    for header in candidates:
+        if sum(map(bool, header.names)) > 1 and share_that_fit(header, lines) > 0.5:
+            return header
+    return next(iter(candidates), None)
+
+
+def share_that_fit(header: Header, lines: Sequence[str]) -> float:
+    """Of the rows after a header, the share that have its number of cells."""
+    below = (line[:10_000] + "\n" for line in lines[header.line : header.line + HEADER_SEARCH_LINES])
+    widths: list[int] = []
+    with suppress(csv.Error):
+        widths.extend(len(row) for row in csv.reader(below, delimiter=header.separator) if row)
+    return widths.count(len(header.names)) / max(1, len(widths))
+
+
+def _candidates(lines: Sequence[str], text_field: str) -> Iterator[Header]:
     for number, line in enumerate(lines, start=1):
         for separator, names in _splits(line):
             columns = [index for index, name in enumerate(names) if name == text_field]
             columns += [index for index, name in enumerate(names) if same_name(name, text_field)]
             if columns:
-                return Header(number, separator if len(names) > 1 else _NO_SEPARATOR, names, columns[0])
-    return None
+                yield Header(number, separator if len(names) > 1 else _NO_SEPARATOR, names, columns[0])
+                break
 
 
 def _splits(line: str) -> list[tuple[str, list[str]]]:
