@@ -31,6 +31,13 @@ def say(text: str, kind: str | None = None, stream: TextIO | None = None) -> Non
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def _has_size() -> bool:
+    try:
+        return os.get_terminal_size(sys.stdout.fileno()).lines > 0
+    except OSError:
+        return False
+
+
 class _Bar(tqdm):
     # Its monitor is a thread, which the tokenizer's forks are better without.
     monitor_interval = 0
@@ -77,7 +84,6 @@ class Terminal:
         if self._bar is None:
             options: dict[str, Any] = {"leave": False, "miniters": 0}
             # Some terminals give no size, and tqdm would then draw nothing.
-            has_size = os.get_terminal_size(sys.stdout.fileno()).lines > 0
-            options |= {"dynamic_ncols": True} if has_size else {"ncols": 80, "nrows": 24}
+            options |= {"dynamic_ncols": True} if _has_size() else {"ncols": 80, "nrows": 24}
             self._bar = _Bar(desc=title, total=1, unit="", bar_format=layout, file=sys.stdout, **options)
         return self._bar
