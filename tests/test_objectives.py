@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nlp_pretrain import ConfigError, InputError
+from nlp_pretrain.objectives import softmax
 
 from .support import VECTORS_OBJECTIVE, json_lines
 
@@ -31,6 +34,23 @@ def test_the_character_loss_is_a_softmax_cross_entropy(project):
         score = targets.loss(outputs, batch, positions, 0.5)
     assert score.loss == pytest.approx(-(truth * log_probabilities).sum(), rel=1e-5)
     np.testing.assert_allclose(outputs.reshape(logits.shape), 0.5 * (np.exp(log_probabilities) - truth), atol=1e-5)
+
+
+@given(st.sampled_from([0, 0.1, 5, 1e4]), st.sampled_from([16, 256]), st.integers(1, 9))
+def test_the_softmax_kernel_equals_the_array_form_that_gpus_use(spread, width, n_rows):
+    random = np.random.default_rng(n_rows)
+    logits, truth = random.normal(-spread, spread, (n_rows, width)).astype("f"), random.integers(width, size=n_rows)
+    expected = logits.copy()
+    loss = softmax.with_array_ops(expected, truth, 0.5)
+    assert softmax.cross_entropy(logits, truth, 0.5) == pytest.approx(loss, rel=1e-5, abs=1e-6)
+    np.testing.assert_allclose(logits, expected, rtol=2e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_the_softmax_kernel_does_not_hide_divergence(value):
+    logits = np.zeros((2, 256), "f")
+    logits[1, 77] = value
+    assert np.isnan(softmax.cross_entropy(logits, np.array([3, 4]), 1.0))
 
 
 @pytest.mark.parametrize("loss", ["cosine", "L2"])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from spacy.util import registry
 from spacy.vocab import Vocab
-from thinc.api import get_array_module, to_numpy
+from thinc.api import to_numpy
 
 from ..data.batch import Batch
 from ..data.lexicon import Ids, Lexicon
@@ -15,8 +15,6 @@ from .base import Objective, Score, Targets
 
 _CLASSES = 256
 _PADDING = 255
-# Smaller probabilities change nothing, and would reach the products as slow denormal numbers.
-_MIN_LOG_PROBABILITY = -30.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,10 @@ def create_characters(maxout_pieces: int = 3, hidden_size: int = 300, n_characte
 
 class ByteTargets(Targets):
     def __init__(self, lexicon: Lexicon, count: int) -> None:
-        self._lexicon = lexicon
+        # Importing it loads or compiles its kernel.
+        from .softmax import cross_entropy
+
+        self._lexicon, self._cross_entropy = lexicon, cross_entropy
         self._slots = np.arange(count)
 
     def scored(self, batch: Batch) -> Ids:
@@ -57,13 +58,5 @@ class ByteTargets(Targets):
         return replace(super().evaluate(outputs, batch, positions), correct=correct)
 
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
-        xp = get_array_module(outputs)
-        logits = outputs.reshape(-1, _CLASSES)
-        truth = xp.arange(len(logits)), xp.asarray(self.bytes_of(batch.words[positions]).ravel())
-        logits -= logits.max(axis=1, keepdims=True)
-        true_logits = logits[truth]
-        xp.exp(xp.maximum(logits, _MIN_LOG_PROBABILITY, out=logits), out=logits)
-        totals = logits.sum(axis=1)
-        logits *= (scale / totals)[:, None]
-        logits[truth] -= scale
-        return Score(float((xp.log(totals) - true_logits).sum(dtype="float64")), len(positions))
+        truth = self.bytes_of(batch.words[positions]).ravel()
+        return Score(self._cross_entropy(outputs.reshape(-1, _CLASSES), truth, scale), len(positions))
