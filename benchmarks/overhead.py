@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("config", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
@@ -89,10 +89,10 @@ def main() -> None:
         [
             variant,
             f"{median(rates[variant]):,.0f} ({min(rates[variant]):,.0f} to {max(rates[variant]):,.0f})",
-            f"{median(shares[variant]):.1%}",
-            f"{1 - median(shares[variant]) / bare:.1%}",
+            # A prefetching thread works during the engine's time, so the share would flatter it.
+            *("" if "prefetch" in variant else f"{x:.1%}" for x in (share, 1 - share / bare)),
         ]
-        for variant in VARIANTS
+        for variant, share in zip(VARIANTS, map(median, shares.values()), strict=True)
     ]
     print_table(["run", "words/s", "engine's share of the time", "cost"], rows)
 

@@ -40,9 +40,17 @@ class SpikeGuard:
         watch.variance = (1 - weight) * (watch.variance + weight * excess**2)
         # Taken here, the snapshot is of weights whose loss has just been seen to be sound.
         if not self.snapshot or step - watch.snapshot_step >= self._settings.snapshot_every:
-            self.snapshot = {name: array.copy() for name, array in self._updater.to_arrays().items()}
+            self._take_snapshot()
             watch.snapshot_step, watch.snapshot_mean, watch.snapshot_variance = step, watch.mean, watch.variance
         return True
+
+    def _take_snapshot(self) -> None:
+        """Into the last one's arrays, since fresh memory takes longer to get than to fill."""
+        for name, array in self._updater.to_arrays().items():
+            if name in self.snapshot and self.snapshot[name].shape == array.shape:
+                self.snapshot[name][...] = array
+            else:
+                self.snapshot[name] = array.copy()
 
     def _roll_back(self, loss: float) -> None:
         watch, step = self._progress.spikes, self._progress.step
