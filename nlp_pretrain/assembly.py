@@ -133,7 +133,7 @@ def _take_up(
     configs = {CONFIG: settings.written, TRAIN_CONFIG: training_config(settings, learner.pipeline, folder.path / BEST)}
     checkpoints = Checkpoints(folder, record, start.best_weights, configs, job.skip_last, emit)
     guard = SpikeGuard(settings.run, progress, parts.updater, start.snapshot, emit)
-    stepper = Stepper(engine, parts.updater, guard, progress, emit)
+    stepper = Stepper(engine, parts.updater, guard, progress, batches.first, emit)
     facts = run_facts(engine.name, parts.team.size, corpus, batches)
     if not existed:
         stack.enter_context(folder.created())
@@ -147,7 +147,7 @@ def _announce(job: Job, parts: _Parts, recorder: Recorder) -> None:
     weights_bytes = len(parts.learner.pipeline.saved.to_bytes())
     # Four bytes each for the values, two moments and the averages; and all again in the snapshot.
     state_bytes = weights_bytes + 16 * store.size * (2 if settings.run.spike_factor else 1)
-    sizes = batches.first_batch_words * settings.run.accumulate, weights_bytes, state_bytes
+    sizes = len(batches.first) * settings.run.accumulate, weights_bytes, state_bytes
     report_disk_use(job.output_dir, settings, recorder.budget, recorder.record.progress, sizes, recorder.emit)
     words = batches.train_words, batches.valid_words
     engine = recorder.stepper.engine.name

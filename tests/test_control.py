@@ -274,18 +274,24 @@ def wreck(monkeypatch, steps, position):
 
 
 @engines
-def test_a_spike_rolls_back_to_the_snapshot_and_skips_its_batches(project, monkeypatch, engine):
-    plain = {"run.engine": engine, f"{OPTIMIZER}.use_averages": False, "run.snapshot_every": 5}
-    project.run(plain | {"run.max_steps": 5})
+@pytest.mark.parametrize(("wrecked", "snapshot"), [(7, 6), (8, 8), (4, 3)])
+def test_a_spike_rolls_back_to_the_snapshot_and_skips_its_batches(project, monkeypatch, engine, wrecked, snapshot):
+    # Epochs end after steps 2, 5 and 8: the wreck of step 8 must not become that validation's snapshot.
+    plain = LONG | {"run.engine": engine, f"{OPTIMIZER}.use_averages": False, "run.snapshot_every": 2}
+    project.run(plain | {"run.max_steps": snapshot})
     expected = project.weights()
-    wreck(monkeypatch, [6], SimpleNamespace(is_running=False, step=0))
-    project.run(plain | {"run.max_steps": 8}, overwrite=True)
-    assert "spiked at step 7" in project.cautions
-    assert "Rolled back to step 5, and skipped the batches of steps 5 to 7" in project.cautions
+    wreck(monkeypatch, [wrecked], SimpleNamespace(is_running=False, step=0))
+    project.run(plain | {"run.max_steps": wrecked + 2}, overwrite=True)
+    assert f"spiked at step {wrecked + 1}" in project.cautions
+    assert (
+        f"Rolled back to step {snapshot}, and skipped the batches of steps {snapshot} to {wrecked + 1}"
+        in project.cautions
+    )
     np.testing.assert_equal(tensors(project.weights()), tensors(expected))
 
 
 def test_after_a_rollback_the_snapshots_higher_loss_is_no_spike(project, monkeypatch):
+    project.write("corpus.jsonl", json_lines(make_texts(1500)))
     wreck(monkeypatch, [50], SimpleNamespace(is_running=False, step=0))
     project.run(LONG | {"run.max_steps": 60, RATE: 0.03, "run.spike_factor": 1.2, "run.mask_rate": 0.5})
     assert project.cautions.count("spiked") == 1
@@ -322,7 +328,7 @@ def test_all_of_it_together_resumes_exactly_after_every_step(project, monkeypatc
     }
     wreck(monkeypatch, [6], position := SimpleNamespace(is_running=False, step=0))
     whole = project.run(overrides, out=project.folder / "whole")
-    assert "Rolled back to step 4" in project.cautions
+    assert "Rolled back to step 6" in project.cautions
     for _ in range(whole["steps"]):
         position.is_running = False
         interrupt(project, 1, overrides)

@@ -42,7 +42,7 @@ class Batches:
 
         # A trial, so that a batcher that gives nothing is refused at once. It may use up a schedule's values.
         self._batcher: Callable[[Iterable[Any]], Iterable[Any]] = resolve(block, "pretraining.batcher")
-        self.first_batch_words = sum(map(len, next(self._groups(0))))
+        self.first = mask_batch(corpus, next(self._groups(0)), self._run.mask_rate, self._random(_MASKS, 0, 0))
         self._batcher = resolve(block, "pretraining.batcher")
 
     def steps(self, epoch: int, start: int) -> Iterator[list[Batch]]:

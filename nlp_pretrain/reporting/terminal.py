@@ -13,6 +13,7 @@ from ..training.events import Finished, Stepped
 from .narrator import Line, Pace
 
 _ICONS = ("good", "info", "warn", "fail")
+_REDRAW_SECONDS = float(os.environ.get("TQDM_MININTERVAL", 0.5))
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {unit}"
 
 
@@ -82,7 +83,7 @@ class Terminal:
 
     def _open(self, title: str, layout: str) -> Any:
         if self._bar is None:
-            options: dict[str, Any] = {"leave": False, "miniters": 0}
+            options: dict[str, Any] = {"leave": False, "miniters": 0, "mininterval": _REDRAW_SECONDS}
             # Some terminals give no size, and tqdm would then draw nothing.
             options |= {"dynamic_ncols": True} if _has_size() else {"ncols": 80, "nrows": 24}
             self._bar = _Bar(desc=title, total=1, unit="", bar_format=layout, file=sys.stdout, **options)

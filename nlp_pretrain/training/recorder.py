@@ -83,11 +83,20 @@ class Recorder:
             self._log(name, valid)
         if ends_epoch:
             progress.next_epoch()
-        self.save([name] if name else [], valid.mean, stop_reason)
+        self.save([name] if name else [], valid.mean, stop_reason, may_snapshot=is_regular)
 
-    def save(self, files: list[str], valid_loss: float | None = None, stop_reason: str | None = None) -> None:
+    def save(
+        self,
+        files: list[str],
+        valid_loss: float | None = None,
+        stop_reason: str | None = None,
+        may_snapshot: bool = False,
+    ) -> None:
+        """Only a save whose place doesn't follow the clock may move the spike guard's snapshot."""
         record, progress, updater = self.record, self.record.progress, self.stepper.updater
-        self.stepper.check_sound(is_final=stop_reason not in (None, "interrupted"))
+        probed = self.stepper.check_sound(is_final=stop_reason not in (None, "interrupted"))
+        if may_snapshot:
+            self.stepper.guard.snapshot_if_sound(probed.mean)
         with updater.averaged():
             weights = self.saved_model.to_bytes()
         self.checkpoints.consider_best(weights, progress.epoch - (progress.batch == 0), valid_loss)
@@ -95,7 +104,7 @@ class Recorder:
         unwanted = unwanted_files(record, self.settings.run, record.has_stopped)
         record.files = [name for name in files if name not in unwanted]
         record.obsolete = sorted({*record.obsolete, *unwanted})
-        self.checkpoints.save(State(record, weights, updater.to_arrays(), self.stepper.guard.snapshot))
+        self.checkpoints.save(State(record, weights, updater.to_arrays(), self.stepper.guard.older_snapshot))
         self._saved_at = time.perf_counter()
 
     def _log(self, file: str | None, valid: Score) -> None:

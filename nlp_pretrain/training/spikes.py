@@ -30,8 +30,7 @@ class SpikeGuard:
             return True
         watch, step = self._progress.spikes, self._progress.step
         excess = loss - watch.mean
-        limit = max((self._settings.spike_factor - 1) * abs(watch.mean), _DEVIATIONS * math.sqrt(watch.variance))
-        if self.snapshot and watch.seen >= _MIN_STEPS_SEEN and excess > limit:
+        if self.snapshot and self._is_spike(loss):
             self._roll_back(loss)
             return False
         watch.seen += 1
@@ -41,11 +40,27 @@ class SpikeGuard:
         # Taken here, the snapshot is of weights whose loss has just been seen to be sound.
         if not self.snapshot or step - watch.snapshot_step >= self._settings.snapshot_every:
             self._take_snapshot()
-            watch.snapshot_step, watch.snapshot_mean, watch.snapshot_variance = step, watch.mean, watch.variance
         return True
 
+    def snapshot_if_sound(self, loss: float | None) -> None:
+        """Between steps, given a loss of the present weights. A state saved now then needs no second copy."""
+        if self.snapshot and loss is not None and math.isfinite(loss) and not self._is_spike(loss):
+            self._take_snapshot()
+
+    @property
+    def older_snapshot(self) -> Arrays:
+        """The snapshot, unless it is of the present weights."""
+        return {} if self._progress.spikes.snapshot_step == self._progress.step else self.snapshot
+
+    def _is_spike(self, loss: float) -> bool:
+        watch, factor = self._progress.spikes, self._settings.spike_factor or math.inf
+        limit = max((factor - 1) * abs(watch.mean), _DEVIATIONS * math.sqrt(watch.variance))
+        return watch.seen >= _MIN_STEPS_SEEN and loss - watch.mean > limit
+
     def _take_snapshot(self) -> None:
-        """Into the last one's arrays, since fresh memory takes longer to get than to fill."""
+        watch, step = self._progress.spikes, self._progress.step
+        watch.snapshot_step, watch.snapshot_mean, watch.snapshot_variance = step, watch.mean, watch.variance
+        # Into the last one's arrays, since fresh memory takes longer to get than to fill.
         for name, array in self._updater.to_arrays().items():
             if name in self.snapshot and self.snapshot[name].shape == array.shape:
                 self.snapshot[name][...] = array

@@ -49,6 +49,8 @@ def exact_start(source: RunFolder, state: State, record: Record) -> Start:
     if best_weights is None and record.best:
         # The best weights are gone, so these stand in until some are validated.
         record.best = replace(record.best, valid_loss=None)
+    is_current = record.progress.spikes.snapshot_step == record.progress.step
+    snapshot = state.arrays if is_current else state.snapshot
     return Start(
         record,
         state.weights,
@@ -56,7 +58,7 @@ def exact_start(source: RunFolder, state: State, record: Record) -> Start:
         state.arrays,
         True,
         best_weights or state.weights,
-        state.snapshot,
+        snapshot,
     )
 
 

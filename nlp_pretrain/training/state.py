@@ -158,7 +158,7 @@ class State:
     # The tok2vec as users get it.
     weights: bytes
     arrays: Arrays
-    # The arrays to roll back to after a spike.
+    # The arrays to roll back to after a spike, unless those are `arrays`.
     snapshot: Arrays
 
 

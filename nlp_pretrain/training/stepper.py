@@ -17,11 +17,13 @@ MAX_BAD_STEPS = 5
 
 
 class Stepper:
-    def __init__(self, engine: Engine, updater: Updater, guard: SpikeGuard, progress: Progress, emit: Emit) -> None:
+    def __init__(
+        self, engine: Engine, updater: Updater, guard: SpikeGuard, progress: Progress, probe: Batch, emit: Emit
+    ) -> None:
+        """`probe` is a fixed batch on which weights are tried before they are saved."""
         self.engine, self.updater, self.guard = engine, updater, guard
-        self._progress, self._emit = progress, emit
-        # The latest batch that was trained on.
-        self._sound_batch: Batch | None = None
+        self._progress, self._probe, self._emit = progress, probe, emit
+        self._probe_was_finite = math.isfinite(engine.evaluate(probe).loss)
 
     def step(self, batches: Sequence[Batch], done: float) -> Score:
         """Train on these batches together, and count them. A step that is skipped scores nothing."""
@@ -30,7 +32,7 @@ class Stepper:
         scored = sum(map(self.engine.count, batches))
         score = sum((self.engine.train(batch, 1 / scored) for batch in batches if scored), Score())
         if scored and self._apply(score.loss / scored):
-            progress.bad_steps, self._sound_batch = 0, batches[0]
+            progress.bad_steps = 0
         else:
             self.updater.discard()
             score = Score()
@@ -38,13 +40,16 @@ class Stepper:
         progress.count(len(batches), sum(map(len, batches)), score)
         return score
 
-    def check_sound(self, is_final: bool) -> None:
+    def check_sound(self, is_final: bool) -> Score:
         """Weights that have diverged must never replace good ones. They may be finite and yet overflow in use."""
         progress, store = self._progress, self.updater.parameters
         ends_badly = is_final and progress.bad_steps >= max(1, min(2, progress.step))
-        overflows = self._sound_batch is not None and not math.isfinite(self.engine.evaluate(self._sound_batch).loss)
+        score = self.engine.evaluate(self._probe)
+        # Where the probe itself is what gives no finite loss, the steps' own losses have to tell.
+        overflows = not math.isfinite(score.loss) and self._probe_was_finite
         if ends_badly or overflows or not store.ops.xp.isfinite(store.values).all():
             raise diverged(progress)
+        return score
 
     def _apply(self, loss: float) -> bool:
         progress = self._progress
