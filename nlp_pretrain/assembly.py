@@ -1,8 +1,8 @@
 """Building the parts of a run from its config, and wiring them together."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from .config.load import Settings, load_settings
 from .config.pipeline import build_pipeline
 from .config.tree import lookup
 from .data.cache import Cache
-from .data.corpus import Corpus, Provenance
 from .data.order import Batches
 from .data.prepare import prepare_corpus
 from .data.statistics import Statistics, describe
@@ -23,19 +22,21 @@ from .engines.build import Learner, build_engine, build_learner, why_not_fused
 from .engines.device import use_device
 from .errors import PretrainError
 from .notices import Emit
+from .objectives import Material
 from .reporting.hub import Reporters
+from .teaching import teachers_turn
 from .threads import Team, available_cpus
 from .training.budget import build_budget
 from .training.checkpoints import Checkpoints
 from .training.events import Finished, Started
 from .training.finish import finish, settle_if_finished
 from .training.folder import BEST, CONFIG, TRAIN_CONFIG, RunFolder
-from .training.identity import identify
+from .training.identity import Identity, identify
 from .training.job import Job
 from .training.loop import Loop
 from .training.optimizers import Updater, build_updater
 from .training.recorder import Recorder
-from .training.resume import choose_start, corpora_read_before
+from .training.resume import choose_start, corpora_read_before, refuse_another_run
 from .training.retention import report_disk_use
 from .training.spikes import SpikeGuard
 from .training.state import Origin
@@ -52,8 +53,9 @@ class _Parts:
     learner: Learner
     why_not_fused: str | None
     updater: Updater
-    corpus: Corpus
+    material: Material
     batches: Batches
+    identity: Identity
 
 
 def run_job(job: Job, observer: Emit) -> dict[str, Any]:
@@ -63,7 +65,7 @@ def run_job(job: Job, observer: Emit) -> dict[str, Any]:
     emit, folder, origin = reporters.emit, RunFolder(job.output_dir), job.origin(settings, reporters.emit)
     folder.check_usable()
     with ExitStack() as stack:
-        parts = stack.enter_context(_parts(job, settings, corpora_read_before(folder, origin), emit))
+        parts = stack.enter_context(_parts(job, settings, (folder, origin), emit))
         try:
             recorder, weights = _take_up(job, parts, folder, origin, stack, emit)
             # Nothing can be refused from here on, so the folder may now be written to.
@@ -75,7 +77,7 @@ def run_job(job: Job, observer: Emit) -> dict[str, Any]:
             if not was_finished:
                 _announce(job, parts, recorder)
                 Loop(parts.batches, recorder).run()
-            summary = finish(recorder, folder, parts.batches, parts.corpus.test, is_timed=not was_finished)
+            summary = finish(recorder, folder, parts.batches, parts.material.corpus.test, is_timed=not was_finished)
         except PretrainError as error:
             reporters.note_failure(error)
             raise
@@ -84,13 +86,13 @@ def run_job(job: Job, observer: Emit) -> dict[str, Any]:
 
 
 def prepare_job(job: Job, n_samples: int, observer: Emit) -> tuple[Statistics, Settings]:
-    """Fill the cache with all that a run would need, and describe the corpus. `job.output_dir` is not used."""
+    """Fill the cache with all that a run would need but a teacher's targets, and describe the corpus."""
     settings = _load(job)
     # There is no run yet whose budget the reading could eat.
     untimed = replace(settings, run=settings.run.model_copy(update={"max_minutes": None}))
-    with _parts(job, untimed, {}, Reporters(observer, job.output_dir, job.code_paths).emit) as parts:
-        build_engine(parts.learner, settings, parts.corpus.lexicon, WordVectors(parts.corpus.lexicon), parts.team)
-        return describe(parts.corpus, parts.batches, n_samples), settings
+    with _parts(job, untimed, None, Reporters(observer, job.output_dir, job.code_paths).emit) as parts:
+        build_engine(parts.learner, settings, parts.material, parts.team)
+        return describe(parts.material.corpus, parts.batches, n_samples), settings
 
 
 def _load(job: Job) -> Settings:
@@ -100,7 +102,9 @@ def _load(job: Job) -> Settings:
 
 
 @contextmanager
-def _parts(job: Job, settings: Settings, earlier: Mapping[str, Provenance], emit: Emit) -> Iterator[_Parts]:
+def _parts(job: Job, settings: Settings, place: tuple[RunFolder, Origin] | None, emit: Emit) -> Iterator[_Parts]:
+    """With no place to run in, there is no call for a teacher's slow work."""
+    earlier = corpora_read_before(*place) if place else {}
     with (
         use_device(job.gpu_id, lookup(settings.config, "training.gpu_allocator")),
         threadpool_limits(1),
@@ -112,23 +116,31 @@ def _parts(job: Job, settings: Settings, earlier: Mapping[str, Provenance], emit
         not_fused = why_not_fused(learner, settings)
         optimizer = resolve(settings.optimizer, "pretraining.optimizer")
         updater = build_updater(optimizer, learner.parameters, team, settings.run.clip_global_norm)
-        corpus = prepare_corpus(settings, pipeline.nlp, cache, team.size, earlier, emit)
-        yield _Parts(settings, team, learner, not_fused, updater, corpus, Batches(corpus, settings))
+        with teachers_turn(learner, job.gpu_id, team.size, emit) if place else nullcontext() as turn:
+            corpus = prepare_corpus(settings, pipeline.nlp, cache, team.size, earlier, emit)
+            material, teacher = (
+                Material(corpus, WordVectors(corpus.lexicon)),
+                turn.encoder.fingerprint if turn else None,
+            )
+            if turn and place:
+                refuse_another_run(place[0], identify(settings, learner, material, teacher), place[1])
+                material = replace(material, lessons=turn.take(job, settings, corpus, cache, earlier, emit))
+        identity = identify(settings, learner, material, teacher)
+        yield _Parts(settings, team, learner, not_fused, updater, material, Batches(corpus, settings), identity)
 
 
 def _take_up(
     job: Job, parts: _Parts, folder: RunFolder, origin: Origin, stack: ExitStack, emit: Emit
 ) -> tuple[Recorder, bytes | None]:
     """Lock the folder and load the starting point. Also returns the weights of a save that is continued."""
-    settings, learner, corpus, batches = parts.settings, parts.learner, parts.corpus, parts.batches
-    vectors, schedules = WordVectors(corpus.lexicon), list(parts.updater.run_schedules.values())
-    identity = identify(settings, learner, corpus, vectors.fingerprint if learner.uses_vectors else None)
+    settings, learner, corpus, batches = parts.settings, parts.learner, parts.material.corpus, parts.batches
+    schedules = list(parts.updater.run_schedules.values())
     budget = build_budget(settings, schedules, batches.train_words, batches.valid_words, batches.test_words)
     if existed := folder.path.exists():
         stack.enter_context(folder.locked())
-    start = choose_start(folder, identity, origin, budget, emit)
-    start.load(learner.pipeline.saved, parts.updater)
-    engine = build_engine(learner, settings, corpus.lexicon, vectors, parts.team)
+    start = choose_start(folder, parts.identity, origin, budget, emit)
+    start.load(learner.pipeline, parts.updater)
+    engine = build_engine(learner, settings, parts.material, parts.team)
     record, progress = start.record, start.record.progress
     configs = {CONFIG: settings.written, TRAIN_CONFIG: training_config(settings, learner.pipeline, folder.path / BEST)}
     checkpoints = Checkpoints(folder, record, start.best_weights, configs, job.skip_last, emit)

@@ -1,7 +1,9 @@
 import os
 
 import pytest
+import spacy
 from hypothesis import HealthCheck, settings
+from spacy.tokens import DocBin
 
 from .support import Project, make_texts, save_vectors
 
@@ -22,3 +24,15 @@ def vectors(tmp_path_factory):
     """Pipelines with a plain table, which lacks some of the corpus's words, and with a floret table."""
     folder = tmp_path_factory.mktemp("vectors")
     return {mode: str(save_vectors(folder / mode, mode)) for mode in ("default", "floret")}
+
+
+@pytest.fixture
+def labelled(project):
+    docs = list(spacy.blank("en").pipe(make_texts(12)))
+    for index, doc in enumerate(docs):
+        doc.ents, doc.cats = [doc.char_span(0, len(doc[0]), "WHO")], {"odd": index % 2, "even": 1 - index % 2}
+        for token in doc:
+            token.tag_, token.head, token.dep_ = token.shape_, doc[0], "dep" if token.i else "ROOT"
+        doc.spans["sc"] = list(doc.ents)
+    path = str(project.write("labelled.spacy", DocBin(docs=docs).to_bytes()))
+    return {"paths.train": path, "paths.dev": path}

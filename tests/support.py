@@ -32,7 +32,7 @@ from nlp_pretrain.engines.device import use_device
 from nlp_pretrain.engines.fused.engine import FusedEngine
 from nlp_pretrain.engines.parameters import Parameters
 from nlp_pretrain.notices import Caution, ignore
-from nlp_pretrain.objectives import Score
+from nlp_pretrain.objectives import Material, Score
 from nlp_pretrain.training.events import Stepped
 from nlp_pretrain.training.job import Job
 
@@ -40,6 +40,7 @@ ROOT = Path(__file__).parent.parent
 CUSTOM_CODE = Path(__file__).with_name("custom_code.py")
 EMBED, ENCODE = "components.tok2vec.model.embed", "components.tok2vec.model.encode"
 VECTORS_OBJECTIVE = {"pretraining.objective.@architectures": "spacy.PretrainVectors.v1"}
+OBJECTIVE = "pretraining.objective"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or terminals")
 
 CONFIG = """
@@ -114,6 +115,19 @@ valid_share = 0.1
 SUBJECTS = ["The cook", "A naïve clerk", "Our café's owner", "Dr. Wu", "Nobody"]
 VERBS = ["didn't see", "sold", "can't mend", 'called "odd"', "counted"]
 OBJECTS = ["the boats", "12 lamps, then left", "a map; it tore", "my piano", "some tea"]
+
+
+def objective(name, where=OBJECTIVE, **arguments):
+    """The overrides that choose one of our objectives."""
+    return {f"{where}.@architectures": f"nlp_pretrain.{name}.v1"} | {f"{where}.{k}": v for k, v in arguments.items()}
+
+
+def mix(weights=None, **members):
+    """Each member is its objective's name, and that objective's arguments."""
+    overrides = objective("Mix", **{f"weights.{name}": weight for name, weight in (weights or {}).items()})
+    for key, (name, arguments) in members.items():
+        overrides |= objective(name, f"{OBJECTIVE}.objectives.{key}", **arguments)
+    return overrides
 
 
 def make_texts(count, seed=0):
@@ -270,7 +284,7 @@ class Project:
                     nlp=pipeline.nlp,
                     corpus=corpus,
                     batches=Batches(corpus, settings),
-                    vectors=WordVectors(corpus.lexicon),
+                    material=Material(corpus, WordVectors(corpus.lexicon)),
                     learner=build_learner(settings, pipeline, resolve(settings.objective, "objective")),
                 )
         finally:

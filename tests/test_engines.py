@@ -17,7 +17,8 @@ from nlp_pretrain.engines.fused.cone import receptive_cone
 from nlp_pretrain.engines.fused.recognise import Unrecognised, recognise
 from nlp_pretrain.threads import Team
 
-from .support import EMBED, ENCODE, VECTORS_OBJECTIVE, Project, json_lines, make_texts
+from .support import EMBED, ENCODE, VECTORS_OBJECTIVE, Project, json_lines, make_texts, mix
+from .support import objective as named
 
 ATTRIBUTES = [
     "NORM",
@@ -37,6 +38,8 @@ OBJECTIVES = {
     "characters": {},
     "cosine": VECTORS_OBJECTIVE,
     "L2": {**VECTORS_OBJECTIVE, "pretraining.objective.loss": "L2"},
+    "words, linear head": named("Words", n_words=20, n_endings=5, hidden_size=0),
+    "mix": mix({"a": 0.5, "b": 3}, a=("CodePoints", {"alphabet_size": 20}), b=("CentredVectors", {})),
 }
 
 
@@ -50,7 +53,7 @@ def engines(project, overrides, threads=2):
         built = {}
         for name in ("fused", "generic"):
             settings = replace(parts.settings, run=parts.settings.run.model_copy(update={"engine": name}))
-            built[name] = build_engine(parts.learner, settings, parts.corpus.lexicon, parts.vectors, team)
+            built[name] = build_engine(parts.learner, settings, parts.material, team)
             assert built[name].name == name
         yield built, store, next(parts.batches.epoch(0))
 

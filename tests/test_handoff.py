@@ -6,13 +6,12 @@ import sys
 import numpy as np
 import pytest
 import spacy
-from spacy.tokens import DocBin
 from spacy.training.initialize import init_nlp
 from spacy.util import load_config
 
 from nlp_pretrain import ConfigError
 
-from .support import CONFIG, CUSTOM_CODE, EMBED, ENCODE, VECTORS_OBJECTIVE, make_texts, tensors
+from .support import CONFIG, CUSTOM_CODE, EMBED, ENCODE, VECTORS_OBJECTIVE, tensors
 
 CNN = {
     "@architectures": "spacy.HashEmbedCNN.v2",
@@ -40,17 +39,6 @@ sys.modules["nlp_pretrain"] = None
 from spacy.cli import setup_cli
 setup_cli()
 """
-
-
-@pytest.fixture
-def labelled(project):
-    docs = list(spacy.blank("en").pipe(make_texts(12)))
-    for index, doc in enumerate(docs):
-        doc.ents, doc.cats = [doc.char_span(0, len(doc[0]), "WHO")], {"odd": index % 2, "even": 1 - index % 2}
-        for token in doc:
-            token.tag_ = token.shape_
-    path = str(project.write("labelled.spacy", DocBin(docs=docs).to_bytes()))
-    return {"paths.train": path, "paths.dev": path}
 
 
 def add_component(project, name, model, keep_others=False):

@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from .. import __version__
-from . import cache, prepare, report, train
+from . import cache, check, evaluate, init, prepare, report, train
 from .common import TakesOverrides
 
 
@@ -37,7 +37,10 @@ app = typer.Typer(
 app.command("train", cls=TakesOverrides, no_args_is_help=True, short_help="Pretrain. This is the default command.")(
     train.train
 )
+app.command("init", no_args_is_help=True)(init.init)
 app.command("prepare", cls=TakesOverrides, no_args_is_help=True)(prepare.prepare)
+app.command("evaluate", cls=TakesOverrides, no_args_is_help=True)(evaluate.evaluate)
+app.command("check", cls=TakesOverrides, no_args_is_help=True)(check.check)
 app.command("report", no_args_is_help=True)(report.report)
 app.command("cache")(cache.cache)
 

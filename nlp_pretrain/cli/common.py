@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Annotated, Any
@@ -22,6 +23,7 @@ CodeOption = Annotated[
     list[Path] | None,
     typer.Option("--code-path", "--code", "-c", help="A Python file with registered functions. May be repeated."),
 ]
+GpuOption = Annotated[int, typer.Option("--gpu-id", "-g", help="The GPU to use, or -1 for the CPU.")]
 _OVERRIDES = "overrides"
 
 
@@ -59,11 +61,18 @@ def overrides_of(ctx: typer.Context) -> dict[str, Any]:
     return parse_overrides(ctx.meta[_OVERRIDES])
 
 
+def import_all(code_paths: list[Path] | None) -> None:
+    from ..config.functions import import_code
+
+    for path in code_paths or []:
+        import_code(path)
+
+
 @contextmanager
-def running() -> Iterator[None]:
+def running(is_resumable: bool = True) -> Iterator[None]:
     """Around a command's work: turns signals and our errors into a message and an exit status."""
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop_at_once)
+        signal.signal(number, partial(_stop_at_once, is_resumable))
     # The library is imported inside commands, so that --help doesn't wait for spaCy.
     from ..reporting.terminal import say
 
@@ -78,8 +87,9 @@ def running() -> Iterator[None]:
         raise typer.Exit(error.exit_status) from None
 
 
-def _stop_at_once(number: int, frame: FrameType | None) -> None:
+def _stop_at_once(is_resumable: bool, number: int, frame: FrameType | None) -> None:
     """For a signal before training begins, or a second one. Every file is safe against this, as against a crash."""
+    advice = b" Run the same command again to continue from the last save, if there is one."
     with suppress(OSError):
-        os.write(2, b"\nStopped. Run the same command again to continue from the last save, if there is one.\n")
+        os.write(2, b"\nStopped." + advice * is_resumable + b"\n")
     os._exit(128 + number)

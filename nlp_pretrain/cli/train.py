@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from .common import CodeOption, ConfigArgument, overrides_of, running
+from .common import CodeOption, ConfigArgument, GpuOption, overrides_of, running
 
 
 def train(
     ctx: typer.Context,
     config: ConfigArgument,
     output_dir: Annotated[Path, typer.Argument(metavar="OUT", help="The folder for weights, logs and saved state.")],
-    gpu_id: Annotated[int, typer.Option("--gpu-id", "-g", help="The GPU to use, or -1 for the CPU.")] = -1,
+    gpu_id: GpuOption = -1,
     code_paths: CodeOption = None,
     resume_path: Annotated[
         Path | None,

@@ -91,7 +91,7 @@ def resolve(section: Any, where: str) -> Any:
 
 
 @contextmanager
-def config_errors(where: str) -> Iterator[None]:
+def config_errors(where: str, failure: str = "can't be built") -> Iterator[None]:
     """Report what spaCy or a registered function finds wrong with a section, without a traceback."""
     try:
         yield
@@ -102,4 +102,4 @@ def config_errors(where: str) -> Iterator[None]:
         details = [brief(ValueError(error.desc))] if error.desc else []
         raise ConfigError("\n".join([f"{where} is not valid.", *details, *problems])) from error
     except (ValueError, KeyError, TypeError, OSError, ImportError) as error:
-        raise ConfigError(f"{where} can't be built: {brief(error)}") from error
+        raise ConfigError(f"{where} {failure}: {brief(error)}") from error

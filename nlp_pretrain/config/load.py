@@ -4,7 +4,8 @@ import codecs
 import configparser
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +16,7 @@ from spacy.util import CONFIG_SECTION_ORDER, get_lang_class, load_config
 from thinc.api import Config
 
 from ..errors import ConfigError, brief, suggest
+from .components import tok2vec_component
 from .functions import called_functions, check_calls, config_errors, fill, is_stock
 from .overrides import apply_overrides, environment_overrides
 from .schema import PretrainingSettings, RunSettings, check_ranges, validate
@@ -40,18 +42,42 @@ class Settings:
     optimizer: Section
 
 
-def load_settings(source: ConfigSource, overrides: Mapping[str, Any]) -> Settings:
-    overrides = {**environment_overrides(), **overrides}
-    name = "The config" if isinstance(source, Mapping) else f"The config {source}".removesuffix(" -")
-    try:
-        written = _complete(_parse(source), overrides)
-        with config_errors(name):
-            config = written.interpolate()
-    except RecursionError:
-        raise ConfigError(f"{name} is nested too deeply.") from None
-    except configparser.Error as error:
-        raise ConfigError(f"{name} can't be read: {brief(error)}") from None
+def load_settings(source: ConfigSource, overrides: Mapping[str, Any], use_environment: bool = True) -> Settings:
+    with _reading(source):
+        return _settings(_parse(source), overrides, use_environment, source)
+
+
+def load_training_settings(
+    source: ConfigSource, overrides: Mapping[str, Any], use_environment: bool = True
+) -> tuple[Settings, Section]:
+    """For a config that may be only for `spacy train`. Also returns the `[pretraining]` block that it had."""
+    with _reading(source):
+        parsed = _parse(source)
+        own_block = parsed.get("pretraining") or {}
+        if not own_block:
+            parsed["pretraining"] = {"component": overrides.get("pretraining.component") or tok2vec_component(parsed)}
+        return _settings(parsed, overrides, use_environment, source), own_block
+
+
+def _settings(parsed: Config, overrides: Mapping[str, Any], use_environment: bool, source: ConfigSource) -> Settings:
+    written = _complete(parsed, {**(environment_overrides() if use_environment else {}), **overrides})
+    with config_errors(_name(source)):
+        config = written.interpolate()
     return _validate(written, config)
+
+
+@contextmanager
+def _reading(source: ConfigSource) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ConfigError(f"{_name(source)} is nested too deeply.") from None
+    except configparser.Error as error:
+        raise ConfigError(f"{_name(source)} can't be read: {brief(error)}") from None
+
+
+def _name(source: ConfigSource) -> str:
+    return "The config" if isinstance(source, Mapping) else f"The config {source}".removesuffix(" -")
 
 
 def pretraining_defaults() -> Config:
@@ -94,7 +120,8 @@ def _complete(parsed: Config, overrides: Mapping[str, Any]) -> Config:
     if not parsed.get("pretraining"):
         raise ConfigError(
             "The config's [pretraining] block is missing or empty.\n"
-            "Add spaCy's own with: python -m spacy init fill-config OLD.cfg NEW.cfg --pretraining"
+            "Add ours with: nlp-pretrain init NEW.cfg --from OLD.cfg\n"
+            "Or spaCy's own with: python -m spacy init fill-config OLD.cfg NEW.cfg --pretraining"
         )
     upgrade(parsed)
     defaults = _language_defaults(parsed, overrides)

@@ -16,8 +16,8 @@ from .tree import Section, function_of, leaves
 ENVIRONMENT_VARIABLE = "SPACY_CONFIG_OVERRIDES"
 # Any key may be added to these, since their schemas catch the misspelt ones.
 _VALIDATED_SECTIONS = ("run", "pretraining")
-# Arguments of our readers that are sections, and are made when an override needs them.
-_OPEN_SECTIONS = ("transforms", "weights", "corpora")
+# Arguments of our functions that are sections, and are made when an override needs them.
+_OPEN_SECTIONS = ("transforms", "weights", "corpora", "objectives")
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, Any]:

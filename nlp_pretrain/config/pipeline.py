@@ -26,6 +26,13 @@ class Pipeline:
     saved: Model
     tok2vec: Model
 
+    @property
+    def where(self) -> str:
+        """The section of the config that builds `saved`, or the nearest one above it."""
+        component = f"components.{self.component}"
+        inner = f"{component}.model.{self.layer}"
+        return inner if self.layer and isinstance(lookup(self.nlp.config, inner), dict) else component
+
 
 def build_pipeline(settings: Settings) -> Pipeline:
     fix_random_seed(settings.seed)

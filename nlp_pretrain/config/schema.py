@@ -101,12 +101,14 @@ _POSITIVE = ("above 0", lambda value: value > 0)
 _DECAY = ("at least 0 and below 1", lambda value: 0 <= value < 1)
 _ARGUMENT_RANGES = {
     **dict.fromkeys(["size", "buffer", "width", "depth", "rows", "embed_size"], _AT_LEAST_ONE),
-    **dict.fromkeys(["maxout_pieces", "hidden_size", "n_characters", "patience", "max_characters"], _AT_LEAST_ONE),
+    **dict.fromkeys(["maxout_pieces", "n_characters", "patience", "max_characters"], _AT_LEAST_ONE),
+    **dict.fromkeys(["n_words", "alphabet_size", "max_words", "layer"], _AT_LEAST_ONE),
+    **dict.fromkeys(["hidden_size", "n_endings"], _NOT_NEGATIVE),
     **dict.fromkeys(["min_length", "max_length", "limit", "tolerance", "window_size"], _NOT_NEGATIVE),
     **dict.fromkeys(["L2", "grad_clip", "weight_decay", "final", "min_rate", "min_characters"], _NOT_NEGATIVE),
     **dict.fromkeys(["beta1", "beta2", "momentum", "warmup"], _DECAY),
     **dict.fromkeys(["learn_rate", "eps", "peak", "initial", "embed_rate_factor"], _POSITIVE),
-    "factor": ("above 0 and below 1", lambda value: 0 < value < 1),
+    **dict.fromkeys(["factor", "time_share"], ("above 0 and below 1", lambda value: 0 < value < 1)),
 }
 
 
@@ -118,3 +120,14 @@ def check_ranges(block: Section, where: str) -> None:
             numbers = value if isinstance(value, list) else [value]
             if any(isinstance(n, int | float) and not (holds(n) and n < float("inf")) for n in numbers):
                 raise ConfigError(f"{where}.{key} = {value!r}: it must be {expected}.")
+
+
+def check_weights(weights: Section, members: Section, where: str, noun: str) -> None:
+    """Check the `weights` section of a mix of corpora or objectives."""
+    for name, weight in weights.items():
+        if name not in members:
+            raise ConfigError(f"{where}.weights.{name}: there is no such {noun}. {suggest(name, members)}")
+        if not isinstance(weight, int | float) or not 0 < weight < float("inf"):
+            raise ConfigError(f"{where}.weights.{name} = {weight!r}: it must be a number above 0.")
+    if weights and (missing := [name for name in members if name not in weights]):
+        raise ConfigError(f"{where}.weights has none for {missing[0]}. Give every {noun} a weight, or give none.")

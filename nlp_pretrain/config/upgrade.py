@@ -18,6 +18,11 @@ _PRERELEASE_OBJECTIVES: dict[str, Section] = {
 
 def translate_objective(block: Section) -> Section:
     name = block.get("@architectures", "")
+    if name == OUR_MIX and isinstance(members := block.get("objectives"), dict):
+        translated = {
+            key: translate_objective(each) if isinstance(each, dict) else each for key, each in members.items()
+        }
+        return {**block, "objectives": translated}
     return {**block, "@architectures": OUR_OBJECTIVES[name]} if name in OUR_OBJECTIVES else block
 
 

@@ -26,6 +26,8 @@ class Batch:
     masked: NDArray[np.bool_]
     # All dropout in this batch follows from it.
     seed: int
+    # Where in the corpus the texts are.
+    spans: Sequence[Span] = ()
 
     def __len__(self) -> int:
         return len(self.words)
@@ -49,4 +51,4 @@ def mask_batch(corpus: Corpus, spans: Sequence[Span], rate: float, random: np.ra
     inputs[chosen[fate < _HIDDEN_SHARE]] = MASK_WORD
     inputs[replaced] = corpus.random_words(random, len(replaced))
     lengths = np.array([len(span) for span in spans], np.int64)
-    return Batch(lengths, words, inputs, spaces, masked, seed=int(random.integers(2**32)))
+    return Batch(lengths, words, inputs, spaces, masked, int(random.integers(2**32)), spans)

@@ -5,8 +5,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from ..notices import Caution, Emit, Notice
 # Part of every key. Raise it when the files, or what goes into them, change.
 CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
-_ENTRY_NAME = re.compile(r"(corpus|lexicon|features|vectors|vector-rows)-[0-9a-f]{32}")
+_ENTRY_NAME = re.compile(r"(corpus|lexicon|features|vectors|vector-rows|teacher)-[0-9a-f]{32}")
 
 # Fills a folder with files, and returns facts about them.
 Build = Callable[[Path], dict[str, Any]]
@@ -71,13 +71,7 @@ class Cache:
     def get(self, kind: str, key: Any, build: Build) -> Entry:
         """The entry for a key, built if it is missing or damaged."""
         folder = self._folder(kind, key)
-        with writing(folder), ExitStack() as stack:
-            lock = FileLock(folder.with_suffix(".lock"))
-            try:
-                stack.enter_context(lock.acquire(timeout=2))
-            except Timeout:
-                self._emit(Notice("Waiting for another run, which is preparing the same corpus"))
-                stack.enter_context(lock)
+        with self._locked(folder):
             if folder.exists():
                 with suppress(OSError, ValueError, KeyError, TypeError):
                     if (entry := Entry(folder)).is_whole():
@@ -86,6 +80,14 @@ class Cache:
                 shutil.rmtree(folder)
             self._build(build).folder.rename(folder)
             return Entry(folder)
+
+    @contextmanager
+    def holding(self, kind: str, key: Any) -> Iterator[Path]:
+        """The folder of an entry that grows over several runs, and whose owner checks it."""
+        folder = self._folder(kind, key)
+        with self._locked(folder):
+            folder.mkdir(exist_ok=True)
+            yield folder
 
     def has(self, kind: str, key: Any) -> bool:
         return self._folder(kind, key).exists()
@@ -131,6 +133,17 @@ class Cache:
                 shutil.rmtree(folder)
                 with suppress(OSError):
                     lock.unlink()
+
+    @contextmanager
+    def _locked(self, folder: Path) -> Iterator[None]:
+        with writing(folder), ExitStack() as stack:
+            lock = FileLock(folder.with_suffix(".lock"))
+            try:
+                stack.enter_context(lock.acquire(timeout=2))
+            except Timeout:
+                self._emit(Notice("Waiting for another run, which is preparing the same corpus"))
+                stack.enter_context(lock)
+            yield
 
     def _folder(self, kind: str, key: Any) -> Path:
         return self.root / f"{kind}-{digest(CACHE_VERSION, key)[:32]}"

@@ -1,7 +1,8 @@
 """A run's tokenised texts, read through memory maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from ..files import digest
 from .cache import Entry
 from .lexicon import Ids, Lexicon
 from .tally import Tally
+
+_BLOCK = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Provenance:
     # For each file, a hash of its size and start, and one of all of it.
     stamps: list[str]
     contents: list[str]
+    # How many of its words a teacher read.
+    taught: int = 0
 
 
 class Part:
@@ -37,6 +42,7 @@ class Part:
         self.starts = entry.array("starts", np.int64)
         # From this part's own word ids to the run's, where there are several parts.
         self.word_map: Ids | None = None
+        self._chosen: Ids | None = None
         self.provenance = Provenance(
             tokens=digest([entry.digests[file] for file in ("tokens", "starts", "strings", "string_ends")]),
             texts=self.tally.texts,
@@ -48,6 +54,19 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    @property
+    def texts(self) -> Ids:
+        """The texts that the run uses."""
+        return np.arange(len(self), dtype=np.uint32) if self._chosen is None else self._chosen
+
+    @property
+    def n_words(self) -> int:
+        """In the texts that the run uses."""
+        return len(self.tokens) if self._chosen is None else int(np.diff(self.starts)[self._chosen].sum())
+
+    def note_taught(self, words: int, only_texts: Ids | None) -> None:
+        self.provenance, self._chosen = replace(self.provenance, taught=words), only_texts
 
     def span(self, text: int) -> "Span":
         return Span(self, int(self.starts[text]), int(self.starts[text + 1]))
@@ -82,6 +101,19 @@ class Corpus:
     weights: list[float] | None
     valid: Part | None
     test: Part | None
+
+    @property
+    def parts(self) -> list[Part]:
+        return [*self.train, *(part for part in (self.valid, self.test) if part is not None)]
+
+    @cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """How often each word occurs in the training corpora."""
+        counts = np.zeros(len(self.lexicon), np.int64)
+        for part in self.train:
+            for start in range(0, len(part.tokens), _BLOCK):
+                counts += np.bincount(part.read(slice(start, start + _BLOCK)) >> 1, minlength=len(counts))
+        return counts
 
     def random_words(self, random: np.random.Generator, count: int) -> NDArray[np.int64]:
         """Words drawn as often as they occur in the training texts."""

@@ -20,3 +20,16 @@ class CorpusReady(Event):
     words: int
     split: int
     skipped: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Teaching(Event):
+    words: int
+    done: float
+
+
+@dataclass(frozen=True)
+class Taught(Event):
+    words: int
+    corpus_words: int
+    cached: int

@@ -22,20 +22,18 @@ class Mix:
         self, corpus: Corpus, valid_share: float, shuffle: bool, random: Callable[..., np.random.Generator]
     ) -> None:
         self._parts, self._shuffle, self._random = corpus.train, shuffle, random
-        weights = np.array(corpus.weights or [len(part.tokens) for part in corpus.train], float)
+        weights = np.array(corpus.weights or [part.n_words for part in corpus.train], float)
         shares = weights / weights.sum()
         self.held_out: list[Span] = []
         self._texts: list[Ids] = []
         words = []
         for index, part in enumerate(corpus.train):
-            lengths = np.diff(part.starts)
-            drawn = random(_HOLD_OUT, index).permutation(len(part))[
-                : 0 if corpus.valid else int(valid_share * len(part))
-            ]
+            lengths, texts = np.diff(part.starts), part.texts
+            drawn = random(_HOLD_OUT, index).permutation(texts)[: 0 if corpus.valid else int(valid_share * len(texts))]
             held_out = np.sort(drawn[np.cumsum(lengths[drawn]) <= MAX_VALID_WORDS * shares[index]])
             self.held_out += map(part.span, held_out)
-            self._texts.append(np.delete(np.arange(len(part), dtype=np.uint32), held_out))
-            words.append(len(part.tokens) - int(lengths[held_out].sum()))
+            self._texts.append(np.delete(texts, np.searchsorted(texts, held_out)))
+            words.append(part.n_words - int(lengths[held_out].sum()))
         passes = shares * sum(words) / words if corpus.weights else np.ones(len(words))
         self._counts = [max(1, round(len(texts) * each)) for texts, each in zip(self._texts, passes, strict=True)]
         self.epoch_words = sum(

@@ -37,8 +37,8 @@ class Batches:
 
         self._mix = Mix(corpus, self._run.valid_share, self._run.shuffle, self._random)
         self.train_words = self._mix.epoch_words
-        self.valid_words = len(corpus.valid.tokens) if corpus.valid else sum(map(len, self._mix.held_out))
-        self.test_words = len(corpus.test.tokens) if corpus.test else 0
+        self.valid_words = corpus.valid.n_words if corpus.valid else sum(map(len, self._mix.held_out))
+        self.test_words = corpus.test.n_words if corpus.test else 0
 
         # A trial, so that a batcher that gives nothing is refused at once. It may use up a schedule's values.
         self._batcher: Callable[[Iterable[Any]], Iterable[Any]] = resolve(block, "pretraining.batcher")
@@ -118,4 +118,4 @@ def _span_of(doc: Any) -> Span:
 
 
 def _spans(part: Part) -> Iterator[Span]:
-    return map(part.span, range(len(part)))
+    return map(part.span, part.texts)

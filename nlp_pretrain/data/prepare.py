@@ -8,9 +8,10 @@ from spacy.language import Language
 
 from ..config.functions import resolve
 from ..config.load import Settings
+from ..config.schema import check_weights
 from ..config.tree import Section, function_of, lookup
 from ..config.upgrade import OUR_MIX, OUR_READER
-from ..errors import ConfigError, suggest
+from ..errors import ConfigError
 from ..notices import Caution, Emit, Notice
 from .cache import Cache, Entry
 from .context import ReadingContext
@@ -55,13 +56,7 @@ def _training_blocks(settings: Settings) -> tuple[dict[str, Section], list[float
     corpora, weights = block["corpora"], block["weights"] or {}
     if not corpora or not all(function_of(each) and each.get("@readers") != OUR_MIX for each in corpora.values()):
         raise ConfigError(f"[{where}.corpora] needs a section for each corpus, with a reader that is not a mix.")
-    for name, weight in weights.items():
-        if name not in corpora:
-            raise ConfigError(f"{where}.weights.{name}: there is no such corpus. {suggest(name, corpora)}")
-        if not isinstance(weight, int | float) or not 0 < weight < math.inf:
-            raise ConfigError(f"{where}.weights.{name} = {weight!r}: it must be a number above 0.")
-    if weights and (missing := [name for name in corpora if name not in weights]):
-        raise ConfigError(f"{where}.weights has none for {missing[0]}. Give every corpus a weight, or give none.")
+    check_weights(weights, corpora, where, "corpus")
     blocks = {f"{where}.corpora.{name}": each for name, each in corpora.items()}
     return blocks, [weights[name] for name in corpora] if weights else None
 

@@ -9,7 +9,6 @@ from .corpus import Corpus
 from .order import Batches
 from .vectors import WordVectors
 
-_BLOCK = 1 << 22
 _WORDS_SHOWN = 12
 
 
@@ -34,11 +33,7 @@ class Statistics:
 
 
 def describe(corpus: Corpus, batches: Batches, n_samples: int) -> Statistics:
-    lexicon = corpus.lexicon
-    counts = np.zeros(len(lexicon), np.int64)
-    for part in corpus.train:
-        for start in range(0, len(part.tokens), _BLOCK):
-            counts += np.bincount(part.read(slice(start, start + _BLOCK)) >> 1, minlength=len(counts))
+    lexicon, counts = corpus.lexicon, corpus.counts
     ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     coverage = None
     if 0 not in lexicon.vocab.vectors.shape:

@@ -1,4 +1,4 @@
-"""Running the tokenizer in worker processes."""
+"""Running spaCy in worker processes."""
 
 import multiprocessing
 import os
@@ -54,7 +54,7 @@ def _map_in_pool(task: Callable[[Item], Result], items: Iterable[Item], workers:
         for done, future in pending:
             yield done, future.result()
     except BrokenProcessPool:
-        raise PretrainError("A tokenizer process died, perhaps for lack of memory. Try fewer --run.threads.") from None
+        raise PretrainError("A worker process died, perhaps for lack of memory. Try fewer --run.threads.") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

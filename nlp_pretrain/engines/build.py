@@ -8,10 +8,8 @@ from thinc.api import Model, fix_random_seed, set_dropout_rate
 from ..config.functions import config_errors
 from ..config.load import Settings
 from ..config.pipeline import Pipeline, has_static_vectors, sample_docs
-from ..data.lexicon import Lexicon
-from ..data.vectors import WordVectors
 from ..errors import ConfigError
-from ..objectives import Objective
+from ..objectives import Material, Objective
 from ..objectives.vectors import Vectors
 from ..threads import Team
 from .base import Engine
@@ -31,8 +29,13 @@ class Learner:
     parameters: Parameters
 
     @property
+    def objectives(self) -> list[Objective]:
+        """Those of our own that it learns from."""
+        return self.objective.members if isinstance(self.objective, Objective) else []
+
+    @property
     def uses_vectors(self) -> bool:
-        return isinstance(self.objective, Vectors) or has_static_vectors(self.pipeline.tok2vec)
+        return any(isinstance(each, Vectors) for each in self.objectives) or has_static_vectors(self.pipeline.tok2vec)
 
 
 def build_learner(settings: Settings, pipeline: Pipeline, objective: Any) -> Learner:
@@ -69,14 +72,15 @@ def why_not_fused(learner: Learner, settings: Settings) -> str | None:
     return None
 
 
-def build_engine(learner: Learner, settings: Settings, lexicon: Lexicon, vectors: WordVectors, team: Team) -> Engine:
+def build_engine(learner: Learner, settings: Settings, material: Material, team: Team) -> Engine:
+    lexicon, vectors = material.corpus.lexicon, material.vectors
     tok2vec, head, parameters = learner.pipeline.tok2vec, learner.head, learner.parameters
     # Only now, since loading weights also loads the rate that they were saved with.
     for model in (tok2vec, head):
         set_dropout_rate(model, float(settings.pretraining.dropout))
     if not isinstance(learner.objective, Objective):
         return OwnObjectiveEngine(head, lexicon, parameters)
-    targets = learner.objective.targets(lexicon, vectors)
+    targets = learner.objective.targets(material)
     if why_not_fused(learner, settings):
         return GenericEngine(tok2vec, head, targets, lexicon, parameters)
     # Importing it loads or compiles its kernels.

@@ -1,6 +1,17 @@
-"""What is predicted for a masked token: the targets, the head's shape and the loss."""
+"""What is predicted for a token: the targets, the head's shape and the loss."""
 
-from . import characters, vectors
-from .base import Objective, Score, Targets
+from . import characters, code_points, mix, teacher, vectors, words
+from .base import Material, Objective, Score, Targets
 
-__all__ = ["Objective", "Score", "Targets", "characters", "vectors"]
+__all__ = [
+    "Material",
+    "Objective",
+    "Score",
+    "Targets",
+    "characters",
+    "code_points",
+    "mix",
+    "teacher",
+    "vectors",
+    "words",
+]

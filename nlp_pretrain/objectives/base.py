@@ -1,16 +1,19 @@
 """What every objective has in common."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from spacy.vocab import Vocab
 from thinc.api import Linear, Maxout, Model, chain, zero_init
 
 from ..data.batch import Batch
-from ..data.lexicon import Ids, Lexicon
+from ..data.corpus import Corpus, Part
+from ..data.lexicon import Ids
 from ..data.vectors import WordVectors
 from ..errors import ConfigError
+from ..teacher.lesson import Lesson
 
 
 @dataclass(frozen=True)
@@ -19,16 +22,17 @@ class Score:
 
     loss: float = 0.0
     tokens: int = 0
-    # How many were predicted right, where that is counted.
-    correct: float | None = None
+    # How many were predicted right, and out of how many, where that is counted.
+    correct: float = 0.0
+    guesses: int = 0
 
     def __add__(self, other: "Score") -> "Score":
-        counts = [score.correct for score in (self, other) if score.correct is not None]
-        return Score(self.loss + other.loss, self.tokens + other.tokens, sum(counts) if counts else None)
+        counts = self.correct + other.correct, self.guesses + other.guesses
+        return Score(self.loss + other.loss, self.tokens + other.tokens, *counts)
 
     @property
     def accuracy(self) -> float | None:
-        return self.correct / self.tokens if self.correct is not None and self.tokens else None
+        return self.correct / self.guesses if self.guesses else None
 
     @property
     def mean(self) -> float | None:
@@ -52,19 +56,36 @@ class Targets(ABC):
 
 
 @dataclass(frozen=True)
+class Material:
+    """What targets are made from."""
+
+    corpus: Corpus
+    vectors: WordVectors
+    # What the teacher has read, if there is one.
+    lessons: Mapping[Part, Lesson] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Objective(ABC):
     maxout_pieces: int
     hidden_size: int
 
     head_has_dropout: ClassVar[bool] = False
 
+    @property
+    def members(self) -> list["Objective"]:
+        """Itself, or the objectives that it mixes."""
+        return [self]
+
     @abstractmethod
     def output_width(self, vocab: Vocab) -> int: ...
 
     @abstractmethod
-    def targets(self, lexicon: Lexicon, vectors: WordVectors) -> Targets: ...
+    def targets(self, material: Material) -> Targets: ...
 
     def head(self, input_width: int, output_width: int) -> Model:
+        if not self.hidden_size:
+            return Linear(output_width, input_width, init_W=zero_init).initialize()
         dropout = 0.0 if self.head_has_dropout else None
         hidden = Maxout(self.hidden_size, input_width, self.maxout_pieces, normalize=True, dropout=dropout)
         return chain(hidden, Linear(output_width, self.hidden_size, init_W=zero_init)).initialize()

@@ -6,16 +6,16 @@ import numpy as np
 from thinc.api import get_array_module
 
 from ..jit import kernel
+from .classes import LANES
 
 # Smaller probabilities change nothing, and would reach the products as slow denormal numbers.
 _MIN_LOG_PROBABILITY = np.float32(-30)
-_LANES = 16
 
 
 def cross_entropy(logits: Any, truth: Any, scale: float) -> float:
     """The loss, summed over rows. `truth` is on the host, and the gradient is multiplied by `scale`."""
     is_on_host = isinstance(logits, np.ndarray) and logits.flags.c_contiguous and logits.dtype == np.float32
-    if is_on_host and logits.shape[1] % _LANES == 0:
+    if is_on_host and logits.shape[1] % LANES == 0:
         return _in_one_pass(logits, truth.astype(np.int64), scale)
     return with_array_ops(logits, truth, scale)
 
@@ -35,13 +35,13 @@ def with_array_ops(logits: Any, truth: Any, scale: float) -> float:
 @kernel("f8(f4[:, ::1], i8[::1], f4)")
 def _in_one_pass(logits: Any, truth: Any, scale: float) -> float:
     f4, (n_rows, width), loss = np.float32, logits.shape, 0.0
-    tops = np.empty(_LANES, np.float32)
+    tops = np.empty(LANES, np.float32)
     for i in range(n_rows):
         # A maximum that may meet NaN is vectorised only if it is written lane by lane.
         tops[:] = -np.inf
-        for block in range(width // _LANES):
-            for lane in range(_LANES):
-                value = logits[i, np.uint64(block * _LANES + lane)]
+        for block in range(width // LANES):
+            for lane in range(LANES):
+                value = logits[i, np.uint64(block * LANES + lane)]
                 tops[lane] = value if value > tops[lane] else tops[lane]
         top = tops.max()
         true_logit, total = logits[i, truth[i]] - top, f4(0)

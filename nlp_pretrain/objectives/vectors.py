@@ -1,6 +1,6 @@
 """Predict a word's static vector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ from thinc.api import get_array_module
 
 from ..config.pipeline import require_vectors
 from ..data.batch import Batch
-from ..data.lexicon import MASK_WORD, Ids, Lexicon
+from ..data.lexicon import MASK_WORD, Ids
 from ..data.vectors import WordVectors
 from ..errors import ConfigError, InputError
-from .base import Objective, Score, Targets
+from .base import Material, Objective, Score, Targets
 
 # Added to a prediction's squared norm. The head starts at zero, where a cosine has no gradient of finite size.
 _NORM_GUARD = 1e-2
@@ -22,6 +22,7 @@ _NORM_GUARD = 1e-2
 @dataclass(frozen=True)
 class Vectors(Objective):
     loss: str
+    is_centred: bool
 
     head_has_dropout = True
 
@@ -29,35 +30,49 @@ class Vectors(Objective):
         require_vectors(vocab, "pretraining.objective predicts word vectors")
         return vocab.vectors.shape[1]
 
-    def targets(self, lexicon: Lexicon, vectors: WordVectors) -> Targets:
-        if not vectors.known[MASK_WORD + 1 :].any():
+    def targets(self, material: Material) -> Targets:
+        if not material.vectors.known[MASK_WORD + 1 :].any():
             raise InputError("No word of the corpus has a vector. Check that initialize.vectors is for its language.")
-        return VectorTargets(vectors, self.loss)
+        return VectorTargets(material.vectors, self.loss, _mean_vector(material) if self.is_centred else None)
 
 
 @registry.architectures("nlp_pretrain.Vectors.v1")
 def create_vectors(maxout_pieces: int = 3, hidden_size: int = 300, loss: str = "cosine") -> Vectors:
     if loss not in _LOSSES:
         raise ConfigError(f'pretraining.objective.loss = {loss!r}: it must be "cosine" or "L2".')
-    return Vectors(maxout_pieces, hidden_size, loss)
+    return Vectors(maxout_pieces, hidden_size, loss, is_centred=False)
+
+
+@registry.architectures("nlp_pretrain.CentredVectors.v1")
+def create_centred_vectors(maxout_pieces: int = 3, hidden_size: int = 300, loss: str = "cosine") -> Vectors:
+    return replace(create_vectors(maxout_pieces, hidden_size, loss), is_centred=True)
+
+
+def _mean_vector(material: Material) -> Any:
+    """Over the corpus's tokens. Most vectors point near it, so predicting it alone would score well."""
+    counts = material.corpus.counts * material.vectors.known
+    total = sum(counts[words] @ material.vectors[words] for words in material.corpus.lexicon.blocks())
+    return np.asarray(total / max(counts.sum(), 1), np.float32)
 
 
 class VectorTargets(Targets):
-    def __init__(self, vectors: WordVectors, loss: str) -> None:
-        self._vectors = vectors
+    def __init__(self, vectors: WordVectors, loss: str, centre: Any) -> None:
+        self._vectors, self._centre = vectors, centre
         self._loss = _LOSSES[loss]
 
     def scored(self, batch: Batch) -> Ids:
         return np.flatnonzero(batch.masked & self._vectors.known[batch.words])
 
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
-        xp = get_array_module(outputs)
-        losses = self._loss(outputs, xp.asarray(self._vectors[batch.words[positions]]), scale)
+        truth = self._vectors[batch.words[positions]]
+        if self._centre is not None:
+            truth -= self._centre
+        losses = self._loss(outputs, get_array_module(outputs).asarray(truth), scale)
         return Score(float(losses.sum(dtype="float64")), len(positions))
 
 
-def _cosine(outputs: Any, truth: Any, scale: float) -> Any:
-    truth /= (truth * truth).sum(axis=1, keepdims=True) ** 0.5
+def cosine_distance(outputs: Any, truth: Any, scale: float) -> Any:
+    truth /= ((truth * truth).sum(axis=1, keepdims=True) ** 0.5).clip(1e-12)
     norms = ((outputs * outputs).sum(axis=1, keepdims=True) + _NORM_GUARD) ** 0.5
     cosines = (outputs * truth).sum(axis=1, keepdims=True) / norms
     outputs *= cosines / norms
@@ -73,4 +88,4 @@ def _squared_distance(outputs: Any, truth: Any, scale: float) -> Any:
     return losses
 
 
-_LOSSES = {"cosine": _cosine, "L2": _squared_distance}
+_LOSSES = {"cosine": cosine_distance, "L2": _squared_distance}

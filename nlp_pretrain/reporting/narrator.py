@@ -11,7 +11,7 @@ from typing import Any
 
 from wasabi import row
 
-from ..data.events import CorpusReady, Tokenising
+from ..data.events import CorpusReady, Taught, Teaching, Tokenising
 from ..notices import Caution, Event, Notice
 from ..objectives import Score
 from ..training.events import Finished, Reported, Started, Stepped
@@ -82,6 +82,17 @@ class Narrator:
         left_out = f"Left out {sum(event.skipped.values()):,} ({reasons})" if reasons else "None left out"
         split = f" Split {event.split:,} at max_length." if event.split else ""
         self._say(f"{event.name or 'Corpus'}: {event.texts:,} texts, {event.words:,} words. {left_out}.{split}", "good")
+
+    @report.register
+    def _(self, event: Teaching) -> None:
+        if self._is_due():
+            self._say(f"Teacher: {event.words:,} words so far ({event.done:.0%})", "count")
+            self._shown()
+
+    @report.register
+    def _(self, event: Taught) -> None:
+        cached = f", {event.cached:,} of them from the cache" if event.cached else ""
+        self._say(f"Teacher: targets for {event.words:,} of {event.corpus_words:,} words{cached}", "good")
 
     @report.register
     def _(self, event: Started) -> None:

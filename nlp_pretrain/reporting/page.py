@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..files import write_file
 from . import charts
 from .charts import Chart, Point, Series
+from .evaluation import Evaluation, parse_evaluation
 
 REPORT = "report.html"
 # Title, key in metrics.jsonl, key in log.jsonl, and whether the axis starts at zero.
@@ -31,6 +32,7 @@ class Run:
     summary: dict[str, Any]
     # The points of each plot, by its key.
     points: dict[str, list[Point]]
+    evaluation: Evaluation | None
 
     @property
     def best(self) -> Point | None:
@@ -70,8 +72,10 @@ def _read_run(folder: Path, name: str) -> Run:
     }
     if not any(points.values()):
         raise InputError(f"{folder} holds no run to report on: it has no metrics.jsonl or log.jsonl with a loss in it.")
-    summary = next(iter(_objects([_read(folder / "summary.json")])), {})
-    return Run(name, summary, points)
+    summary, evaluation = (
+        next(iter(_objects([_read(folder / file)])), {}) for file in ("summary.json", "evaluation.json")
+    )
+    return Run(name, summary, points, parse_evaluation(evaluation, folder))
 
 
 def _read(path: Path) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 from wasabi import Printer
 
-from ..data.events import CorpusReady, Tokenising
+from ..data.events import CorpusReady, Taught, Teaching, Tokenising
 from ..notices import Event
 from ..training.events import Finished, Stepped
 from .narrator import Line, Pace
@@ -55,10 +55,10 @@ class Terminal:
         if isinstance(event, Line):
             if event.kind == "warn" or not (self._quiet or event.kind in self._hidden):
                 say(event.text, event.kind)
-        elif isinstance(event, CorpusReady | Finished):
+        elif isinstance(event, CorpusReady | Taught | Finished):
             self.close()
-        elif self._has_bars and isinstance(event, Tokenising):
-            self._show_tokenising(event)
+        elif self._has_bars and isinstance(event, Tokenising | Teaching):
+            self._show_reading(event)
         elif self._has_bars and isinstance(event, Stepped):
             self._show_training(event)
 
@@ -67,8 +67,8 @@ class Terminal:
             self._bar.close()
             self._bar = None
 
-    def _show_tokenising(self, event: Tokenising) -> None:
-        bar = self._open("Tokenising", "{desc}: {unit}" if event.done is None else _BAR + ", {remaining} left")
+    def _show_reading(self, event: Tokenising | Teaching) -> None:
+        bar = self._open(type(event).__name__, "{desc}: {unit}" if event.done is None else _BAR + ", {remaining} left")
         seconds = bar.format_dict["elapsed"]
         bar.unit = f"{event.words:,} words" + (f", {event.words / seconds:,.0f} words/s" if seconds > 1 else "")
         bar.update(min(1, event.done or 0) - bar.n)

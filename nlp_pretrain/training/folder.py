@@ -17,8 +17,8 @@ from .state import DamagedState, Record, State, read_record, read_state
 LAST, BEST = "model-last.bin", "model-best.bin"
 CONFIG, TRAIN_CONFIG, LOG, SUMMARY = "config.cfg", "train.cfg", "log.jsonl", "summary.json"
 TEXT_FILES = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY)
-METRICS = "metrics.jsonl"
-_REPORTS = ("run.log", METRICS, "tensorboard", "report.html")
+METRICS, EVALUATION = "metrics.jsonl", "evaluation.json"
+_REPORTS = ("run.log", METRICS, EVALUATION, "tensorboard", "report.html")
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 _STATE = re.compile(r"save-([0-9]+)\.zip")
 

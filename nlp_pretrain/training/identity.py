@@ -6,12 +6,15 @@ from typing import Any
 
 from ..config.load import Settings
 from ..config.tree import leaves, lookup
-from ..data.corpus import Corpus, Provenance
+from ..data.corpus import Provenance
 from ..data.fingerprint import tokenizer_settings
 from ..engines.build import Learner
+from ..objectives import Material
 
 _RUN_KEYS = {"mask_rate", "shuffle", "valid_share", "accumulate", "clip_global_norm"}
 _READING_KEYS = {"encoding", "text_field"}
+# The teacher is known by its weights, and its work by how many words it read.
+_TEACHER_KEYS_THAT_MAY_CHANGE = (".model", ".precision", ".time_share")
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,17 @@ class Identity:
     corpora: dict[str, Provenance]
     reading: dict[str, Any]
     shapes: dict[str, list[int]]
+    # A fingerprint of the word vectors, where they are used.
     vectors: str | None
     model: dict[str, Any]
     optimizer: dict[str, Any]
     training: dict[str, Any]
+    # A fingerprint of its weights.
+    teacher: str | None = None
 
 
-def identify(settings: Settings, learner: Learner, corpus: Corpus, vectors: str | None) -> Identity:
+def identify(settings: Settings, learner: Learner, material: Material, teacher: str | None) -> Identity:
+    corpus = material.corpus
     config, component = settings.config, f"components.{learner.pipeline.component}"
     inner = f"{component}.model.tok2vec"
     where = inner if learner.pipeline.layer and isinstance(lookup(config, inner), dict) else component
@@ -38,14 +45,20 @@ def identify(settings: Settings, learner: Learner, corpus: Corpus, vectors: str 
     }
     # A plateau schedule's min_rate is left out below: it is a stopping rule, which may change.
     optimizer = _flat({"pretraining.optimizer": settings.optimizer})
+    objective = {
+        name: value
+        for name, value in _flat({"pretraining.objective": settings.objective}).items()
+        if not (teacher and name.endswith(_TEACHER_KEYS_THAT_MAY_CHANGE))
+    }
     parts = [*corpus.train, *([] if corpus.valid is None else [corpus.valid])]
     shares = corpus.weights and [round(weight / sum(corpus.weights), 9) for weight in corpus.weights]
     return Identity(
         corpora={part.name: part.provenance for part in parts},
         reading=_flat(tokenizer_settings(config) | reader | {"run": settings.run.model_dump(include=_READING_KEYS)}),
         shapes={tensor.name: list(tensor.shape) for tensor in learner.parameters.tensors},
-        vectors=vectors,
-        model=_flat({where: lookup(config, where), "pretraining.objective": settings.objective}),
+        vectors=material.vectors.fingerprint if learner.uses_vectors else None,
+        teacher=teacher,
+        model=_flat({where: lookup(config, where)}) | objective,
         optimizer={name: value for name, value in optimizer.items() if not name.endswith(".min_rate")},
         training=_flat(
             {
@@ -80,13 +93,19 @@ def model_differences(old: Identity, new: Identity) -> list[str]:
     """What keeps a saved head from being used."""
     found = _changed("the architecture or objective", old.model, new.model)
     found = found or _changed("the architecture", old.shapes, new.shapes)
-    return found + ["the word vectors differ"] * (not found and old.vectors != new.vectors)
+    found = found or ["the word vectors differ"] * (old.vectors != new.vectors)
+    return found or ["the teacher is another model"] * (old.teacher != new.teacher)
 
 
 def _corpus_differences(old: Identity, new: Identity) -> list[str]:
     before, after = list(old.corpora.values()), list(new.corpora.values())
     if [each.tokens for each in before] == [each.tokens for each in after]:
-        return []
+        # Before the teacher's turn, its count is still zero.
+        return [
+            f"the teacher read {was.taught:,} words of the corpus, and now {now.taught:,}"
+            for was, now in zip(before, after, strict=True)
+            if 0 != was.taught != now.taught != 0
+        ]
     changed = [name for name in {**old.reading, **new.reading} if old.reading.get(name) != new.reading.get(name)]
     found = [f"the {_stage(name)}: {_change(name, old.reading, new.reading)}" for name in changed]
     if len(before) != len(after):

@@ -38,6 +38,14 @@ def choose_start(folder: RunFolder, identity: Identity, origin: Origin, budget: 
     return Start(Record(identity, origin, obsolete=folder.weights_files()))
 
 
+def refuse_another_run(folder: RunFolder, identity: Identity, origin: Origin) -> None:
+    """What `choose_start` would refuse for certain, for a run that has slow work to do before it gets there."""
+    if folder.holds_run() and not (origin.overwrite or origin.resume_path):
+        record = next(folder.records(), None)
+        if record is None or (changes := differences(record.identity, identity)):
+            raise another_run(folder, changes if record else None)
+
+
 def _is_requeued(folder: RunFolder, record: Record, origin: Origin) -> bool:
     """Whether this very command began the folder's run, and has not seen it finish."""
     return record.origin == origin and not (record.has_stopped and folder.has_summary(record.summary or {}))

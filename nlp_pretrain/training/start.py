@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from thinc.api import Model
-
+from ..config.pipeline import Pipeline
 from ..errors import InputError
 from ..files import digest
 from ..notices import Emit, Notice, ignore
@@ -29,9 +28,9 @@ class Start:
     # Whether `record` is that of the folder's own newest state.
     is_continuation: bool = False
 
-    def load(self, model: Model, updater: Updater) -> None:
+    def load(self, pipeline: Pipeline, updater: Updater) -> None:
         if self.weights is not None:
-            load_weights(model, self.weights, self.source)
+            load_weights(pipeline, self.weights, self.source)
             updater.parameters.adopt()
         if self.arrays is not None:
             updater.from_arrays(self.arrays, self.with_optimizer)

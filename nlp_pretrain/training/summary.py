@@ -51,4 +51,6 @@ def run_facts(engine: str, threads: int, corpus: Corpus, batches: Batches) -> di
         "valid_words": batches.valid_words,
         "partial": any(part.provenance.was_cut for part in corpus.train),
     }
+    if taught := sum(part.provenance.taught for part in corpus.train):
+        counts["teacher_words"] = taught
     return {"engine": engine, "precision": "fp32", "threads": threads, "corpus": counts}

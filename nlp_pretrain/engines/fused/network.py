@@ -96,9 +96,11 @@ class Network:
         for block, centres, rows in zip(net.layers, cone.centres, cone.rows[1:], strict=True):
             states, backprop_layer = self._layer(block, states, centres, dropout.of(block, rows))
             steps.append(backprop_layer)
-        hidden, backprop_hidden = self._block(net.hidden, states, dropout.of(net.hidden, cone.rows[-1]))
-        outputs, backprop_output = self._linear(net.output, hidden)
-        steps += [backprop_hidden, backprop_output]
+        if net.hidden:
+            states, backprop_hidden = self._block(net.hidden, states, dropout.of(net.hidden, cone.rows[-1]))
+            steps.append(backprop_hidden)
+        outputs, backprop_output = self._linear(net.output, states)
+        steps.append(backprop_output)
 
         def backward(gradient: Array) -> None:
             for step in reversed(steps):

@@ -28,12 +28,12 @@ class Architecture:
     mix: Block
     window: int
     layers: list[Block]
-    hidden: Block
+    hidden: Block | None
     output: Model
 
     @property
     def blocks(self) -> list[Block]:
-        return [self.mix, *self.layers, self.hidden]
+        return [self.mix, *self.layers, *filter(None, [self.hidden])]
 
 
 def recognise(tok2vec: Model, head: Model) -> Architecture:
@@ -61,7 +61,7 @@ def recognise(tok2vec: Model, head: Model) -> Architecture:
         mix_block,
         window,
         layers,
-        _block(hidden),
+        _block(hidden) if hidden else None,
         _expect(output, "linear"),
     )
 

@@ -1,0 +1,98 @@
+"""The configs that `init` writes: our best recipe, around a new pipeline or the user's own."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from thinc.api import Config
+
+from ..errors import ConfigError, suggest
+from .load import load_settings, load_training_settings
+from .tree import assign, config_text, leaves, lookup
+from .upgrade import OUR_READER
+
+COMPONENTS = ("tagger", "parser", "ner", "spancat", "textcat")
+_TEACHER_TIME_FACTOR = 3
+
+
+@dataclass(frozen=True)
+class Preset:
+    width: int
+    depth: int
+    rows: int
+    minutes: int
+
+
+PRESETS = {
+    "small": Preset(width=96, depth=4, rows=5000, minutes=10),
+    "medium": Preset(width=160, depth=6, rows=10000, minutes=30),
+    "large": Preset(width=256, depth=8, rows=20000, minutes=90),
+}
+
+
+def for_new_pipeline(lang: str, components: Sequence[str], preset_name: str, teacher: str | None) -> str:
+    preset = _preset(preset_name)
+    # It is always there.
+    names = [name for name in dict.fromkeys(components) if name != "tok2vec"]
+    for name in names or [""]:
+        if name not in COMPONENTS:
+            raise ConfigError(
+                f"--pipeline: {name!r} is not one of {', '.join(COMPONENTS)}.\n"
+                "For others, write a config with `python -m spacy init config`, and give it to --from."
+            )
+    pipeline = _render("pipeline.cfg.j2", lang=lang, components=names, preset=preset)
+    place = {"component": "tok2vec", "layer": "", "corpus": "corpora.pretrain"}
+    return _around(pipeline, place, preset.width, preset.minutes, teacher)
+
+
+def for_config(source: str, preset_name: str, teacher: str | None) -> str:
+    """All is kept but `[pretraining]`'s method and `[run]`."""
+    minutes = _preset(preset_name).minutes
+    settings, own_block = load_training_settings(source, {}, use_environment=False)
+    config, where = settings.written.copy(), settings.pretraining.corpus
+    for name, value in list(leaves(config)):
+        if isinstance(value, str) and ("${pretraining" in value or "${run" in value):
+            assign(config, name, lookup(settings.config, name))
+    config.pop("run", None)
+    del config["pretraining"]
+    if not own_block:
+        assign(config, where, {"@readers": OUR_READER, "path": None})
+    if "path" in (reader := lookup(config, where)):
+        config["paths"]["raw_text"] = lookup(settings.config, f"{where}.path")
+        reader["path"] = "${paths.raw_text}"
+    place = {name: getattr(settings.pretraining, name) for name in ("component", "layer", "corpus")}
+    sizes = leaves(settings.config["components"].get(settings.pretraining.component, {}))
+    widths = [value for name, value in sizes if name.endswith(".width") and isinstance(value, int)]
+    pipeline = f"# From here on, it is your config.\n{config_text(config)}"
+    return _around(pipeline, place, max(widths, default=PRESETS["small"].width), minutes, teacher)
+
+
+def _around(pipeline: str, place: dict[str, str], width: int, minutes: int, teacher: str | None) -> str:
+    if teacher is not None and not teacher.strip():
+        raise ConfigError("--teacher needs a model's name or folder, such as google-bert/bert-base-cased.")
+    if teacher and os.path.isdir(teacher):
+        teacher = str(Path(teacher).resolve())
+    # The rate was found at width 96. Wider networks need less.
+    peak = float(f"{0.004 * min(1, 96 / width) ** 0.5:.2g}")
+    minutes *= _TEACHER_TIME_FACTOR if teacher else 1
+    text = _render("recipe.cfg.j2", pipeline=pipeline.strip(), peak=peak, minutes=minutes, teacher=teacher, **place)
+    load_settings(Config().from_str(text, interpolate=False), {}, use_environment=False)
+    return text
+
+
+def _preset(name: str) -> Preset:
+    if name not in PRESETS:
+        raise ConfigError(f"--preset {name}: there is no such preset. {suggest(name, PRESETS)}")
+    return PRESETS[name]
+
+
+def _render(template: str, **values: Any) -> str:
+    loader = PackageLoader(__package__, "templates")
+    environment = Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
+    # A bare dollar sign would start a variable.
+    environment.filters["quoted"] = lambda value: json.dumps(value, ensure_ascii=False).replace("$", "\\u0024")
+    return environment.get_template(template).render(**values)

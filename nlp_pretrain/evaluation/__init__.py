@@ -1,0 +1,1 @@
+"""Judging weights: whether they fit a config, and whether they help it."""

@@ -1,0 +1,46 @@
+"""Whether a weights file fits a config, and whether `spacy train` would load it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..config.load import Settings, load_training_settings
+from ..config.pipeline import Pipeline, build_pipeline
+from ..config.tree import lookup
+from ..engines.device import use_device
+from ..training.weights import load_weights, read_weights
+
+
+@dataclass(frozen=True)
+class Fit:
+    # The layer that the weights fit, by its place in the config.
+    where: str
+    warnings: list[str]
+
+
+def check_fit(weights: Path, config: str, overrides: Mapping[str, Any]) -> Fit:
+    """Raises `InputError` if they don't fit."""
+    content = read_weights(weights)
+    settings, own_block = load_training_settings(config, overrides)
+    with use_device(-1, None):
+        pipeline = build_pipeline(settings)
+        load_weights(pipeline, content, str(weights))
+    return Fit(pipeline.where, list(_warnings(weights, settings, own_block, pipeline)))
+
+
+def _warnings(weights: Path, settings: Settings, own_block: Mapping[str, Any], pipeline: Pipeline) -> Iterator[str]:
+    place = f'component = "{pipeline.component}" and layer = "{pipeline.layer}"'
+    named = lookup(settings.config, "initialize.init_tok2vec")
+    if not own_block:
+        yield (
+            "spacy train would ignore these weights in silence, since the config's [pretraining] block is empty.\n"
+            f"Use the run's train.cfg, or add the block with `spacy init fill-config --pretraining` and set {place}."
+        )
+    elif (settings.pretraining.component, settings.pretraining.layer) != (pipeline.component, pipeline.layer):
+        yield f"spacy train would load these weights into another layer, and fail. In [pretraining], set {place}."
+    if not named or Path(named).resolve() != weights.resolve():
+        is_variable = "paths" in str(lookup(settings.written, "initialize.init_tok2vec"))
+        option = "--paths.init_tok2vec" if is_variable else "--initialize.init_tok2vec"
+        now = f"names {named}" if named else "is not set"
+        yield f"spacy train would ignore these weights, since initialize.init_tok2vec {now}. Add {option} {weights}"

@@ -1,0 +1,52 @@
+"""What the objectives that classify a masked word share."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from thinc.api import to_numpy
+
+from ..data.batch import Batch
+from ..data.lexicon import Ids
+from .base import Score, Targets
+
+# The softmax kernel takes rows that are a multiple of this.
+LANES = 16
+
+
+def padded(n_classes: int) -> int:
+    return -(-n_classes // LANES) * LANES
+
+
+def rank_commonest(keys: Any, counts: Any, limit: int) -> Ids:
+    """Each key's rank by its total count, or -1 if it is not among the `limit` commonest. Ties go by key."""
+    distinct, index = np.unique(keys, return_inverse=True)
+    totals = np.bincount(index.ravel(), np.broadcast_to(counts, keys.shape).ravel(), len(distinct))
+    commonest = np.argsort(-totals, kind="stable")[: min(limit, np.count_nonzero(totals))]
+    ranks = np.full(len(distinct), -1, np.int32)
+    ranks[commonest] = np.arange(len(commonest))
+    return ranks[index].reshape(keys.shape)
+
+
+class ClassTargets(Targets):
+    """`classes_of` gives a row for each word, and each column of it has a softmax."""
+
+    def __init__(self, classes_of: Callable[[Ids], Ids], n_classes: int) -> None:
+        # Importing it loads or compiles its kernel.
+        from .softmax import cross_entropy
+
+        self.classes_of, self._n_classes, self._cross_entropy = classes_of, n_classes, cross_entropy
+
+    def scored(self, batch: Batch) -> Ids:
+        return np.flatnonzero(batch.masked)
+
+    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
+        """A token counts as right by the share of its columns that are."""
+        guesses = to_numpy(outputs.reshape(len(outputs), -1, self._n_classes).argmax(axis=2))
+        correct = float((guesses == self.classes_of(batch.words[positions])).mean(axis=1).sum())
+        return replace(super().evaluate(outputs, batch, positions), correct=correct, guesses=len(positions))
+
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+        truth = self.classes_of(batch.words[positions]).ravel()
+        return Score(self._cross_entropy(outputs.reshape(-1, self._n_classes), truth, scale), len(positions))

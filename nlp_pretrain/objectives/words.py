@@ -1,0 +1,44 @@
+"""Predict a word's norm if it is common, and otherwise how it looks and ends."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from spacy.tokens import Doc
+from spacy.util import registry
+from spacy.vocab import Vocab
+
+from .base import Material, Objective, Targets
+from .classes import ClassTargets, padded, rank_commonest
+
+
+@dataclass(frozen=True)
+class Words(Objective):
+    n_words: int
+    n_endings: int
+
+    def output_width(self, vocab: Vocab) -> int:
+        return padded(1 + self.n_endings + self.n_words)
+
+    def targets(self, material: Material) -> Targets:
+        """The classes are: all other words, the rare words' commonest endings, the commonest norms."""
+        corpus = material.corpus
+        norms, endings = corpus.lexicon.table("features", "norms and endings", np.uint64, _keys).T
+        by_norm = rank_commonest(norms, corpus.counts, self.n_words)
+        by_ending = rank_commonest(endings, corpus.counts * (by_norm < 0), self.n_endings)
+        classes = 1 + np.where(by_norm < 0, by_ending, self.n_endings + by_norm)
+        return ClassTargets(classes[:, None].__getitem__, self.output_width(corpus.lexicon.vocab))
+
+
+@registry.architectures("nlp_pretrain.Words.v1")
+def create_words(maxout_pieces: int = 3, hidden_size: int = 300, n_words: int = 1000, n_endings: int = 250) -> Words:
+    return Words(maxout_pieces, hidden_size, n_words, n_endings)
+
+
+def _keys(words: Doc) -> list[tuple[int, Any]]:
+    return [(word.norm, words.vocab.strings[_ending(word.text)]) for word in words]
+
+
+def _ending(text: str) -> str:
+    """A capital marks names, and the last letters mark inflection."""
+    return "0" if text[-1:].isdigit() else f"{text[:1].isupper():d}{text[-2:].lower()}"

@@ -1,0 +1,101 @@
+"""Getting a model from the Hugging Face hub or a folder, with only the layers that are needed."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+from ..errors import ConfigError, PretrainError, brief
+from ..files import digest
+
+# Syntax is clearest a little past an encoder's middle.
+_DEFAULT_DEPTH = 7 / 12
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Any
+    tokenizer: Any
+    layer: int
+    depth: int
+    # Of the weights that are used and the subwords, wherever they came from.
+    fingerprint: str
+
+
+def load(name: str, layer: int | None) -> Loaded:
+    with _failures(name), quiet():
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        depth = config.num_hidden_layers
+        layer = layer or max(1, round(depth * _DEFAULT_DEPTH))
+        if layer > depth:
+            raise ConfigError(f"The teacher {name} has {depth} layers, so it has no layer {layer}.")
+        _cut(config, depth, layer)
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, split_special_tokens=True)
+        model, report = AutoModel.from_pretrained(
+            name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    # Transformers fills in what a folder lacks with random weights, or an empty vocabulary.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
+        raise ConfigError(f"The teacher {name} lacks some of its weights, such as {missing[0]}.")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise ConfigError(f"The teacher {name} has no tokenizer. Save it in the same folder as the model.")
+    model = model.get_encoder() if getattr(config, "is_encoder_decoder", False) else model
+    if model.main_input_name != "input_ids":
+        raise ConfigError(f"The teacher {name} is not a text encoder.")
+    weights = [
+        tensor.detach().contiguous().numpy().data for key, tensor in model.named_parameters() if "pooler." not in key
+    ]
+    # Normalisation, such as lower-casing, is only in a fast tokenizer's full description.
+    subwords = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else tokenizer.get_vocab()
+    return Loaded(model.eval().requires_grad_(False), tokenizer, layer, depth, digest(layer, subwords, *weights))
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Transformers would list every layer that we leave out, and torch has warnings for its own developers."""
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logging.set_verbosity(verbosity)
+            if had_bars:
+                logging.enable_progress_bar()
+
+
+def _cut(config: Any, depth: int, layer: int) -> None:
+    for key in ("layer_types", "attention_window"):
+        if isinstance(each_layer := getattr(config, key, None), list) and len(each_layer) == depth:
+            setattr(config, key, each_layer[:layer])
+    config.num_hidden_layers = layer
+
+
+@contextmanager
+def _failures(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PretrainError:
+        raise
+    except Exception as error:
+        # The hub, its HTTP client, safetensors and tokenizers each have errors of their own.
+        if "trust_remote_code" in str(error):
+            raise ConfigError(
+                f"The teacher {name} needs code of its own, which is never run. Choose another."
+            ) from None
+        hint = (
+            "The folder must hold a text encoder and its tokenizer, as save_pretrained writes them."
+            if os.path.isdir(name)
+            else "Check its name on the Hugging Face hub and your connection, or give a folder that holds it."
+        )
+        raise ConfigError(f"The teacher {name} can't be loaded: {brief(error, 250)}\n{hint}") from error

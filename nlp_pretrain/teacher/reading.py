@@ -1,0 +1,154 @@
+"""How much of which corpus the teacher reads, and the reading itself."""
+
+import math
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data.corpus import Corpus, Part, Provenance
+from ..data.events import Taught, Teaching
+from ..errors import InputError
+from ..files import format_size
+from ..notices import Emit, Notice
+from .lesson import CHUNK_WORDS, Lesson
+from .projection import Projection
+from .settings import TeacherSettings
+
+if TYPE_CHECKING:
+    from .encoder import Encoder
+
+_PROJECTION = "projection.npz"
+_SAMPLE_CHUNKS = 2
+# Of the training words read, the share that `run.valid` and `run.test` each get.
+_SCORING_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """`seconds` also counts what the cached chunks once took, so a second run leaves its time to the student."""
+
+    words: float = math.inf
+    seconds: float = math.inf
+    # By `time.perf_counter`.
+    deadline: float = math.inf
+
+
+def cache_key(settings: TeacherSettings, encoder: "Encoder", corpus: Corpus) -> list[Any]:
+    """The projection is fitted to the training corpora, so the targets depend on them all."""
+    corpora = [part.provenance.tokens for part in corpus.train]
+    return [encoder.fingerprint, settings.width, settings.precision, CHUNK_WORDS, corpora]
+
+
+class Reading:
+    """Fills `folder`, which the caller holds."""
+
+    def __init__(self, settings: TeacherSettings, encoder: "Encoder", corpus: Corpus, folder: Path, emit: Emit) -> None:
+        self._settings, self._encoder, self._corpus, self._folder, self._emit = settings, encoder, corpus, folder, emit
+        self._lessons = {part: Lesson(part, folder, settings.width) for part in corpus.parts}
+        self._train = [self._lessons[part] for part in corpus.train]
+        # The states that the projection was fitted to, until their turn comes.
+        self._sample: dict[tuple[Lesson, int], tuple[Any, float]] = {}
+        self._is_calibrated = False
+        self._seconds, self._new_words, self._planned_words = 0.0, 0, 0.0
+        self._projection = Projection.read(folder / _PROJECTION) or self._fit_projection()
+        self._fingerprint = self._projection.fingerprint
+
+    def run(self, allowance: Allowance, earlier: Mapping[str, Provenance]) -> dict[Part, Lesson]:
+        """A run that is continued gets the words that it had before, whatever the allowance now is."""
+        quotas = [_taught_before(lesson.part, earlier) for lesson in self._train]
+        if all(quotas):
+            for lesson, words in zip(self._train, quotas, strict=True):
+                self._advance_to(lesson, words, Allowance(sum(quotas)))
+        else:
+            self._advance_within(allowance)
+        for part in self._corpus.parts[len(self._train) :]:
+            self._advance_to(self._lessons[part], _SCORING_SHARE * self._words, allowance)
+        for lesson in self._lessons.values():
+            lesson.map()
+        total = sum(len(part.tokens) for part in self._corpus.train)
+        self._emit(Taught(self._words, total, cached=max(0, self._words - self._new_words)))
+        return self._lessons
+
+    @property
+    def _words(self) -> int:
+        return sum(lesson.words for lesson in self._train)
+
+    def _advance_within(self, allowance: Allowance) -> None:
+        """Take turns among the corpora, in the shares that training will use."""
+        weights = self._corpus.weights or [len(part.tokens) for part in self._corpus.train]
+        going = dict(zip(self._train, weights, strict=True))
+        while going:
+            lesson = min(going, key=lambda each: each.words / going[each])
+            is_over = self._words >= allowance.words or time.perf_counter() >= allowance.deadline
+            may_read = not lesson.words or self._seconds < allowance.seconds
+            is_done = lesson.words == len(lesson.part.tokens) or (lesson.words and is_over)
+            if is_done or not self._advance(lesson, allowance, may_read):
+                del going[lesson]
+
+    def _advance_to(self, lesson: Lesson, words: float, allowance: Allowance) -> None:
+        while lesson.words < min(words, len(lesson.part.tokens)):
+            self._advance(lesson, allowance, may_read=True)
+
+    def _advance(self, lesson: Lesson, allowance: Allowance, may_read: bool) -> bool:
+        """Add a chunk to the lesson, from the cache if it is there."""
+        chunk = lesson.chunks
+        seconds = lesson.seconds_if_kept(chunk, self._fingerprint)
+        if seconds is None:
+            if not may_read:
+                return False
+            sampled = self._sample.pop((lesson, chunk), None)
+            states, seconds = sampled or self._read(lesson, chunk)
+            if not self._new_words:
+                self._announce(allowance, len(states) / max(seconds, 1e-6))
+            lesson.keep(chunk, self._fingerprint, self._projection.targets(states), seconds)
+            self._new_words += len(states)
+        lesson.chunks += 1
+        self._seconds += seconds
+        if self._new_words:
+            self._emit(Teaching(self._words, min(1.0, self._words / self._planned_words)))
+        return True
+
+    def _read(self, lesson: Lesson, chunk: int) -> tuple[Any, float]:
+        lexicon = self._corpus.lexicon
+        if not self._is_calibrated:
+            self._encoder.calibrate([passage for each in self._train for passage in each.passages(0, lexicon)[:16]])
+            self._is_calibrated = True
+        began = time.perf_counter()
+        return self._encoder.states(lesson.passages(chunk, lexicon)), time.perf_counter() - began
+
+    def _fit_projection(self) -> Projection:
+        for lesson in self._train:
+            available = math.ceil(len(lesson.part.tokens) / CHUNK_WORDS)
+            for chunk in range(min(available, math.ceil(_SAMPLE_CHUNKS / len(self._train)))):
+                self._sample[lesson, chunk] = self._read(lesson, chunk)
+        projection = Projection.fit(
+            np.concatenate([states for states, _ in self._sample.values()]), self._settings.width
+        )
+        projection.write(self._folder / _PROJECTION)
+        return projection
+
+    def _announce(self, allowance: Allowance, rate: float) -> None:
+        """Say what the reading will cost, now that its speed is known, and refuse what the disk can't hold."""
+        seconds = max(0.0, min(allowance.seconds - self._seconds, allowance.deadline - time.perf_counter()))
+        total = sum(len(part.tokens) for part in self._corpus.train)
+        words = self._planned_words = min(total, allowance.words, self._words + max(CHUNK_WORDS, rate * seconds))
+        size, encoder = words * self._settings.width, self._encoder
+        free = shutil.disk_usage(self._folder).free + sum(lesson.bytes_on_disk for lesson in self._train)
+        if size > free:
+            raise InputError(
+                f"The teacher's targets need {format_size(size)}, and {self._folder.parent} has {format_size(free)}.\n"
+                "Lower the teacher's max_words, set --run.max_minutes, or choose another --run.cache_dir."
+            )
+        how = f"layer {encoder.layer} of {encoder.depth}, in {encoder.precision}, at {rate:,.0f} words a second"
+        cost = f"{(words - self._words) / rate / 60:,.1f} minutes and {format_size(size)} of cache"
+        self._emit(Notice(f"Teacher: {how}. About {words:,.0f} words will take {cost}"))
+
+
+def _taught_before(part: Part, earlier: Mapping[str, Provenance]) -> int:
+    before = earlier.get(part.name)
+    return before.taught if before and before.tokens == part.provenance.tokens else 0
