@@ -36,7 +36,7 @@ from .training.job import Job
 from .training.loop import Loop
 from .training.optimizers import Updater, build_updater
 from .training.recorder import Recorder
-from .training.resume import choose_start, corpora_read_before, refuse_another_run
+from .training.resume import choose_start, corpora_read_before, holds_same_run
 from .training.retention import report_disk_use
 from .training.spikes import SpikeGuard
 from .training.state import Origin
@@ -123,8 +123,9 @@ def _parts(job: Job, settings: Settings, place: tuple[RunFolder, Origin] | None,
                 turn.encoder.fingerprint if turn else None,
             )
             if turn and place:
-                refuse_another_run(place[0], identify(settings, learner, material, teacher), place[1])
-                material = replace(material, lessons=turn.take(job, settings, corpus, cache, earlier, emit))
+                is_same = holds_same_run(place[0], identify(settings, learner, material, teacher), place[1])
+                lessons = turn.take(job, settings, corpus, cache, earlier if is_same else {}, emit)
+                material = replace(material, lessons=lessons)
         identity = identify(settings, learner, material, teacher)
         yield _Parts(settings, team, learner, not_fused, updater, material, Batches(corpus, settings), identity)
 

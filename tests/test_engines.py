@@ -39,7 +39,9 @@ OBJECTIVES = {
     "cosine": VECTORS_OBJECTIVE,
     "L2": {**VECTORS_OBJECTIVE, "pretraining.objective.loss": "L2"},
     "words, linear head": named("Words", n_words=20, n_endings=5, hidden_size=0),
-    "mix": mix({"a": 0.5, "b": 3}, a=("CodePoints", {"alphabet_size": 20}), b=("CentredVectors", {})),
+    "contexts and words": mix(a=("Contexts", {"width": 5}), b=("Words", {"n_words": 20, "n_endings": 5})),
+    "mix": mix({"a": 0.5, "b": 3}, a=("CodePoints", {"alphabet_size": 20}), b=("CentredVectors", {}))
+    | {"pretraining.objective.hidden_size": 9},
 }
 
 

@@ -49,7 +49,8 @@ def test_the_command_compares_names_the_best_and_the_report_shows_it(project, la
 
 def test_a_score_is_what_spacy_train_gives(project, labelled):
     project.run({"pretraining.optimizer.learn_rate": 0.03})
-    result = evaluate(request(project, labelled, steps=6), ignore)
+    oddly_named = project.write("$5 100%.spacy", Path(labelled["paths.dev"]).read_bytes())
+    result = evaluate(request(project, labelled, steps=6, dev=oddly_named), ignore)
     options = [f"--{name}={value}" for name, value in labelled.items()]
     # spaCy counts steps from zero.
     options += ["--training.max_steps=5", "--training.eval_frequency=5", "-o", project.folder / "trained"]

@@ -45,8 +45,9 @@ def test_from_keeps_the_users_pipeline(project, labelled, pretraining):
     pretrain_and_load(project, text, labelled)
 
 
-def test_from_finds_a_tok2vec_inside_a_component(project, labelled):
-    old = '[nlp]\nlang = "en"\npipeline = ["sentencizer", "ner"]\n[components]\n'
+@pytest.mark.parametrize("block", ["", "[pretraining]\nmax_epochs = 3\n"])
+def test_from_finds_a_tok2vec_inside_a_component(project, labelled, block):
+    old = block + '[nlp]\nlang = "en"\npipeline = ["sentencizer", "ner"]\n[components]\n'
     old += '[components.sentencizer]\nfactory = "sentencizer"\n[components.ner]\nfactory = "ner"\n'
     pretrain_and_load(project, recipe.for_config(str(project.write("old.cfg", old)), "small", None), labelled, "ner")
 

@@ -136,6 +136,36 @@ def test_centred_vectors_average_to_zero_over_the_corpus(project, vectors, table
     np.testing.assert_allclose(-outputs, plain - plain.mean(axis=0), atol=1e-4)
 
 
+def context_vectors(project, texts, **arguments):
+    project.write("corpus.jsonl", json_lines(texts))
+    with project.parts(objective("Contexts", width=8, **arguments)) as parts:
+        targets, batch = targets_and_batch(parts)
+        assert len(targets.scored(batch)) == len(batch)
+        words = parts.corpus.lexicon.strings(np.arange(len(parts.corpus.lexicon)))[0]
+        return dict(zip(words, targets.vectors[targets.rows], strict=True))
+
+
+def test_words_that_occur_in_like_contexts_have_like_vectors(project):
+    nouns, verbs = ["cat", "dog", "owl"], ["sees", "bit", "fed"]
+    texts = [f"the {first} {verb} a {second} ." for first in nouns for verb in verbs for second in nouns]
+    vectors = {word: each / np.linalg.norm(each) for word, each in context_vectors(project, texts).items()}
+    for group, other in ((nouns, verbs), (verbs, nouns)):
+        assert min(vectors[a] @ vectors[b] for a in group for b in group) > 0.5
+        assert max(vectors[a] @ vectors[b] for a in group for b in other) < 0
+
+
+def test_a_rare_word_takes_its_endings_vector(project):
+    vectors = context_vectors(project, ["we walked it", "we talked it", "it quickly we"], n_words=2)
+    assert (vectors["walked"] == vectors["talked"]).all() and (vectors["walked"] != vectors["quickly"]).any()
+
+
+@pytest.mark.parametrize("name", ["Words", "CodePoints", "Contexts"])
+def test_a_corpus_of_one_word_trains(project, name):
+    project.write("corpus.jsonl", json_lines(["x"]))
+    assert project.run(objective(name))["words"] == 3
+    assert np.isfinite(project.log[-1]["epoch_loss"])
+
+
 def test_a_mix_is_the_weighted_sum_of_its_members(project, vectors):
     members = {"a": ("Words", {"n_words": 10, "n_endings": 5}), "b": ("Vectors", {})}
     with project.parts(mix({"a": 2, "b": 0.25}, **members) | {"paths.vectors": vectors["default"]}) as parts:
@@ -156,8 +186,8 @@ def test_a_mix_is_the_weighted_sum_of_its_members(project, vectors):
 
 
 @pytest.mark.parametrize("engine", ["fused", "generic"])
-@pytest.mark.parametrize("name", ["Words", "CodePoints"])
-def test_classes_are_learnt(project, name, engine):
+@pytest.mark.parametrize("name", ["Words", "CodePoints", "Contexts"])
+def test_it_is_learnt(project, name, engine):
     project.run(
         objective(name) | {"pretraining.optimizer.learn_rate": 0.02, "pretraining.max_epochs": 12, "run.engine": engine}
     )

@@ -21,6 +21,7 @@ from .support import (
     interrupt,
     json_lines,
     make_texts,
+    mix,
     outcome,
     read_json_lines,
     save_vectors,
@@ -44,6 +45,14 @@ def test_a_run_interrupted_after_every_step_ends_the_same(project, engine):
         interrupt(project, 1, overrides)
         assert srsly.read_json(project.out / "summary.json")["stop_reason"] == "interrupted"
     assert project.run(overrides)["stop_reason"] == "max_epochs"
+    assert outcome(project.out) == outcome(project.folder / "whole")
+
+
+def test_counted_targets_are_made_again_exactly_with_an_empty_cache(project):
+    overrides = mix(a=("Contexts", {"width": 6}), b=("Words", {}), c=("CodePoints", {}))
+    project.run(overrides, out=project.folder / "whole")
+    interrupt(project, 5, overrides)
+    project.run(overrides | {"run.cache_dir": str(project.folder / "other-cache")})
     assert outcome(project.out) == outcome(project.folder / "whole")
 
 

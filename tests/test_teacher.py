@@ -14,12 +14,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nlp_pretrain import ConfigError, InputError
+from nlp_pretrain.assembly import prepare_job
 from nlp_pretrain.data.events import Taught, Teaching
+from nlp_pretrain.notices import ignore
 from nlp_pretrain.objectives.teacher import TeacherTargets
 from nlp_pretrain.teacher import encoder, lesson, precision, reading
 from nlp_pretrain.teacher.alignment import Passage, pool, windows
+from nlp_pretrain.teacher.loading import load
 from nlp_pretrain.teacher.projection import Projection
 from nlp_pretrain.teacher.settings import TeacherSettings
+from nlp_pretrain.training.job import Job
 
 from .support import OBJECTIVE, Crash, interrupt, json_lines, make_texts, mix, objective, outcome
 
@@ -135,7 +139,7 @@ def test_a_text_longer_than_the_model_takes_has_a_state_for_every_token(tmp_path
 def test_the_real_model_keeps_its_result_in_the_fast_precision():
     passages = [passage(text)[1] for text in [TEXT, " ".join(make_texts(30)), *make_texts(20, seed=1)]]
     exact, fast = (open_teacher(REAL, passages[2:], wanted=wanted) for wanted in ("fp32", "auto"))
-    assert (fast.layer, fast.depth) == (4, 6) and fast.precision != "fp32"
+    assert (fast.layer, fast.depth) == (3, 6) and fast.precision != "fp32"
     reference = torch.from_numpy(exact.states(passages))
     assert precision.agreement(torch.from_numpy(fast.states(passages)), reference) > precision.MIN_AGREEMENT
 
@@ -252,6 +256,24 @@ def test_a_time_budget_is_shared_and_a_continued_run_keeps_its_texts(project, ta
     assert outcome(project.out) == outcome(project.folder / "whole")
 
 
+def test_a_run_that_changes_the_teachers_limit_reads_to_the_new_one(project, taught):
+    project.run(taught | {f"{OBJECTIVE}.max_words": CHUNK})
+    changed = {f"{OBJECTIVE}.max_words": 3 * CHUNK, "pretraining.max_epochs": 4}
+    summary = project.run(taught | changed, resume_path=project.out / "model2.bin")
+    assert summary["corpus"]["teacher_words"] == 3 * CHUNK
+
+
+def test_a_budget_too_short_to_read_in_still_gets_all_that_is_cached(project, taught):
+    words = project.run(taught)["corpus"]["words"]
+    assert project.run(taught | {"run.max_minutes": 1e-4}, overwrite=True)["corpus"]["teacher_words"] == words
+
+
+def test_prepare_does_not_start_the_teacher(project):
+    overrides = project.overrides(objective("Teacher", model="no/such/folder"))
+    statistics, _ = prepare_job(Job(project.config, project.out, overrides), 1, ignore)
+    assert len(statistics.samples) == 1
+
+
 def test_a_teacher_is_known_by_its_weights_and_another_is_refused_before_it_reads(project, taught, tiny, words_read):
     project.run(taught)
     words_read.clear()
@@ -277,6 +299,12 @@ def test_a_models_own_code_is_never_run(project, taught, tiny):
     with pytest.raises(ConfigError, match="needs code of its own"):
         project.run(taught | {f"{OBJECTIVE}.model": str(folder)})
     assert not marker.exists()
+
+
+def test_a_kernel_that_a_models_config_names_is_not_fetched(project, tiny):
+    path = shutil.copytree(tiny, project.folder / "custom") / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"attn_implementation": "own/kernel"}))
+    assert load(str(path.parent), None).model.config._attn_implementation == "sdpa"
 
 
 @pytest.mark.parametrize(

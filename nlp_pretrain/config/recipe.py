@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from thinc.api import Config
 
 from ..errors import ConfigError, suggest
+from .components import tok2vec_component
 from .load import load_settings, load_training_settings
 from .tree import assign, config_text, leaves, lookup
 from .upgrade import OUR_READER
@@ -65,7 +66,9 @@ def for_config(source: str, preset_name: str, teacher: str | None) -> str:
         config["paths"]["raw_text"] = lookup(settings.config, f"{where}.path")
         reader["path"] = "${paths.raw_text}"
     place = {name: getattr(settings.pretraining, name) for name in ("component", "layer", "corpus")}
-    sizes = leaves(settings.config["components"].get(settings.pretraining.component, {}))
+    if place["component"] not in config["components"]:
+        place |= {"component": tok2vec_component(config), "layer": ""}
+    sizes = leaves(settings.config["components"][place["component"]])
     widths = [value for name, value in sizes if name.endswith(".width") and isinstance(value, int)]
     pipeline = f"# From here on, it is your config.\n{config_text(config)}"
     return _around(pipeline, place, max(widths, default=PRESETS["small"].width), minutes, teacher)
@@ -77,7 +80,7 @@ def _around(pipeline: str, place: dict[str, str], width: int, minutes: int, teac
     if teacher and os.path.isdir(teacher):
         teacher = str(Path(teacher).resolve())
     # The rate was found at width 96. Wider networks need less.
-    peak = float(f"{0.004 * min(1, 96 / width) ** 0.5:.2g}")
+    peak = float(f"{0.01 * min(1, 96 / width) ** 0.5:.2g}")
     minutes *= _TEACHER_TIME_FACTOR if teacher else 1
     text = _render("recipe.cfg.j2", pipeline=pipeline.strip(), peak=peak, minutes=minutes, teacher=teacher, **place)
     load_settings(Config().from_str(text, interpolate=False), {}, use_environment=False)

@@ -110,7 +110,7 @@ def _config(request: Request, checkpoints: Mapping[str, bytes]) -> tuple[Config,
             load_weights(pipeline, content, name)
     config = training_config(settings, pipeline, request.folder / BEST)
     for name, path in (("train", request.train), ("dev", request.dev)):
-        config["paths"][name] = str(path).replace("$", "$$")
+        config["paths"][name] = str(path)
         reader = lookup(config, lookup(settings.config, f"training.{name}_corpus")) or {}
         if "path" in reader:
             reader["path"] = f"${{paths.{name}}}"

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from spacy.vocab import Vocab
@@ -53,6 +53,28 @@ class Targets(ABC):
     def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
         """The loss and, where the objective has one, the accuracy. The outputs are overwritten."""
         return self.loss(outputs, batch, positions, 1.0)
+
+    def patches(self, batch: Batch, positions: Ids) -> list["Patch"]:
+        """The parts of the head's output that are scored. An engine need not compute the rest."""
+        return [Patch(self, 1.0, slice(None), slice(None))]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The rows and columns of the head's output that one objective scores."""
+
+    targets: Targets
+    weight: float
+    rows: Ids | slice
+    columns: slice
+
+    def score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> Score:
+        """`outputs` are the patch's own. With no `scale`, they are only evaluated. It counts no tokens."""
+        if not len(outputs):
+            return Score()
+        arguments, targets = (outputs, batch, positions[self.rows]), self.targets
+        score = targets.evaluate(*arguments) if scale is None else targets.loss(*arguments, self.weight * scale)
+        return replace(score, loss=self.weight * score.loss, tokens=0)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """Several objectives at once. They share the head's hidden layer, and each has columns of its output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..config.schema import check_weights
 from ..data.batch import Batch
 from ..data.lexicon import Ids
 from ..errors import ConfigError
-from .base import Material, Objective, Score, Targets
+from .base import Material, Objective, Patch, Score, Targets
 from .teacher import Teacher
 
 _WHERE = "pretraining.objective"
@@ -40,7 +39,7 @@ class Mix(Objective):
 
 @registry.architectures("nlp_pretrain.Mix.v1")
 def create_mix(
-    objectives: dict[str, Any], weights: dict[str, Any] | None = None, maxout_pieces: int = 3, hidden_size: int = 300
+    objectives: dict[str, Any], weights: dict[str, Any] | None = None, maxout_pieces: int = 3, hidden_size: int = 0
 ) -> Mix:
     if not objectives or not all(
         isinstance(each, Objective) and each.members == [each] for each in objectives.values()
@@ -62,7 +61,10 @@ class MixedTargets(Targets):
         self._members = list(zip(members, weights, columns, strict=True))
 
     def scored(self, batch: Batch) -> Ids:
-        return reduce(np.union1d, (targets.scored(batch) for targets, _, _ in self._members))
+        is_scored = np.zeros(len(batch), bool)
+        for targets, _, _ in self._members:
+            is_scored[targets.scored(batch)] = True
+        return np.flatnonzero(is_scored)
 
     def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
         return self._score(outputs, batch, positions, None)
@@ -70,17 +72,21 @@ class MixedTargets(Targets):
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
         return self._score(outputs, batch, positions, scale)
 
-    def _score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> Score:
-        xp, total = get_array_module(outputs), Score()
+    def patches(self, batch: Batch, positions: Ids) -> list[Patch]:
+        patches = []
         for targets, weight, columns in self._members:
-            own = np.flatnonzero(np.isin(positions, targets.scored(batch)))
-            rows = xp.asarray(own)
-            block = xp.ascontiguousarray(outputs[rows, columns])
-            if len(own) < len(positions):
-                outputs[:, columns] = 0
-            if len(own):
-                arguments = block, batch, positions[own]
-                score = targets.evaluate(*arguments) if scale is None else targets.loss(*arguments, weight * scale)
-                total += replace(score, loss=weight * score.loss)
-                outputs[rows, columns] = block
-        return replace(total, tokens=len(positions))
+            is_scored = np.zeros(len(batch), bool)
+            is_scored[targets.scored(batch)] = True
+            rows = np.flatnonzero(is_scored[positions])
+            patches.append(Patch(targets, weight, slice(None) if len(rows) == len(positions) else rows, columns))
+        return patches
+
+    def _score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> Score:
+        xp, total = get_array_module(outputs), Score(tokens=len(positions))
+        for patch in self.patches(batch, positions):
+            place = patch.rows if isinstance(patch.rows, slice) else xp.asarray(patch.rows), patch.columns
+            own = outputs[place].copy()
+            total += patch.score(own, batch, positions, scale)
+            outputs[:, patch.columns] = 0
+            outputs[place] = own
+        return total

@@ -1,6 +1,6 @@
 """Predict a transformer's state for every token, masked or not."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,12 +10,18 @@ from spacy.vocab import Vocab
 from thinc.api import get_array_module
 
 from ..data.batch import Batch
-from ..data.corpus import Part
 from ..data.lexicon import Ids
 from ..teacher.lesson import Lesson
 from ..teacher.settings import TeacherSettings
 from .base import Material, Objective, Score, Targets
+from .classes import rank_commonest
 from .vectors import cosine_distance
+
+# A state mostly says which word it is, which the student can see. Taking this share of the word's mean
+# state away leaves more of the loss to what the context adds.
+_WORD_DISCOUNT = 0.5
+_AVERAGED_WORDS, _AVERAGED_TOKENS = 20_000, 500_000
+_BLOCK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Teacher(Objective):
         return self.settings.width
 
     def targets(self, material: Material) -> Targets:
-        return TeacherTargets(material.lessons, self.settings.width)
+        return TeacherTargets(material, self.settings.width)
 
 
 @registry.architectures("nlp_pretrain.Teacher.v1")
@@ -38,22 +44,27 @@ def create_teacher(
     max_words: int | None = None,
     time_share: float = 0.6,
     maxout_pieces: int = 3,
-    hidden_size: int = 300,
+    hidden_size: int = 0,
 ) -> Teacher:
     return Teacher(maxout_pieces, hidden_size, TeacherSettings(model, layer, width, precision, max_words, time_share))
 
 
 class TeacherTargets(Targets):
-    def __init__(self, lessons: Mapping[Part, Lesson], width: int) -> None:
-        self._lessons, self._width = lessons, width
+    def __init__(self, material: Material, width: int) -> None:
+        self._lessons, self._width = material.lessons, width
+        self._ranks = rank_commonest(np.arange(len(material.corpus.lexicon)), material.corpus.counts, _AVERAGED_WORDS)
+        taught = [self._lessons[part] for part in material.corpus.train if part in self._lessons]
+        self._discounts = _WORD_DISCOUNT * _word_means(taught, self._ranks, width)
         self._latest: tuple[Batch, Any, Ids] | None = None
 
     def scored(self, batch: Batch) -> Ids:
         return self._gather(batch)[1]
 
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
-        truth = get_array_module(outputs).asarray(self._gather(batch)[0][positions]).astype("float32")
-        return Score(float(cosine_distance(outputs, truth, scale).sum(dtype="float64")), len(positions))
+        truth = _unit(self._gather(batch)[0][positions])
+        truth -= self._discounts[self._ranks[batch.words[positions]]]
+        losses = cosine_distance(outputs, get_array_module(outputs).asarray(truth), scale)
+        return Score(float(losses.sum(dtype="float64")), len(positions))
 
     def _gather(self, batch: Batch) -> tuple[Any, Ids]:
         """The batch's targets, and which tokens have one. Every shard asks, so the latest are kept."""
@@ -66,3 +77,23 @@ class TeacherTargets(Targets):
                 targets[start : start + len(read)] = read
             latest = self._latest = batch, targets, np.flatnonzero(targets.any(axis=1))
         return latest[1:]
+
+
+def _word_means(lessons: Sequence[Lesson], ranks: Ids, width: int) -> Any:
+    """By rank, shrunk towards zero where a word was seldom read. The last row, of zeros, is for rank -1."""
+    sums, counts = np.zeros((ranks.max() + 2, width), np.float32), np.zeros(ranks.max() + 2, np.float32)
+    for lesson in lessons:
+        read = ranks[lesson.first_words(_AVERAGED_TOKENS // len(lessons))]
+        for start in range(0, len(read), _BLOCK):
+            order = start + np.argsort(read[start : start + _BLOCK], kind="stable")
+            found, firsts, sizes = np.unique(read[order], return_index=True, return_counts=True)
+            sums[found] += np.add.reduceat(_unit(lesson.targets[order]), firsts)
+            counts[found] += sizes
+    sums[-1] = 0
+    return sums / (counts[:, None] + 2)
+
+
+def _unit(targets: Any) -> Any:
+    rows = targets.astype(np.float32)
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(1)[:, None]
+    return rows

@@ -72,13 +72,17 @@ class VectorTargets(Targets):
 
 
 def cosine_distance(outputs: Any, truth: Any, scale: float) -> Any:
-    truth /= ((truth * truth).sum(axis=1, keepdims=True) ** 0.5).clip(1e-12)
-    norms = ((outputs * outputs).sum(axis=1, keepdims=True) + _NORM_GUARD) ** 0.5
-    cosines = (outputs * truth).sum(axis=1, keepdims=True) / norms
+    truth /= (_row_products(truth, truth) ** 0.5).clip(1e-12)
+    norms = (_row_products(outputs, outputs) + _NORM_GUARD) ** 0.5
+    cosines = _row_products(outputs, truth) / norms
     outputs *= cosines / norms
     outputs -= truth
     outputs *= scale / norms
     return 1 - cosines
+
+
+def _row_products(first: Any, second: Any) -> Any:
+    return get_array_module(first).einsum("ij,ij->i", first, second)[:, None]
 
 
 def _squared_distance(outputs: Any, truth: Any, scale: float) -> Any:

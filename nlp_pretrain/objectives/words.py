@@ -8,6 +8,8 @@ from spacy.tokens import Doc
 from spacy.util import registry
 from spacy.vocab import Vocab
 
+from ..data.corpus import Corpus
+from ..data.lexicon import Ids
 from .base import Material, Objective, Targets
 from .classes import ClassTargets, padded, rank_commonest
 
@@ -21,18 +23,27 @@ class Words(Objective):
         return padded(1 + self.n_endings + self.n_words)
 
     def targets(self, material: Material) -> Targets:
-        """The classes are: all other words, the rare words' commonest endings, the commonest norms."""
         corpus = material.corpus
-        norms, endings = corpus.lexicon.table("features", "norms and endings", np.uint64, _keys).T
-        by_norm = rank_commonest(norms, corpus.counts, self.n_words)
-        by_ending = rank_commonest(endings, corpus.counts * (by_norm < 0), self.n_endings)
-        classes = 1 + np.where(by_norm < 0, by_ending, self.n_endings + by_norm)
+        classes = word_classes(corpus, self.n_words, self.n_endings)
         return ClassTargets(classes[:, None].__getitem__, self.output_width(corpus.lexicon.vocab))
 
 
 @registry.architectures("nlp_pretrain.Words.v1")
-def create_words(maxout_pieces: int = 3, hidden_size: int = 300, n_words: int = 1000, n_endings: int = 250) -> Words:
+def create_words(maxout_pieces: int = 3, hidden_size: int = 0, n_words: int = 767, n_endings: int = 256) -> Words:
     return Words(maxout_pieces, hidden_size, n_words, n_endings)
+
+
+def word_classes(corpus: Corpus, n_words: int, n_endings: int) -> Ids:
+    """The classes are: all other words, the rare words' commonest endings, the commonest norms."""
+    norms, endings = norms_and_endings(corpus)
+    by_norm = rank_commonest(norms, corpus.counts, n_words)
+    by_ending = rank_commonest(endings, corpus.counts * (by_norm < 0), n_endings)
+    return 1 + np.where(by_norm < 0, by_ending, n_endings + by_norm)
+
+
+def norms_and_endings(corpus: Corpus) -> Ids:
+    """Two rows of hashes, with a column for each word."""
+    return corpus.lexicon.table("features", "norms and endings", np.uint64, _keys).T
 
 
 def _keys(words: Doc) -> list[tuple[int, Any]]:

@@ -58,6 +58,12 @@ class Lesson:
         first = int(self._first_rows[np.searchsorted(self.part.starts, span.start)])
         return slice(first, first + len(span))
 
+    def first_words(self, count: int) -> Ids:
+        """The words whose targets are the first rows."""
+        count = min(count, self.words)
+        texts = self._order[: np.searchsorted(self._ends, count) + 1]
+        return read_spans([self.part.span(text) for text in texts])[0][:count]
+
     def passages(self, chunk: int, lexicon: Lexicon) -> Sequence[Passage]:
         start, stop = self._bounds(chunk)
         passages = []

@@ -15,8 +15,10 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from ..errors import ConfigError, PretrainError, brief
 from ..files import digest
 
-# Syntax is clearest a little past an encoder's middle.
-_DEFAULT_DEPTH = 7 / 12
+# Syntax is clearest near an encoder's middle. Later layers teach no better, and take longer.
+_DEFAULT_DEPTH = 0.5
+# A model's config may also name kernels on the hub, for its attention or its experts.
+_NO_OUTSIDE_CODE: Any = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,12 @@ def load(name: str, layer: int | None) -> Loaded:
         layer = layer or max(1, round(depth * _DEFAULT_DEPTH))
         if layer > depth:
             raise ConfigError(f"The teacher {name} has {depth} layers, so it has no layer {layer}.")
+        if getattr(config, "quantization_config", None):
+            raise ConfigError(f"The teacher {name} is quantised, which needs outside code. Use the original model.")
         _cut(config, depth, layer)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, split_special_tokens=True)
         model, report = AutoModel.from_pretrained(
-            name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            name, config=config, dtype=torch.float32, output_loading_info=True, **_NO_OUTSIDE_CODE
         )
     # Transformers fills in what a folder lacks with random weights, or an empty vocabulary.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..data.pca import principal_map
 from ..files import digest, write_file
-
-_WHITENING = 0.0
 
 
 @dataclass(frozen=True)
@@ -24,14 +23,7 @@ class Projection:
         """Standardise each dimension, and keep the principal components."""
         states = states[states.any(axis=1)]
         mean, deviation = states.mean(axis=0), states.std(axis=0) + 1e-6
-        standard = (states - mean) / deviation
-        variances, axes = np.linalg.eigh((standard.T @ standard).astype(np.float64) / len(states))
-        variances, axes = variances[-width:].clip(1e-3), axes[:, -width:]
-        # The axes' signs and order hang on rounding. The basis nearest to a fixed one doesn't, so a saved head
-        # still fits a cache that is built again. It also evens the columns out, which suits eight bits.
-        left, _, right = np.linalg.svd(axes.T @ np.random.default_rng(0).normal(size=(len(axes), width)), False)
-        matrix = axes * variances ** (-_WHITENING / 2) @ left @ right / deviation[:, None]
-        return cls(mean, matrix.astype(np.float32))
+        return cls(mean, principal_map((states - mean) / deviation, width) / deviation[:, None])
 
     @classmethod
     def read(cls, path: Path) -> "Projection | None":

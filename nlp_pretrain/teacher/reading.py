@@ -26,6 +26,8 @@ _PROJECTION = "projection.npz"
 _SAMPLE_CHUNKS = 2
 # Of the training words read, the share that `run.valid` and `run.test` each get.
 _SCORING_SHARE = 0.02
+# Cached chunks only need checking, so they get this long even if the time is up.
+_CACHE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,13 @@ class Reading:
                 self._advance_to(lesson, words, Allowance(sum(quotas)))
         else:
             self._advance_within(allowance)
+        cached = self._words - self._new_words
         for part in self._corpus.parts[len(self._train) :]:
             self._advance_to(self._lessons[part], _SCORING_SHARE * self._words, allowance)
         for lesson in self._lessons.values():
             lesson.map()
         total = sum(len(part.tokens) for part in self._corpus.train)
-        self._emit(Taught(self._words, total, cached=max(0, self._words - self._new_words)))
+        self._emit(Taught(self._words, total, cached))
         return self._lessons
 
     @property
@@ -82,10 +85,11 @@ class Reading:
         """Take turns among the corpora, in the shares that training will use."""
         weights = self._corpus.weights or [len(part.tokens) for part in self._corpus.train]
         going = dict(zip(self._train, weights, strict=True))
+        end = max(allowance.deadline, time.perf_counter() + _CACHE_SECONDS)
         while going:
-            lesson = min(going, key=lambda each: each.words / going[each])
-            is_over = self._words >= allowance.words or time.perf_counter() >= allowance.deadline
-            may_read = not lesson.words or self._seconds < allowance.seconds
+            lesson, now = min(going, key=lambda each: each.words / going[each]), time.perf_counter()
+            is_over = self._words >= allowance.words or now >= end
+            may_read = not lesson.words or (self._seconds < allowance.seconds and now < allowance.deadline)
             is_done = lesson.words == len(lesson.part.tokens) or (lesson.words and is_over)
             if is_done or not self._advance(lesson, allowance, may_read):
                 del going[lesson]
@@ -145,7 +149,7 @@ class Reading:
                 "Lower the teacher's max_words, set --run.max_minutes, or choose another --run.cache_dir."
             )
         how = f"layer {encoder.layer} of {encoder.depth}, in {encoder.precision}, at {rate:,.0f} words a second"
-        cost = f"{(words - self._words) / rate / 60:,.1f} minutes and {format_size(size)} of cache"
+        cost = f"{max(0, words - self._words) / rate / 60:,.1f} minutes and {format_size(size)} of cache"
         self._emit(Notice(f"Teacher: {how}. About {words:,.0f} words will take {cost}"))
 
 

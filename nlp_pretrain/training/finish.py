@@ -50,4 +50,4 @@ def _score_best(
         emit(Caution("The time ran out before run.test was scored. To score it, run the same command again."))
         return None
     figures = {"loss": score.mean, "accuracy": score.accuracy}
-    return {**figures, "words": test.tally.words, "fingerprint": test.provenance.tokens}
+    return {**figures, "words": test.n_words, "fingerprint": test.provenance.tokens}

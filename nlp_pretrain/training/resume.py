@@ -38,12 +38,13 @@ def choose_start(folder: RunFolder, identity: Identity, origin: Origin, budget: 
     return Start(Record(identity, origin, obsolete=folder.weights_files()))
 
 
-def refuse_another_run(folder: RunFolder, identity: Identity, origin: Origin) -> None:
-    """What `choose_start` would refuse for certain, for a run that has slow work to do before it gets there."""
-    if folder.holds_run() and not (origin.overwrite or origin.resume_path):
-        record = next(folder.records(), None)
-        if record is None or (changes := differences(record.identity, identity)):
-            raise another_run(folder, changes if record else None)
+def holds_same_run(folder: RunFolder, identity: Identity, origin: Origin) -> bool:
+    """For a run with slow work to do before `choose_start`. What that is sure to refuse is refused now."""
+    record = next(folder.records(), None)
+    changes = differences(record.identity, identity) if record else None
+    if changes != [] and folder.holds_run() and not (origin.overwrite or origin.resume_path):
+        raise another_run(folder, changes)
+    return changes == []
 
 
 def _is_requeued(folder: RunFolder, record: Record, origin: Origin) -> bool:

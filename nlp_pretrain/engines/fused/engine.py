@@ -65,13 +65,14 @@ class FusedEngine:
         def run_shard(task: tuple[Network, Ids]) -> tuple[Score, Shard]:
             network, positions = task
             shard = self._shard(batch, layout, positional, positions)
+            patches, score = self._targets.patches(batch, positions), Score(tokens=len(positions))
             # The loop deals with values that are not finite. NumPy's setting is for each thread.
             with np.errstate(all="ignore"):
-                outputs, backward = network.forward(shard, dropout)
-                if not is_train:
-                    return self._targets.evaluate(outputs, batch, positions), shard
-                score = self._targets.loss(outputs, batch, positions, scale)
-                backward(outputs)
+                outputs, backward = network.forward(shard, dropout, patches)
+                for patch, own in zip(patches, outputs, strict=True):
+                    score += patch.score(own, batch, positions, scale if is_train else None)
+                if is_train:
+                    backward(outputs)
             return score, shard
 
         # Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up.

@@ -1,7 +1,7 @@
 """The forward and backward pass over one shard of a batch, written against a table of ops."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -10,6 +10,7 @@ from thinc.api import Model
 
 from ...data.lexicon import Ids
 from ...data.vectors import WordVectors
+from ...objectives import Patch
 from ..parameters import aligned_zeros
 from .cone import Cone
 from .features import Types
@@ -84,8 +85,10 @@ class Network:
         self.gradients: dict[tuple[int, str], Array] = {}
         self.d_embedded: Array = None
 
-    def forward(self, shard: Shard, dropout: Dropout) -> tuple[Array, Callable[[Array], None]]:
-        """The head's outputs for the scored rows, and a function that takes their gradient."""
+    def forward(
+        self, shard: Shard, dropout: Dropout, patches: Sequence[Patch]
+    ) -> tuple[list[Array], Callable[[Array], None]]:
+        """The head's outputs for each patch, and a function that takes their gradient."""
         net, cone = self._architecture, shard.cone
         embedded, backprop_embed = self._embed(shard.types, dropout)
         # Dropout comes after the types are spread over the rows, so the mixing block itself has none.
@@ -99,7 +102,7 @@ class Network:
         if net.hidden:
             states, backprop_hidden = self._block(net.hidden, states, dropout.of(net.hidden, cone.rows[-1]))
             steps.append(backprop_hidden)
-        outputs, backprop_output = self._linear(net.output, states)
+        outputs, backprop_output = self._linear(net.output, states, patches)
         steps.append(backprop_output)
 
         def backward(gradient: Array) -> None:
@@ -183,15 +186,24 @@ class Network:
 
         return outputs, backprop
 
-    def _linear(self, linear: Model, inputs: Array) -> tuple[Array, Backprop]:
+    def _linear(self, linear: Model, inputs: Array, patches: Sequence[Patch]) -> tuple[list[Array], Backprop]:
         ops, weights, bias = self._ops, linear.get_param("W"), linear.get_param("b")
-        outputs = ops.product(inputs, weights.T, out=self._buffers.get("pieces", len(inputs), len(bias)))
-        outputs += bias
+        own_inputs, outputs = [inputs[patch.rows] for patch in patches], []
+        for index, (patch, rows) in enumerate(zip(patches, own_inputs, strict=True)):
+            out = self._buffers.get(("patch", index) if index else "pieces", len(rows), len(bias[patch.columns]))
+            outputs.append(ops.product(rows, weights[patch.columns].T, out=out))
+            out += bias[patch.columns]
 
-        def backprop(d_outputs: Array) -> Array:
-            d_outputs.sum(axis=0, out=self._gradient(linear, "b", bias))
-            ops.product(d_outputs.T, inputs, out=self._gradient(linear, "W", weights))
-            return ops.product(d_outputs, weights, out=inputs)
+        def backprop(d_outputs: list[Array]) -> Array:
+            for patch, rows, gradient in zip(patches, own_inputs, d_outputs, strict=True):
+                gradient.sum(axis=0, out=self._gradient(linear, "b", bias)[patch.columns])
+                ops.product(gradient.T, rows, out=self._gradient(linear, "W", weights)[patch.columns])
+            if len(patches) == 1:
+                return ops.product(d_outputs[0], weights, out=inputs)
+            inputs.fill(0)
+            for patch, gradient in zip(patches, d_outputs, strict=True):
+                inputs[patch.rows] += ops.product(gradient, weights[patch.columns])
+            return inputs
 
         return outputs, backprop
 
