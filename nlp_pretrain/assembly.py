@@ -21,7 +21,7 @@ from .data.vectors import WordVectors
 from .engines.build import Learner, build_engine, build_learner, why_not_fused
 from .engines.device import use_device
 from .errors import PretrainError
-from .notices import Emit
+from .notices import Caution, Emit
 from .objectives import Material
 from .reporting.hub import Reporters
 from .teaching import teachers_turn
@@ -112,12 +112,14 @@ def _parts(job: Job, settings: Settings, place: tuple[RunFolder, Origin] | None,
         closing(Cache(settings.run.cache_dir, emit)) as cache,
     ):
         pipeline = build_pipeline(settings)
+        if pipeline.why_unused:
+            emit(Caution(pipeline.why_unused))
         learner = build_learner(settings, pipeline, resolve(settings.objective, "pretraining.objective"))
         not_fused = why_not_fused(learner, settings)
         optimizer = resolve(settings.optimizer, "pretraining.optimizer")
         updater = build_updater(optimizer, learner.parameters, team, settings.run.clip_global_norm)
         with teachers_turn(learner, job.gpu_id, team.size, emit) if place else nullcontext() as turn:
-            corpus = prepare_corpus(settings, pipeline.nlp, cache, team.size, earlier, emit)
+            corpus = prepare_corpus(settings, pipeline.nlp, cache, team.size, earlier, emit, keeps_cuts=bool(turn))
             material, teacher = (
                 Material(corpus, WordVectors(corpus.lexicon)),
                 turn.encoder.fingerprint if turn else None,

@@ -78,6 +78,7 @@ def test_wrong_input_is_refused(project, labelled):
         "is damaged": {"train": project.write("bad.spacy", "text")},
         "spacy convert": {"train": project.corpus},
         "Did you mean model-last.bin": {"checkpoints": ["model-lats.bin"]},
+        "has only a tok2vec": {"overrides": {"nlp.pipeline": ["tok2vec"]}},
         "don't fit": {"overrides": {f"{ENCODE}.width": 8}},
         "can't be trained on this data": {"overrides": {"corpora.train.max_length": 1}},
     }
@@ -109,7 +110,9 @@ def test_check_warns_when_spacy_train_would_not_load_the_weights(project):
     project.run({"run.max_steps": 1})
     weights, handoff = project.out / "model-best.bin", str(project.out / "train.cfg")
     assert check_fit(weights, handoff, {}).warnings == []
-    (unset,) = check_fit(weights, str(project.config), {}).warnings
+    (incomplete,) = check_fit(weights, str(project.config), {}).warnings
+    assert "leaves out training.seed" in incomplete
+    (unset,) = check_fit(weights, handoff, {"paths.init_tok2vec": None}).warnings
     assert f"is not set. Add --paths.init_tok2vec {weights}" in unset
     (other_file,) = check_fit(project.out / "model-last.bin", handoff, {}).warnings
     assert f"names {weights}" in other_file

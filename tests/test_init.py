@@ -7,6 +7,7 @@ from spacy.util import load_config, load_config_from_str
 
 from nlp_pretrain import ConfigError
 from nlp_pretrain.config import recipe
+from nlp_pretrain.config.components import tok2vec_place
 from nlp_pretrain.config.load import load_settings
 
 from .support import CONFIG, run_program, tensors
@@ -43,6 +44,8 @@ def test_from_keeps_the_users_pipeline(project, labelled, pretraining):
     new = load_config_from_str(text)
     assert all(new[section] == old[section] for section in ("nlp", "components", "training", "initialize"))
     pretrain_and_load(project, text, labelled)
+    weights = {"paths.init_tok2vec": str(project.out / "model-best.bin")}
+    assert init_nlp(load_config(project.config, overrides=labelled | weights)).pipe_names == old["nlp"]["pipeline"]
 
 
 @pytest.mark.parametrize("block", ["", "[pretraining]\nmax_epochs = 3\n"])
@@ -50,6 +53,26 @@ def test_from_finds_a_tok2vec_inside_a_component(project, labelled, block):
     old = block + '[nlp]\nlang = "en"\npipeline = ["sentencizer", "ner"]\n[components]\n'
     old += '[components.sentencizer]\nfactory = "sentencizer"\n[components.ner]\nfactory = "ner"\n'
     pretrain_and_load(project, recipe.for_config(str(project.write("old.cfg", old)), "small", None), labelled, "ner")
+
+
+def test_a_shared_tok2vec_that_nothing_listens_to_is_passed_over_or_warned_of(project):
+    old = CONFIG[: CONFIG.index("[components.tagger.model]")]
+    new = load_config_from_str(recipe.for_config(str(project.write("old.cfg", old)), "small", None))
+    assert (new["pretraining"]["component"], new["pretraining"]["layer"]) == ("tagger", "tok2vec")
+    project.write("config.cfg", old + "[pretraining]\nmax_epochs = 1\n")
+    project.run()
+    assert "No component listens to tok2vec, so its weights can't help tagger" in project.cautions
+
+
+def test_from_finds_a_tok2vec_inside_a_sourced_component():
+    config = {"nlp": {"pipeline": ["ner"]}, "components": {"ner": {"source": "trained"}}}
+    assert tok2vec_place(config) == {"component": "ner", "layer": "tok2vec"}
+
+
+def test_from_leaves_a_labelled_corpus_alone(project):
+    old = project.write("old.cfg", CONFIG.replace("[pretraining]\n", '[pretraining]\ncorpus = "corpora.train"\n'))
+    new = load_config_from_str(recipe.for_config(str(old), "small", None))
+    assert (new["corpora"]["train"]["path"], new["pretraining"]["corpus"]) == ("${paths.train}", "corpora.pretrain")
 
 
 def test_from_keeps_the_users_reader_but_lets_raw_text_replace_its_path(project):

@@ -49,7 +49,8 @@ def save_tiny(folder, kind, seed=0):
         config = getattr(transformers, f"{family}Config")(
             vocab_size=len(tokenizer), max_position_embeddings=66, **SIZES
         )
-    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    build = transformers.T5EncoderModel if kind == "characters" else transformers.AutoModel.from_config
+    build(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
 
@@ -266,6 +267,24 @@ def test_a_run_that_changes_the_teachers_limit_reads_to_the_new_one(project, tau
 def test_a_budget_too_short_to_read_in_still_gets_all_that_is_cached(project, taught):
     words = project.run(taught)["corpus"]["words"]
     assert project.run(taught | {"run.max_minutes": 1e-4}, overwrite=True)["corpus"]["teacher_words"] == words
+
+
+def test_a_corpus_that_a_time_budget_cuts_is_cut_alike_for_the_next_run(project, taught, monkeypatch):
+    timed = taught | {"run.max_minutes": 10, "run.threads": 1}
+    monkeypatch.setattr("nlp_pretrain.data.prepare.READING_SHARE", 1e-9)
+    monkeypatch.setattr("nlp_pretrain.data.from_files.CHUNK_CHARACTERS", 1000)
+    first = project.run(timed)["corpus"]
+    monkeypatch.setattr("nlp_pretrain.data.from_files.CHUNK_CHARACTERS", 2000)
+    assert project.run(timed | {"run.max_minutes": 30}, overwrite=True)["corpus"] == first
+    assert first["partial"] and last_taught(project).cached == first["words"]
+
+
+def test_a_trial_that_is_extended_warns_that_its_teacher_read_little(project, taught):
+    project.run(taught | {"run.max_words": 100})
+    project.run(taught | {"run.max_words": 200})
+    assert not project.cautions
+    project.run(taught)
+    assert f"read only {CHUNK} words" in project.cautions
 
 
 def test_prepare_does_not_start_the_teacher(project):

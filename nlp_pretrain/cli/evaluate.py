@@ -34,11 +34,12 @@ def evaluate(
     """
     with running(is_resumable=False):
         from ..evaluation import lift
+        from ..reporting.narrator import Narrator
         from ..reporting.terminal import say
 
         import_all(code_paths)
         request = lift.Request(folder, train, dev, checkpoints or [], seeds, steps, overrides_of(ctx), gpu_id)
-        result = lift.evaluate(request, lambda notice: say(getattr(notice, "text", ""), "info"))
+        result = lift.evaluate(request, Narrator(lambda line: say(line.text, line.kind), []).report)
         say("\n".join(_table(result)))
         say(*_verdict(result))
         weights = folder / result["best"] if (folder / result["best"]).exists() else result["best"]

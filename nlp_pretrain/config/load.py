@@ -16,7 +16,7 @@ from spacy.util import CONFIG_SECTION_ORDER, get_lang_class, load_config
 from thinc.api import Config
 
 from ..errors import ConfigError, brief, suggest
-from .components import tok2vec_component
+from .components import tok2vec_place
 from .functions import called_functions, check_calls, config_errors, fill, is_stock
 from .overrides import apply_overrides, environment_overrides
 from .schema import PretrainingSettings, RunSettings, check_ranges, validate
@@ -50,13 +50,13 @@ def load_settings(source: ConfigSource, overrides: Mapping[str, Any], use_enviro
 def load_training_settings(
     source: ConfigSource, overrides: Mapping[str, Any], use_environment: bool = True
 ) -> tuple[Settings, Section]:
-    """For a config that may be only for `spacy train`. Also returns the `[pretraining]` block that it had."""
+    """For a config that may be only for `spacy train`. Also returns it as parsed, with nothing added."""
     with _reading(source):
         parsed = _parse(source)
-        own_block = parsed.get("pretraining") or {}
-        if not own_block:
-            parsed["pretraining"] = {"component": overrides.get("pretraining.component") or tok2vec_component(parsed)}
-        return _settings(parsed, overrides, use_environment, source), own_block
+        original = parsed.copy()
+        if not parsed.get("pretraining"):
+            parsed["pretraining"] = {"layer": ""} if "pretraining.component" in overrides else tok2vec_place(parsed)
+        return _settings(parsed, overrides, use_environment, source), original
 
 
 def _settings(parsed: Config, overrides: Mapping[str, Any], use_environment: bool, source: ConfigSource) -> Settings:

@@ -27,6 +27,23 @@ class Pipeline:
     tok2vec: Model
 
     @property
+    def why_unused(self) -> str | None:
+        """A warning, if pretraining this layer can't help the pipeline's other components."""
+        pipe, others = self.nlp.get_pipe(self.component), self.other_trainable
+        if isinstance(pipe, Tok2Vec) and others and not pipe.listeners:
+            return (
+                f"No component listens to {self.component}, so its weights can't help {', '.join(others)}.\n"
+                "Give them a spacy.Tok2VecListener.v1, or name one of them in pretraining.component."
+            )
+        return None
+
+    @property
+    def other_trainable(self) -> list[str]:
+        """The trainable components that are not a shared tok2vec."""
+        pipes = self.nlp.components
+        return [name for name, pipe in pipes if getattr(pipe, "is_trainable", False) and not isinstance(pipe, Tok2Vec)]
+
+    @property
     def where(self) -> str:
         """The section of the config that builds `saved`, or the nearest one above it."""
         component = f"components.{self.component}"

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from thinc.api import Config
 
 from ..errors import ConfigError, suggest
-from .components import tok2vec_component
+from .components import tok2vec_place
 from .load import load_settings, load_training_settings
 from .tree import assign, config_text, leaves, lookup
 from .upgrade import OUR_READER
@@ -53,21 +53,24 @@ def for_new_pipeline(lang: str, components: Sequence[str], preset_name: str, tea
 def for_config(source: str, preset_name: str, teacher: str | None) -> str:
     """All is kept but `[pretraining]`'s method and `[run]`."""
     minutes = _preset(preset_name).minutes
-    settings, own_block = load_training_settings(source, {}, use_environment=False)
+    settings, original = load_training_settings(source, {}, use_environment=False)
     config, where = settings.written.copy(), settings.pretraining.corpus
     for name, value in list(leaves(config)):
         if isinstance(value, str) and ("${pretraining" in value or "${run" in value):
             assign(config, name, lookup(settings.config, name))
     config.pop("run", None)
     del config["pretraining"]
-    if not own_block:
+    # Its labelled corpora must keep their paths.
+    if is_labelled := where in (config["training"]["train_corpus"], config["training"]["dev_corpus"]):
+        where = "corpora.pretrain"
+    if is_labelled or not original.get("pretraining"):
         assign(config, where, {"@readers": OUR_READER, "path": None})
     if "path" in (reader := lookup(config, where)):
         config["paths"]["raw_text"] = lookup(settings.config, f"{where}.path")
         reader["path"] = "${paths.raw_text}"
-    place = {name: getattr(settings.pretraining, name) for name in ("component", "layer", "corpus")}
+    place = {name: getattr(settings.pretraining, name) for name in ("component", "layer")} | {"corpus": where}
     if place["component"] not in config["components"]:
-        place |= {"component": tok2vec_component(config), "layer": ""}
+        place |= tok2vec_place(config)
     sizes = leaves(settings.config["components"][place["component"]])
     widths = [value for name, value in sizes if name.endswith(".width") and isinstance(value, int)]
     pipeline = f"# From here on, it is your config.\n{config_text(config)}"

@@ -22,7 +22,7 @@ from ..notices import Caution, Emit, Notice
 # Part of every key. Raise it when the files, or what goes into them, change.
 CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
-_ENTRY_NAME = re.compile(r"(corpus|lexicon|features|vectors|vector-rows|teacher)-[0-9a-f]{32}")
+_ENTRY_NAME = re.compile(r"(corpus|cut|lexicon|features|vectors|vector-rows|teacher)-[0-9a-f]{32}")
 
 # Fills a folder with files, and returns facts about them.
 Build = Callable[[Path], dict[str, Any]]

@@ -22,3 +22,5 @@ class ReadingContext:
     # What the run being continued read, by the corpus's place in the config.
     earlier: Mapping[str, Provenance]
     emit: Emit
+    # Whether to stop where a time budget last stopped, so that a teacher's cache still fits the corpus.
+    keeps_cuts: bool

@@ -37,6 +37,8 @@ CHUNK_CHARACTERS = 400_000
 # spaCy's default of 10,000 stops remembering long before a corpus's common words are in.
 _TOKENIZER_CACHE_SIZE = 100_000
 _HASHED_BYTES_PER_SECOND = 2e8
+# A kept cut serves budgets up to 16 times as long. The tokenizer is far more than that ahead of a teacher.
+_CUT_DOUBLINGS = 4
 
 Chunk = list[Record | InputError]
 
@@ -72,8 +74,7 @@ class FileCorpus:
         cache = self._context.cache
         if earlier and earlier.stamps == self._stamps:
             if earlier.was_cut:
-                self._limit = earlier.texts
-                return cache.get("corpus", self._cut_key(earlier.texts), lambda folder: self._build(folder, []))
+                return self._first(earlier.texts)
             seconds = None
         deadline = math.inf if seconds is None else time.perf_counter() + seconds
         with _reading():
@@ -82,16 +83,27 @@ class FileCorpus:
         key = [contents, self._settings]
         if seconds is None or (contents and cache.has("corpus", key)):
             return cache.get("corpus", key, lambda folder: self._build(folder, contents))
+        scale = round(math.log2(seconds))
+        for near in range(scale - _CUT_DOUBLINGS, scale + _CUT_DOUBLINGS + 1) if self._context.keeps_cuts else []:
+            if cache.has("cut", cut := self._cut_key(near)) and (facts := cache.get("cut", cut, lambda _: {}).facts):
+                return self._first(facts["texts"])
 
         def key_of(built: Entry) -> Any:
             is_whole = contents and not built.facts["was_cut"]
             return key if is_whole else self._cut_key(built.facts["tally"]["texts"])
 
-        return cache.keep("corpus", lambda folder: self._build(folder, contents, deadline), key_of)
+        entry = cache.keep("corpus", lambda folder: self._build(folder, contents, deadline), key_of)
+        if entry.facts["was_cut"] and self._context.keeps_cuts:
+            cache.get("cut", self._cut_key(scale), lambda _: {"texts": entry.facts["tally"]["texts"]})
+        return entry
 
-    def _cut_key(self, texts: int) -> Any:
+    def _first(self, texts: int) -> Entry:
+        self._limit = texts
+        return self._context.cache.get("corpus", self._cut_key(texts), lambda folder: self._build(folder, []))
+
+    def _cut_key(self, extent: int) -> Any:
         """Files too large to read may be too large to hash, so this trusts their sizes and times."""
-        return [self._stamps, self._times, self._settings, texts]
+        return [self._stamps, self._times, self._settings, extent]
 
     def _modified(self) -> list[int]:
         return [source.path.stat().st_mtime_ns for source in self.sources]

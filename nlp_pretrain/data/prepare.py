@@ -30,10 +30,16 @@ READING_SHARE = 0.2
 
 
 def prepare_corpus(
-    settings: Settings, nlp: Language, cache: Cache, workers: int, earlier: Mapping[str, Provenance], emit: Emit
+    settings: Settings,
+    nlp: Language,
+    cache: Cache,
+    workers: int,
+    earlier: Mapping[str, Provenance],
+    emit: Emit,
+    keeps_cuts: bool = False,
 ) -> Corpus:
     run, fingerprint = settings.run, tokenizer_fingerprint(nlp, settings.config)
-    context = ReadingContext(run, nlp, fingerprint, cache, workers, earlier, emit)
+    context = ReadingContext(run, nlp, fingerprint, cache, workers, earlier, emit, keeps_cuts)
     blocks, weights = _training_blocks(settings)
     seconds = run.max_minutes and 60 * run.max_minutes * READING_SHARE / (
         len(blocks) + bool(run.valid) + bool(run.test)

@@ -7,9 +7,17 @@ from typing import Any
 
 from ..config.load import Settings, load_training_settings
 from ..config.pipeline import Pipeline, build_pipeline
+from ..config.schema import PretrainingSettings
 from ..config.tree import lookup
 from ..engines.device import use_device
 from ..training.weights import load_weights, read_weights
+
+# We fill these in, and `spacy train` doesn't.
+_REQUIRED_BY_SPACY = [
+    "training.seed",
+    "training.gpu_allocator",
+    *(f"pretraining.{key}" for key in PretrainingSettings.model_fields),
+]
 
 
 @dataclass(frozen=True)
@@ -22,21 +30,26 @@ class Fit:
 def check_fit(weights: Path, config: str, overrides: Mapping[str, Any]) -> Fit:
     """Raises `InputError` if they don't fit."""
     content = read_weights(weights)
-    settings, own_block = load_training_settings(config, overrides)
+    settings, original = load_training_settings(config, overrides)
     with use_device(-1, None):
         pipeline = build_pipeline(settings)
         load_weights(pipeline, content, str(weights))
-    return Fit(pipeline.where, list(_warnings(weights, settings, own_block, pipeline)))
+    return Fit(pipeline.where, list(_warnings(weights, settings, original, pipeline)))
 
 
-def _warnings(weights: Path, settings: Settings, own_block: Mapping[str, Any], pipeline: Pipeline) -> Iterator[str]:
+def _warnings(weights: Path, settings: Settings, original: Mapping[str, Any], pipeline: Pipeline) -> Iterator[str]:
     place = f'component = "{pipeline.component}" and layer = "{pipeline.layer}"'
     named = lookup(settings.config, "initialize.init_tok2vec")
-    if not own_block:
+    if pipeline.why_unused:
+        yield pipeline.why_unused
+    if not original.get("pretraining"):
         yield (
             "spacy train would ignore these weights in silence, since the config's [pretraining] block is empty.\n"
             f"Use the run's train.cfg, or add the block with `spacy init fill-config --pretraining` and set {place}."
         )
+    elif missing := [name for name in _REQUIRED_BY_SPACY if not _has(original, name)]:
+        yield f"spacy train can't read this config, which leaves out {missing[0]}. Use the run's train.cfg."
+        return
     elif (settings.pretraining.component, settings.pretraining.layer) != (pipeline.component, pipeline.layer):
         yield f"spacy train would load these weights into another layer, and fail. In [pretraining], set {place}."
     if not named or Path(named).resolve() != weights.resolve():
@@ -44,3 +57,8 @@ def _warnings(weights: Path, settings: Settings, own_block: Mapping[str, Any], p
         option = "--paths.init_tok2vec" if is_variable else "--initialize.init_tok2vec"
         now = f"names {named}" if named else "is not set"
         yield f"spacy train would ignore these weights, since initialize.init_tok2vec {now}. Add {option} {weights}"
+
+
+def _has(config: Mapping[str, Any], dotted: str) -> bool:
+    section, _, key = dotted.partition(".")
+    return key in config.get(section, {})

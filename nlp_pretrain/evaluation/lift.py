@@ -20,9 +20,9 @@ from ..config.pipeline import build_pipeline
 from ..config.tree import lookup
 from ..data.workers import map_in_workers
 from ..engines.device import use_device
-from ..errors import InputError, suggest
+from ..errors import ConfigError, InputError, suggest
 from ..files import digest, write_file, writing
-from ..notices import Emit, Notice
+from ..notices import Caution, Emit, Notice
 from ..threads import available_cpus
 from ..training.folder import BEST, CONFIG, EVALUATION, LAST, TRAIN_CONFIG, RunFolder, epoch_after
 from ..training.weights import load_weights, read_weights
@@ -51,7 +51,7 @@ def evaluate(request: Request, emit: Emit) -> dict[str, Any]:
         _check_labelled(option, path)
     with writing(request.folder / EVALUATION):
         tempfile.TemporaryFile(dir=request.folder).close()
-    config, processes = _config(request, checkpoints)
+    config, processes = _config(request, checkpoints, emit)
     # Copies, since a run in progress may replace or remove its files.
     with tempfile.TemporaryDirectory(prefix="nlp-pretrain-") as copies:
         starts = {NO_WEIGHTS: None, **{name: Path(copies, f"{index}.bin") for index, name in enumerate(checkpoints)}}
@@ -100,7 +100,7 @@ def _check_labelled(option: str, path: Path) -> None:
             raise InputError(f"{option}: {path} holds no documents.")
 
 
-def _config(request: Request, checkpoints: Mapping[str, bytes]) -> tuple[Config, int]:
+def _config(request: Request, checkpoints: Mapping[str, bytes], emit: Emit) -> tuple[Config, int]:
     """The config to train, and how many processes may train at once. `spacy pretrain` leaves only config.cfg."""
     source = next(filter(os.path.exists, [request.folder / TRAIN_CONFIG]), request.folder / CONFIG)
     settings, _ = load_training_settings(source, request.overrides)
@@ -108,6 +108,10 @@ def _config(request: Request, checkpoints: Mapping[str, bytes]) -> tuple[Config,
         pipeline = build_pipeline(settings)
         for name, content in checkpoints.items():
             load_weights(pipeline, content, name)
+    if not pipeline.other_trainable:
+        raise ConfigError(f"The pipeline in {source} has only a tok2vec. Add the components that you mean to train.")
+    if pipeline.why_unused:
+        emit(Caution(pipeline.why_unused))
     config = training_config(settings, pipeline, request.folder / BEST)
     for name, path in (("train", request.train), ("dev", request.dev)):
         config["paths"][name] = str(path)

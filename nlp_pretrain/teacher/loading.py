@@ -50,7 +50,7 @@ def load(name: str, layer: int | None) -> Loaded:
         raise ConfigError(f"The teacher {name} lacks some of its weights, such as {missing[0]}.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ConfigError(f"The teacher {name} has no tokenizer. Save it in the same folder as the model.")
-    model = model.get_encoder() if getattr(config, "is_encoder_decoder", False) else model
+    model = model.get_encoder() if hasattr(model, "encoder") and hasattr(model, "decoder") else model
     if model.main_input_name != "input_ids":
         raise ConfigError(f"The teacher {name} is not a text encoder.")
     weights = [

@@ -14,7 +14,7 @@ from ..data.corpus import Corpus, Part, Provenance
 from ..data.events import Taught, Teaching
 from ..errors import InputError
 from ..files import format_size
-from ..notices import Emit, Notice
+from ..notices import Caution, Emit, Notice
 from .lesson import CHUNK_WORDS, Lesson
 from .projection import Projection
 from .settings import TeacherSettings
@@ -28,6 +28,7 @@ _SAMPLE_CHUNKS = 2
 _SCORING_SHARE = 0.02
 # Cached chunks only need checking, so they get this long even if the time is up.
 _CACHE_SECONDS = 2
+_FAR_SHORT = 3
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Reading:
         self._settings, self._encoder, self._corpus, self._folder, self._emit = settings, encoder, corpus, folder, emit
         self._lessons = {part: Lesson(part, folder, settings.width) for part in corpus.parts}
         self._train = [self._lessons[part] for part in corpus.train]
+        self._corpus_words = sum(len(part.tokens) for part in corpus.train)
         # The states that the projection was fitted to, until their turn comes.
         self._sample: dict[tuple[Lesson, int], tuple[Any, float]] = {}
         self._is_calibrated = False
@@ -66,6 +68,7 @@ class Reading:
         if all(quotas):
             for lesson, words in zip(self._train, quotas, strict=True):
                 self._advance_to(lesson, words, Allowance(sum(quotas)))
+            self._warn_if_far_short(allowance)
         else:
             self._advance_within(allowance)
         cached = self._words - self._new_words
@@ -73,13 +76,19 @@ class Reading:
             self._advance_to(self._lessons[part], _SCORING_SHARE * self._words, allowance)
         for lesson in self._lessons.values():
             lesson.map()
-        total = sum(len(part.tokens) for part in self._corpus.train)
-        self._emit(Taught(self._words, total, cached))
+        self._emit(Taught(self._words, self._corpus_words, cached))
         return self._lessons
 
     @property
     def _words(self) -> int:
         return sum(lesson.words for lesson in self._train)
+
+    def _warn_if_far_short(self, allowance: Allowance) -> None:
+        """As when a short trial's folder is used again for the real run."""
+        possible = min(allowance.words, self._corpus_words, self._words * allowance.seconds / max(self._seconds, 1e-6))
+        if possible > _FAR_SHORT * self._words:
+            kept = f"This run continues one whose teacher read only {self._words:,} words, and keeps to those."
+            self._emit(Caution(f"{kept}\nTo let it read further, use a new folder or add --overwrite."))
 
     def _advance_within(self, allowance: Allowance) -> None:
         """Take turns among the corpora, in the shares that training will use."""
@@ -139,8 +148,8 @@ class Reading:
     def _announce(self, allowance: Allowance, rate: float) -> None:
         """Say what the reading will cost, now that its speed is known, and refuse what the disk can't hold."""
         seconds = max(0.0, min(allowance.seconds - self._seconds, allowance.deadline - time.perf_counter()))
-        total = sum(len(part.tokens) for part in self._corpus.train)
-        words = self._planned_words = min(total, allowance.words, self._words + max(CHUNK_WORDS, rate * seconds))
+        in_time = self._words + max(CHUNK_WORDS, rate * seconds)
+        words = self._planned_words = min(self._corpus_words, allowance.words, in_time)
         size, encoder = words * self._settings.width, self._encoder
         free = shutil.disk_usage(self._folder).free + sum(lesson.bytes_on_disk for lesson in self._train)
         if size > free:
