@@ -12,6 +12,10 @@ from .support import json_lines, make_texts, texts_in
 SIZE = "pretraining.batcher.size"
 
 
+def contents(batches):
+    return [vars(batch) | {"spans": [(span.start, span.stop) for span in batch.spans]} for batch in batches]
+
+
 def test_masking_is_80_10_10_with_replacements_from_the_corpus(project):
     texts = [" ".join(f"w{text}x{word}" if word % 4 else "the" for word in range(400)) for text in range(200)]
     project.write("corpus.jsonl", json_lines(texts))
@@ -72,7 +76,7 @@ def test_a_batch_size_schedule_runs_on_across_epochs_and_can_be_sought(project):
         epochs = [list(parts.batches.epoch(epoch)) for epoch in range(3)]
     assert len(epochs[0]) > len(epochs[1]) > len(epochs[2])
     with project.parts(growing) as parts:
-        np.testing.assert_equal([vars(b) for b in parts.batches.epoch(2, 1)], [vars(b) for b in epochs[2][1:]])
+        np.testing.assert_equal(contents(parts.batches.epoch(2, 1)), contents(epochs[2][1:]))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Several corpora, transforms, and preparing batches ahead."""
 
+import os
 import threading
 import time
 from collections import Counter
@@ -109,7 +110,9 @@ def test_a_users_transform_is_in_the_caches_key_and_bad_lines_pass_it(project):
     code = 'import spacy\nspacy.registry.misc("test.Case.v1")(lambda: lambda texts: map(str.%s, texts))'
     project.write("corpus.jsonl", json_lines(["One Text"]) + "oops\n" + json_lines(["Two"]))
     for case, expected in [("upper", ["ONE TEXT", "TWO"]), ("lower", ["one text", "two"])]:
-        import_code(project.write("mine.py", code % case))
+        path = project.write("mine.py", code % case)
+        os.utime(path, (1e9, 1e9))
+        import_code(path)
         docs = project.docs(transformed() | {f"{READER}.transforms.case.@misc": "test.Case.v1"})
         assert [doc.text for doc in docs] == expected
         assert "line 2: not valid JSON" in project.cautions

@@ -27,7 +27,8 @@ def import_code(path: Path) -> None:
     # Dataclasses and `inspect` look a function's module up by its name.
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        # Cached bytecode misses an edit of equal size within a second, and the cache's key would then be wrong.
+        exec(compile(path.read_bytes(), spec.origin or path, "exec", dont_inherit=True), vars(module))
     except PretrainError:
         raise
     except Exception as error:

@@ -8,7 +8,7 @@ import torch
 
 from ..errors import ConfigError, brief
 
-# The mean cosine with the fp32 states. A student gets to about 0.8, so it can't tell such a difference.
+# The mean cosine with the fp32 states. A student gets to about 0.7, so it can't tell such a difference.
 MIN_AGREEMENT = 0.97
 # Dimensions that peak above this quantile are outliers. Moving all of their excess would coarsen the weights.
 _USUAL_PEAK, _SHARE_MOVED = 0.9, 0.7
