@@ -10,7 +10,7 @@ from thinc.api import Config
 from .functions import called_functions, is_stock
 from .load import Settings, pretraining_defaults
 from .pipeline import Pipeline
-from .tree import Section, assign, leaves, lookup
+from .tree import Section, assign, inline_references, leaves, lookup
 from .upgrade import OUR_OBJECTIVES
 
 _PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|tokenizer|model|dir|file)$")
@@ -18,7 +18,7 @@ _PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|toke
 
 def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Config:
     config = settings.written.copy()
-    _inline_references(config, settings)
+    inline_references(config, settings.config, ["run", "pretraining", settings.pretraining.corpus])
     config.pop("run", None)
     _name_stock_functions(config, settings)
     config["pretraining"].update(component=pipeline.component, layer=pipeline.layer)
@@ -28,14 +28,6 @@ def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Co
     config["paths"]["init_tok2vec"] = str(weights.resolve())
     config["initialize"]["init_tok2vec"] = "${paths.init_tok2vec}"
     return config
-
-
-def _inline_references(config: Config, settings: Settings) -> None:
-    """Write out the variables that refer to sections which we change or drop."""
-    changed = re.compile(rf"\$\{{(run|pretraining|{re.escape(settings.pretraining.corpus)})[.:}}]")
-    for name, value in list(leaves(config)):
-        if isinstance(value, str) and changed.search(value):
-            assign(config, name, lookup(settings.config, name))
 
 
 def _name_stock_functions(config: Config, settings: Settings) -> None:

@@ -13,7 +13,7 @@ from thinc.api import Config
 from ..errors import ConfigError, suggest
 from .components import tok2vec_place
 from .load import load_settings, load_training_settings
-from .tree import assign, config_text, leaves, lookup
+from .tree import assign, config_text, inline_references, leaves, lookup
 from .upgrade import OUR_READER
 
 COMPONENTS = ("tagger", "parser", "ner", "spancat", "textcat")
@@ -55,9 +55,7 @@ def for_config(source: str, preset_name: str, teacher: str | None) -> str:
     minutes = _preset(preset_name).minutes
     settings, original = load_training_settings(source, {}, use_environment=False)
     config, where = settings.written.copy(), settings.pretraining.corpus
-    for name, value in list(leaves(config)):
-        if isinstance(value, str) and ("${pretraining" in value or "${run" in value):
-            assign(config, name, lookup(settings.config, name))
+    inline_references(config, settings.config, ["run", "pretraining"])
     config.pop("run", None)
     del config["pretraining"]
     # Its labelled corpora must keep their paths.

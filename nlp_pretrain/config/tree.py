@@ -1,6 +1,7 @@
 """Walking and writing a config's nested sections."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from thinc.api import Config
@@ -29,6 +30,14 @@ def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from leaves(value, dotted)
         else:
             yield dotted, value
+
+
+def inline_references(config: Section, interpolated: Section, sections: Sequence[str]) -> None:
+    """Write out the variables that refer to these sections, before they are changed or dropped."""
+    reference = re.compile(rf"\$\{{({'|'.join(map(re.escape, sections))})[.:}}]")
+    for name, value in list(leaves(config)):
+        if isinstance(value, str) and reference.search(value):
+            assign(config, name, lookup(interpolated, name))
 
 
 def function_of(section: Any) -> tuple[str, str] | None:

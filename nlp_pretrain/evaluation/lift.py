@@ -54,13 +54,13 @@ def evaluate(request: Request, emit: Emit) -> dict[str, Any]:
     config, processes = _config(request, checkpoints, emit)
     # Copies, since a run in progress may replace or remove its files.
     with tempfile.TemporaryDirectory(prefix="nlp-pretrain-") as copies:
-        starts = {NO_WEIGHTS: None, **{name: Path(copies, f"{index}.bin") for index, name in enumerate(checkpoints)}}
-        for name, content in checkpoints.items():
-            write_file(starts[name] or Path(), content)
-        names = {path: name for name, path in starts.items()}
+        names: dict[Path | None, str] = {None: NO_WEIGHTS}
+        for index, (name, content) in enumerate(checkpoints.items()):
+            write_file(copy := Path(copies, f"{index}.bin"), content)
+            names[copy] = name
         trials = [Trial(path, seed) for seed in range(request.seeds) for path in names]
         emit(Notice(f"Training the pipeline {len(trials)} times, for {request.steps:,} steps each (--steps)"))
-        runs: dict[str, list[dict[str, float]]] = {name: [] for name in starts}
+        runs: dict[str, list[dict[str, float]]] = {name: [] for name in names.values()}
         for trial, scores in _run(trials, config, request, processes):
             runs[names[trial.weights]].append(scores)
             emit(Notice(f"From {names[trial.weights]}, seed {trial.seed}: {scores[SCORE]:.2f}"))
