@@ -18,7 +18,7 @@ from .data.order import Batches
 from .data.prepare import prepare_corpus
 from .data.statistics import Statistics, describe
 from .data.vectors import WordVectors
-from .engines.build import Learner, build_engine, build_learner, why_not_fused
+from .engines.build import Learner, build_engine, build_learner, check_engine
 from .engines.device import use_device
 from .errors import PretrainError
 from .notices import Caution, Emit
@@ -51,7 +51,6 @@ class _Parts:
     settings: Settings
     team: Team
     learner: Learner
-    why_not_fused: str | None
     updater: Updater
     material: Material
     batches: Batches
@@ -73,7 +72,7 @@ def run_job(job: Job, observer: Emit) -> dict[str, Any]:
                 reporters.leave_folder_alone()
             recorder.checkpoints.open(weights)
             # The fused engine gives each thread a shard. The generic one has only BLAS's threads.
-            stack.enter_context(threadpool_limits(parts.team.size if parts.why_not_fused else 1))
+            stack.enter_context(threadpool_limits(parts.team.size if recorder.stepper.engine.why_not_fused else 1))
             if not was_finished:
                 _announce(job, parts, recorder)
                 Loop(parts.batches, recorder).run()
@@ -90,8 +89,9 @@ def prepare_job(job: Job, n_samples: int, observer: Emit) -> tuple[Statistics, S
     settings = _load(job)
     # There is no run yet whose budget the reading could eat.
     untimed = replace(settings, run=settings.run.model_copy(update={"max_minutes": None}))
-    with _parts(job, untimed, None, Reporters(observer, job.output_dir, job.code_paths).emit) as parts:
-        build_engine(parts.learner, settings, parts.material, parts.team)
+    emit = Reporters(observer, job.output_dir, job.code_paths).emit
+    with _parts(job, untimed, None, emit) as parts:
+        build_engine(parts.learner, settings, parts.material, parts.team, parts.batches.first, emit)
         return describe(parts.material.corpus, parts.batches, n_samples), settings
 
 
@@ -115,7 +115,7 @@ def _parts(job: Job, settings: Settings, place: tuple[RunFolder, Origin] | None,
         if pipeline.why_unused:
             emit(Caution(pipeline.why_unused))
         learner = build_learner(settings, pipeline, resolve(settings.objective, "pretraining.objective"))
-        not_fused = why_not_fused(learner, settings)
+        check_engine(learner, settings)
         optimizer = resolve(settings.optimizer, "pretraining.optimizer")
         updater = build_updater(optimizer, learner.parameters, team, settings.run.clip_global_norm)
         with teachers_turn(learner, job.gpu_id, team.size, emit) if place else nullcontext() as turn:
@@ -129,7 +129,7 @@ def _parts(job: Job, settings: Settings, place: tuple[RunFolder, Origin] | None,
                 lessons = turn.take(job, settings, corpus, cache, earlier if is_same else {}, emit)
                 material = replace(material, lessons=lessons)
         identity = identify(settings, learner, material, teacher)
-        yield _Parts(settings, team, learner, not_fused, updater, material, Batches(corpus, settings), identity)
+        yield _Parts(settings, team, learner, updater, material, Batches(corpus, settings), identity)
 
 
 def _take_up(
@@ -143,13 +143,13 @@ def _take_up(
         stack.enter_context(folder.locked())
     start = choose_start(folder, parts.identity, origin, budget, emit)
     start.load(learner.pipeline, parts.updater)
-    engine = build_engine(learner, settings, parts.material, parts.team)
+    engine = build_engine(learner, settings, parts.material, parts.team, batches.first, emit)
     record, progress = start.record, start.record.progress
     configs = {CONFIG: settings.written, TRAIN_CONFIG: training_config(settings, learner.pipeline, folder.path / BEST)}
     checkpoints = Checkpoints(folder, record, start.best_weights, configs, job.skip_last, emit)
     guard = SpikeGuard(settings.run, progress, parts.updater, start.snapshot, emit)
     stepper = Stepper(engine, parts.updater, guard, progress, batches.first, emit)
-    facts = run_facts(engine.name, parts.team.size, corpus, batches)
+    facts = run_facts(engine, parts.team.size, corpus, batches)
     if not existed:
         stack.enter_context(folder.created())
     progress.prepare_seconds += time.perf_counter() - job.began
@@ -165,5 +165,6 @@ def _announce(job: Job, parts: _Parts, recorder: Recorder) -> None:
     sizes = len(batches.first) * settings.run.accumulate, weights_bytes, state_bytes
     report_disk_use(job.output_dir, settings, recorder.budget, recorder.record.progress, sizes, recorder.emit)
     words = batches.train_words, batches.valid_words
-    engine = recorder.stepper.engine.name
-    recorder.emit(Started(engine, parts.why_not_fused, job.gpu_id, parts.team.size, store.layer_sizes(), *words))
+    engine = recorder.stepper.engine
+    what = engine.name, engine.precision, engine.why_not_fused
+    recorder.emit(Started(*what, job.gpu_id, parts.team.size, store.layer_sizes(), *words))

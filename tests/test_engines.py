@@ -15,6 +15,7 @@ from nlp_pretrain.engines.build import build_engine
 from nlp_pretrain.engines.fused import cpu_ops
 from nlp_pretrain.engines.fused.cone import receptive_cone
 from nlp_pretrain.engines.fused.recognise import Unrecognised, recognise
+from nlp_pretrain.notices import ignore
 from nlp_pretrain.threads import Team
 
 from .support import EMBED, ENCODE, VECTORS_OBJECTIVE, Project, json_lines, make_texts, mix
@@ -55,7 +56,7 @@ def engines(project, overrides, threads=2):
         built = {}
         for name in ("fused", "generic"):
             settings = replace(parts.settings, run=parts.settings.run.model_copy(update={"engine": name}))
-            built[name] = build_engine(parts.learner, settings, parts.material, team)
+            built[name] = build_engine(parts.learner, settings, parts.material, team, parts.batches.first, ignore)
             assert built[name].name == name
         yield built, store, next(parts.batches.epoch(0))
 

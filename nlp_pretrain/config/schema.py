@@ -37,7 +37,7 @@ class RunSettings(_Strict):
 
     engine: Literal["auto", "fused", "generic"] = "auto"
     threads: int = Field(0, ge=0, le=4096)
-    precision: Literal["auto", "fp32"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     cache_dir: str | None = None
     mask_rate: float = Field(0.15, gt=0, le=1)
     shuffle: bool = True

@@ -8,9 +8,11 @@ from ..objectives import Score
 
 class Engine(Protocol):
     name: str
+    precision: str
+    why_not_fused: str | None
 
     def count(self, batch: Batch) -> int:
-        """How many of the batch's tokens are scored."""
+        """How many of the batch's tokens are scored. Where only a GPU knows, this is an estimate above 0."""
 
     def train(self, batch: Batch, scale: float) -> Score:
         """Add the summed loss's gradient, times `scale`, to the parameters' gradients."""

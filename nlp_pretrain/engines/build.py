@@ -8,7 +8,9 @@ from thinc.api import Model, fix_random_seed, set_dropout_rate
 from ..config.functions import config_errors
 from ..config.load import Settings
 from ..config.pipeline import Pipeline, has_static_vectors, sample_docs
+from ..data.batch import Batch
 from ..errors import ConfigError
+from ..notices import Emit
 from ..objectives import Material, Objective
 from ..objectives.vectors import Vectors
 from ..threads import Team
@@ -57,6 +59,11 @@ def build_learner(settings: Settings, pipeline: Pipeline, objective: Any) -> Lea
     return Learner(pipeline, objective, head, Parameters(tok2vec, head))
 
 
+def check_engine(learner: Learner, settings: Settings) -> None:
+    """Refuse a choice that can't be met, before any time is spent on the corpus."""
+    why_not_fused(learner, settings)
+
+
 def why_not_fused(learner: Learner, settings: Settings) -> str | None:
     """Why the generic engine has to be used, if it has. Refuses a request for the fused one that can't be met."""
     if settings.run.engine == "generic":
@@ -72,17 +79,21 @@ def why_not_fused(learner: Learner, settings: Settings) -> str | None:
     return None
 
 
-def build_engine(learner: Learner, settings: Settings, material: Material, team: Team) -> Engine:
+def build_engine(
+    learner: Learner, settings: Settings, material: Material, team: Team, probe: Batch, emit: Emit
+) -> Engine:
+    """On a GPU, the fused engine is first tried on `probe`."""
     lexicon, vectors = material.corpus.lexicon, material.vectors
     tok2vec, head, parameters = learner.pipeline.tok2vec, learner.head, learner.parameters
     # Only now, since loading weights also loads the rate that they were saved with.
     for model in (tok2vec, head):
         set_dropout_rate(model, float(settings.pretraining.dropout))
+    why = why_not_fused(learner, settings)
     if not isinstance(learner.objective, Objective):
-        return OwnObjectiveEngine(head, lexicon, parameters)
+        return OwnObjectiveEngine(head, lexicon, parameters, why)
     targets = learner.objective.targets(material)
-    if why_not_fused(learner, settings):
-        return GenericEngine(tok2vec, head, targets, lexicon, parameters)
+    if why:
+        return GenericEngine(tok2vec, head, targets, lexicon, parameters, why)
     # Importing it loads or compiles its kernels.
     from .fused.engine import FusedEngine
 

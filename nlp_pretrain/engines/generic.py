@@ -17,9 +17,12 @@ _MAX_KEPT_WORDS = 100_000
 
 
 class GenericEngine:
-    name = "generic"
+    name, precision = "generic", "fp32"
 
-    def __init__(self, tok2vec: Model, head: Model, targets: Targets, lexicon: Lexicon, parameters: Parameters) -> None:
+    def __init__(
+        self, tok2vec: Model, head: Model, targets: Targets, lexicon: Lexicon, parameters: Parameters, why: str | None
+    ) -> None:
+        self.why_not_fused = why
         self._tok2vec, self._head, self._targets = tok2vec, head, targets
         self._lexicon, self._parameters = lexicon, parameters
 
@@ -54,9 +57,10 @@ class GenericEngine:
 class OwnObjectiveEngine:
     """For an objective in spaCy's convention: one model, with a `loss` attribute, that does its own masking."""
 
-    name = "generic"
+    name, precision = "generic", "fp32"
 
-    def __init__(self, model: Model, lexicon: Lexicon, parameters: Parameters) -> None:
+    def __init__(self, model: Model, lexicon: Lexicon, parameters: Parameters, why: str | None) -> None:
+        self.why_not_fused = why
         self._model, self._lexicon, self._parameters = model, lexicon, parameters
 
     def count(self, batch: Batch) -> int:

@@ -98,7 +98,8 @@ class Narrator:
     def _(self, event: Started) -> None:
         why = f" ({event.why_not_fused})" if event.why_not_fused else ""
         cpu = f"{event.threads} CPU thread{'s' * (event.threads > 1)}"
-        self._say(f"Engine: {event.engine}, on {f'GPU {event.gpu_id}' if event.gpu_id >= 0 else cpu}{why}", "info")
+        engine = event.engine if event.precision == "fp32" else f"{event.engine} in {event.precision}"
+        self._say(f"Engine: {engine}, on {f'GPU {event.gpu_id}' if event.gpu_id >= 0 else cpu}{why}", "info")
         head = sum(size for name, size in event.layers.items() if name.startswith("head."))
         self._say(f"Parameters: {sum(event.layers.values()) - head:,} in the tok2vec, {head:,} in the head", "info")
         for name, size in event.layers.items():

@@ -11,6 +11,7 @@ from ..objectives import Score
 @dataclass(frozen=True)
 class Started(Event):
     engine: str
+    precision: str
     why_not_fused: str | None
     gpu_id: int
     threads: int

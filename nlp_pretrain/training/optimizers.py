@@ -1,7 +1,7 @@
 """Updating the parameter store with the config's optimizer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,7 @@ from .own_optimizers import AdamW
 from .schedules import RunSchedule
 
 Arrays = dict[str, NDArray[Any]]
+LateNorm = Callable[[], float | None]
 # What Thinc's optimizer keeps for each tensor. Saved states use these names.
 SLOTS = ("mom1", "mom2", "averages")
 
@@ -29,8 +30,11 @@ class Updater(ABC):
         self.run_schedules: dict[str, Any] = {name: optimizer.schedules.pop(name) for name in ours}
 
     @abstractmethod
-    def update(self) -> float | None:
-        """Apply the gradients, clear them, and return their norm. If that is not finite, apply nothing."""
+    def update(self) -> float | LateNorm | None:
+        """Apply the gradients, clear them, and return their norm. If that is not finite, apply nothing.
+
+        A GPU is not waited for. It gives a function for the norm, to be called before the next update.
+        """
 
     @abstractmethod
     def _get(self, tensor: Tensor) -> tuple[int, dict[str, Any]]:

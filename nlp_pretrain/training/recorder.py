@@ -43,6 +43,7 @@ class Recorder:
         self.record.progress.add_seconds(self._clock - before)
 
     def report(self, valid: Score | None = None) -> None:
+        self.stepper.settle()
         now, recent = self.record.progress, self.record.progress.since_report
         position = self.record.run, now.reports, now.epoch, now.step, now.words, now.seconds
         self.emit(Reported(*position, recent.mean_loss, now.learn_rate, now.grad_norm, recent.rate, valid))

@@ -8,7 +8,7 @@ from ..engines.base import Engine
 from ..errors import PretrainError
 from ..notices import Caution, Emit
 from ..objectives import Score
-from .optimizers import Updater
+from .optimizers import LateNorm, Updater
 from .spikes import SpikeGuard
 from .state import Progress
 
@@ -23,25 +23,35 @@ class Stepper:
         """`probe` is a fixed batch on which weights are tried before they are saved."""
         self.engine, self.updater, self.guard = engine, updater, guard
         self._progress, self._probe, self._emit = progress, probe, emit
+        self._late: tuple[int, LateNorm] | None = None
         self._probe_was_finite = math.isfinite(engine.evaluate(probe).loss)
 
     def step(self, batches: Sequence[Batch], done: float) -> Score:
         """Train on these batches together, and count them. A step that is skipped scores nothing."""
         progress = self._progress
         progress.learn_rate = self.updater.follow_schedules(done, progress.valid_losses)
-        scored = sum(map(self.engine.count, batches))
-        score = sum((self.engine.train(batch, 1 / scored) for batch in batches if scored), Score())
-        if scored and self._apply(score.loss / scored):
-            progress.bad_steps = 0
-        else:
+        expected = sum(map(self.engine.count, batches))
+        score = sum((self.engine.train(batch, 1 / expected) for batch in batches if expected), Score())
+        if score.tokens not in (0, expected):
+            self.updater.parameters.gradients *= expected / score.tokens
+        # Only now, so that a GPU has this step's work to do meanwhile.
+        self.settle()
+        if not (score.tokens and self._apply(score.loss / score.tokens)):
             self.updater.discard()
             score = Score()
         self.updater.advance_schedules()
         progress.count(len(batches), sum(map(len, batches)), score)
         return score
 
+    def settle(self) -> None:
+        """Learn how the last update went, where a GPU was left to make it."""
+        if self._late:
+            (step, norm), self._late = self._late, None
+            self._note(step, norm())
+
     def check_sound(self, is_final: bool) -> Score:
         """Weights that have diverged must never replace good ones. They may be finite and yet overflow in use."""
+        self.settle()
         progress, store = self._progress, self.updater.parameters
         ends_badly = is_final and progress.bad_steps >= max(1, min(2, progress.step))
         score = self.engine.evaluate(self._probe)
@@ -52,17 +62,24 @@ class Stepper:
         return score
 
     def _apply(self, loss: float) -> bool:
+        if not math.isfinite(loss):
+            return self._note(self._progress.step, None)
+        if not self.guard.admit(loss):
+            return False
+        if callable(norm := self.updater.update()):
+            self._late = self._progress.step, norm
+            return True
+        return self._note(self._progress.step, norm)
+
+    def _note(self, step: int, norm: float | None) -> bool:
         progress = self._progress
-        if math.isfinite(loss):
-            if not self.guard.admit(loss):
-                return False
-            if (norm := self.updater.update()) is not None:
-                progress.grad_norm = norm
-                return True
+        if norm is not None:
+            progress.grad_norm, progress.bad_steps = norm, 0
+            return True
         progress.bad_steps += 1
         if progress.bad_steps >= MAX_BAD_STEPS:
             raise diverged(progress)
-        self._emit(Caution(f"Skipped step {progress.step}: its loss or gradient is not finite."))
+        self._emit(Caution(f"Skipped step {step}: its loss or gradient is not finite."))
         return False
 
 

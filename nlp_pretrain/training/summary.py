@@ -5,6 +5,7 @@ from typing import Any
 
 from ..data.corpus import Corpus
 from ..data.order import Batches
+from ..engines.base import Engine
 from ..objectives import Score
 from .state import Progress, Record, Stretch
 
@@ -42,7 +43,7 @@ def summarise(record: Record, stop_reason: str, facts: dict[str, Any]) -> dict[s
     }
 
 
-def run_facts(engine: str, threads: int, corpus: Corpus, batches: Batches) -> dict[str, Any]:
+def run_facts(engine: Engine, threads: int, corpus: Corpus, batches: Batches) -> dict[str, Any]:
     """The part of the summary that training doesn't change."""
     tallies = [part.tally for part in corpus.train]
     counts = {
@@ -53,4 +54,4 @@ def run_facts(engine: str, threads: int, corpus: Corpus, batches: Batches) -> di
     }
     if taught := sum(part.provenance.taught for part in corpus.train):
         counts["teacher_words"] = taught
-    return {"engine": engine, "precision": "fp32", "threads": threads, "corpus": counts}
+    return {"engine": engine.name, "precision": engine.precision, "threads": threads, "corpus": counts}

@@ -19,7 +19,8 @@ MIN_SHARD_TOKENS = 24
 
 
 class FusedEngine:
-    name = "fused"
+    name, precision = "fused", "fp32"
+    why_not_fused: str | None = None
 
     def __init__(
         self,
