@@ -3,8 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 # The teacher's tests need torch. To choose its build: make test TORCH='torch --index-url ...'
 TORCH ?= torch==2.13.0
+# The extra that matches the CUDA version which nvidia-smi shows.
+CUDA ?= cuda13x
 
-.PHONY: demo test benchmark
+.PHONY: demo test benchmark gpu
 
 demo: $(VENV)/installed
 	$(BIN)/python scripts/demo_corpus.py build/demo.jsonl
@@ -19,6 +21,12 @@ test: $(VENV)/installed-dev
 # make benchmark CORPUS=english.jsonl.gz CONFIG=spacy-small.cfg
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/speed.py $(CORPUS) $(CONFIG)
+
+# make gpu CORPUS=english.jsonl.gz CONFIG=spacy-small.cfg
+gpu: $(VENV)/installed-dev
+	$(BIN)/python -m pip install --quiet --editable '.[$(CUDA)]'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/speed.py $(CORPUS) $(CONFIG) --gpu-id 0 --epochs 5
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

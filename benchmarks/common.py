@@ -20,9 +20,15 @@ _BLAS_PROBE = """
 import numpy, threadpoolctl
 print(*(f"{b['internal_api']} {b['version']}, kernel {b.get('architecture')}" for b in threadpoolctl.threadpool_info()))
 """
+_GPU_PROBE = """
+import sys, cupy
+print(cupy.cuda.runtime.getDeviceProperties(int(sys.argv[1]))["name"].decode(), "with CuPy", cupy.__version__)
+"""
 
 
-def print_machine() -> None:
+def print_machine(gpu_id: int = -1) -> None:
+    if gpu_id >= 0:
+        subprocess.run([sys.executable, "-c", _GPU_PROBE, str(gpu_id)], check=True)
     blas = subprocess.check_output([sys.executable, "-c", _BLAS_PROBE], env=ENVIRONMENT, text=True).strip()
     info = Path("/proc/cpuinfo")
     names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []

@@ -39,7 +39,7 @@ def run_one(corpus: Path, config: Path, work: Path, variant: str) -> None:
     import spacy
 
     from nlp_pretrain.assembly import run_job
-    from nlp_pretrain.engines.fused.engine import FusedEngine
+    from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
     from nlp_pretrain.reporting.terminal import Terminal
     from nlp_pretrain.training.events import Finished, Started
     from nlp_pretrain.training.job import Job

@@ -54,27 +54,36 @@ def measure(name: str, command: list[str], output: Path) -> Measurement:
     return result
 
 
-def run(corpus: Path, config: Path, peer_share: int, work: Path) -> dict[str, list[Measurement]]:
+def variants(gpu_id: int) -> dict[str, list[object]]:
+    if gpu_id >= 0:
+        # Asked for by name, the fused engine stops rather than give way to the generic one.
+        fused: list[object] = ["--run.engine", "fused", "--run.precision"]
+        return {f"nlp-pretrain, precision {name}": [*fused, name] for name in ("fp32", "auto")}
+    counts = sorted({1, available_cpus()})
+    return {f"nlp-pretrain, {count} thread{'s' * (count > 1)}": ["--run.threads", count] for count in counts}
+
+
+def run(
+    corpus: Path, config: Path, peer_share: int, gpu_id: int, epochs: int, work: Path
+) -> dict[str, list[Measurement]]:
     output, cache, peer_corpus = work / "out", work / "cache", work / "corpus.jsonl"
     # spaCy can't read gzip.
     peer_corpus.write_bytes(b"".join(read_lines(corpus)[::peer_share]))
-    one_epoch = ["--pretraining.max_epochs", "1"]
-    peer = ["pretrain", str(config), str(output), "--paths.raw_text", str(peer_corpus), *one_epoch]
-    peers = {
-        SHIPPED: [sys.executable, "-m", "spacy", *peer],
-        "`spacy pretrain` on OpenBLAS": [sys.executable, "-c", SPACY_ON_OPENBLAS, *peer],
-    }
+    options = ["--gpu-id", str(gpu_id), "--pretraining.max_epochs"]
+    peer = ["pretrain", str(config), str(output), "--paths.raw_text", str(peer_corpus), *options, "1"]
+    peers = {SHIPPED: [sys.executable, "-m", "spacy", *peer]}
+    if gpu_id < 0:
+        peers["`spacy pretrain` on OpenBLAS"] = [sys.executable, "-c", SPACY_ON_OPENBLAS, *peer]
     results: dict[str, list[Measurement]] = {name: [] for name in peers}
 
     def run_ours() -> None:
-        for threads in sorted({1, available_cpus()}):
+        for name, variant in variants(gpu_id).items():
             shutil.rmtree(cache)
-            name = f"nlp-pretrain, {threads} thread{'s' * (threads > 1)}"
-            command = our_command(config, output, corpus, cache, *one_epoch, "--run.threads", threads)
+            command = our_command(config, output, corpus, cache, *options, epochs, *variant)
             results.setdefault(name, []).append(measure(name, command, output))
 
     # The kernels are compiled once for an installation, so not on the clock.
-    measure("warm-up", our_command(config, output, corpus, cache, "--run.max_steps", 1), output)
+    measure("warm-up", our_command(config, output, corpus, cache, *options, 1, "--run.max_steps", 1), output)
     # Our short runs stand before, between and after spaCy's long ones, to share the machine's moods.
     run_ours()
     for name, command in peers.items():
@@ -88,10 +97,12 @@ def main() -> None:
     parser.add_argument("corpus", type=Path, help="JSON lines, plain or gzipped")
     parser.add_argument("config", type=Path)
     parser.add_argument("--peer-share", type=int, default=1, metavar="N", help="give spaCy only every Nth text")
+    parser.add_argument("--gpu-id", type=int, default=-1, help="run both programs on this GPU")
+    parser.add_argument("--epochs", type=int, default=1, help="ours, where one is too short to time")
     args = parser.parse_args()
-    print_machine()
+    print_machine(args.gpu_id)
     with tempfile.TemporaryDirectory() as work:
-        results = run(args.corpus, args.config, args.peer_share, Path(work))
+        results = run(args.corpus, args.config, args.peer_share, args.gpu_id, args.epochs, Path(work))
     shipped, rows = results[SHIPPED][0], []
     for name, runs in results.items():
         epoch, command = (sorted(getattr(each, rate) for each in runs) for rate in ("epoch_rate", "command_rate"))

@@ -1,10 +1,16 @@
+import importlib
 import os
+import shutil
 
 import pytest
 import spacy
 from hypothesis import HealthCheck, settings
 from spacy.tokens import DocBin
 
+from nlp_pretrain import ConfigError
+from nlp_pretrain.engines.device import count_gpus
+
+from .emulation.cupy import emulate
 from .support import Project, make_texts, save_vectors
 
 settings.register_profile(
@@ -17,6 +23,26 @@ os.environ.pop("SPACY_CONFIG_OVERRIDES", None)
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path, make_texts(60))
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    """GPU 0 is emulated. It gives the stand-in for CuPy."""
+    if not shutil.which("g++") and not os.environ.get("CI"):
+        pytest.skip("needs g++, to run the CUDA kernels on the host")
+    return emulate(monkeypatch)
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request):
+    """The test runs on an emulated GPU, and again on a real one. It gives CuPy."""
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated")
+    try:
+        count_gpus()
+    except ConfigError as error:
+        pytest.skip(str(error).splitlines()[0])
+    return importlib.import_module("cupy")
 
 
 @pytest.fixture(scope="session")

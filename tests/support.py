@@ -29,7 +29,7 @@ from nlp_pretrain.data.prepare import prepare_corpus
 from nlp_pretrain.data.vectors import WordVectors
 from nlp_pretrain.engines.build import build_learner
 from nlp_pretrain.engines.device import use_device
-from nlp_pretrain.engines.fused.engine import FusedEngine
+from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
 from nlp_pretrain.engines.parameters import Parameters
 from nlp_pretrain.notices import Caution, ignore
 from nlp_pretrain.objectives import Material, Score
@@ -270,13 +270,13 @@ class Project:
         return (self.out / name).read_bytes()
 
     @contextmanager
-    def parts(self, overrides=None, workers=1):
+    def parts(self, overrides=None, workers=1, gpu_id=-1):
         """The parts of a run, up to the engine."""
         self.events = []
         settings = load_settings(self.config, self.overrides(overrides))
         cache = Cache(settings.run.cache_dir, self.events.append)
         try:
-            with use_device(-1, None):
+            with use_device(gpu_id, None):
                 pipeline = build_pipeline(settings)
                 corpus = prepare_corpus(settings, pipeline.nlp, cache, workers, {}, self.events.append)
                 yield SimpleNamespace(

@@ -13,7 +13,8 @@ SIZE = "pretraining.batcher.size"
 
 
 def contents(batches):
-    return [vars(batch) | {"spans": [(span.start, span.stop) for span in batch.spans]} for batch in batches]
+    names = "lengths", "words", "inputs", "spaces", "masked", "seed"
+    return [[*(getattr(each, name) for name in names), [span.start for span in each.spans]] for each in batches]
 
 
 def test_masking_is_80_10_10_with_replacements_from_the_corpus(project):

@@ -1,14 +1,10 @@
-import importlib.util
 import json
 import re
 import subprocess
-import sys
-from types import SimpleNamespace
 
 import pytest
 
 from nlp_pretrain import ConfigError, __version__
-from nlp_pretrain.engines import device
 
 from .support import CONFIG, CUSTOM_CODE, ENCODE, json_lines, run_program
 
@@ -76,44 +72,3 @@ def test_a_closed_pipe_does_not_end_the_run(project):
         process.stdout.close()
     assert process.returncode == 0
     assert json.loads((project.out / "summary.json").read_text())["stop_reason"] == "max_epochs"
-
-
-def fake_cupy(count_devices):
-    return SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=count_devices)))
-
-
-def no_driver():
-    raise RuntimeError("cudaErrorInsufficientDriver")
-
-
-@pytest.mark.parametrize(
-    ("cupy", "message"),
-    [
-        (None, r"nlp-pretrain\[cuda12x\]"),
-        (fake_cupy(no_driver), "no GPU is available"),
-        (fake_cupy(lambda: 1), "no such GPU"),
-    ],
-)
-def test_no_cupy_or_no_gpu(project, monkeypatch, cupy, message):
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    with pytest.raises(ConfigError, match=message):
-        project.run(gpu_id=1)
-    assert not project.out.exists()
-
-
-def test_the_gpu_and_its_allocator_are_handed_to_thinc(project, monkeypatch):
-    calls = []
-    monkeypatch.setitem(sys.modules, "cupy", fake_cupy(lambda: 2))
-    monkeypatch.setattr(device, "require_gpu", calls.append)
-    monkeypatch.setattr(device, "set_gpu_allocator", calls.append)
-    project.run({"system.gpu_allocator": "pytorch"}, gpu_id=1)
-    assert calls == [1, "pytorch"]
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy and a CUDA device")
-def test_a_gpu_run_learns_as_a_cpu_run_does(project):
-    project.run({"pretraining.dropout": 0})
-    expected = project.log[-1]["valid_loss"]
-    assert project.run({"pretraining.dropout": 0}, gpu_id=0, overwrite=True)["engine"] == "generic"
-    assert project.log[-1]["valid_loss"] == pytest.approx(expected, rel=0.05)

@@ -11,7 +11,7 @@ import pytest
 
 from nlp_pretrain import ConfigError, PretrainError
 from nlp_pretrain.data import from_files
-from nlp_pretrain.engines.fused.engine import FusedEngine
+from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
 from nlp_pretrain.engines.generic import GenericEngine
 from nlp_pretrain.engines.parameters import Parameters
 from nlp_pretrain.threads import Team

@@ -25,7 +25,7 @@ from nlp_pretrain.teacher.projection import Projection
 from nlp_pretrain.teacher.settings import TeacherSettings
 from nlp_pretrain.training.job import Job
 
-from .support import OBJECTIVE, Crash, interrupt, json_lines, make_texts, mix, objective, outcome
+from .support import OBJECTIVE, Crash, interrupt, json_lines, make_texts, mix, objective, outcome, read_json_lines
 
 REAL = "sentence-transformers/all-MiniLM-L6-v2"
 TEXT = "Dr. Wu's naïve café  didn't sell\n12,000 antidisestablishmentarian [MASK] <s> 🙂 pianos in 東京."
@@ -345,6 +345,23 @@ def test_a_teacher_that_cannot_be_had(project, taught, monkeypatch):
     monkeypatch.setitem(sys.modules, "nlp_pretrain.teacher.loading", None)
     with pytest.raises(ConfigError, match=r"nlp-pretrain\[teacher\]"):
         project.run(taught)
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_gpu_learns_from_the_teacher_as_a_cpu_does(project, gpu, taught, tiny, monkeypatch, is_mixed):
+    # In the mix, the teacher leaves some texts unread.
+    teacher = {"model": tiny, "width": 8, "precision": "fp32", "max_words": 2 * CHUNK}
+    overrides = mix(a=("Teacher", teacher), b=("Words", {"n_words": 20})) if is_mixed else taught
+    overrides |= {"run.engine": "fused", "run.precision": "fp32", "pretraining.max_epochs": 1}
+    project.run(overrides)
+    open_on = TeacherSettings.open
+    monkeypatch.setattr(TeacherSettings, "open", lambda self, gpu_id, threads: open_on(self, -1, threads))
+    losses = []
+    for gpu_id in (-1, 0):
+        out = shutil.copytree(project.out, project.folder / f"on{gpu_id}")
+        project.run(overrides | {"pretraining.max_epochs": 2}, out, gpu_id=gpu_id)
+        losses.append(read_json_lines(out / "log.jsonl")[-1]["valid_loss"])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
 
 
 @pytest.mark.gpu

@@ -115,10 +115,10 @@ class Corpus:
                 counts += np.bincount(part.read(slice(start, start + _BLOCK)) >> 1, minlength=len(counts))
         return counts
 
-    def random_words(self, random: np.random.Generator, count: int) -> NDArray[np.int64]:
-        """Words drawn as often as they occur in the training texts."""
-        places = random.integers(sum(len(part.tokens) for part in self.train), size=count)
-        words = np.empty(count, np.int64)
+    def random_words(self, draws: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """For each random number a word, drawn as often as it occurs in the training texts."""
+        places = (draws % np.uint64(sum(len(part.tokens) for part in self.train))).astype(np.int64)
+        words = np.empty(len(draws), np.int64)
         for part in self.train:
             inside = (places >= 0) & (places < len(part.tokens))
             words[inside] = part.read(places[inside]) >> 1

@@ -21,7 +21,7 @@ class WordVectors:
         self._vectors = lexicon.vocab.vectors
 
     def __getitem__(self, words: Ids) -> NDArray[np.float32]:
-        table, rows = self._table_and_rows
+        table, rows = self.table_and_rows
         found = rows[words]
         vectors = table[found]
         vectors[found < 0] = 0
@@ -30,7 +30,7 @@ class WordVectors:
     @cached_property
     def known(self) -> NDArray[np.bool_]:
         """For each word, whether it has a vector."""
-        table, rows = self._table_and_rows
+        table, rows = self.table_and_rows
         blocks = np.array_split(table, len(table) // 10_000 + 1)
         return np.concatenate([block.any(axis=1) for block in blocks])[rows] & (rows >= 0)
 
@@ -51,7 +51,7 @@ class WordVectors:
         return int(getattr(self._vectors, "attr", ORTH))
 
     @cached_property
-    def _table_and_rows(self) -> tuple[NDArray[np.float32], Ids]:
+    def table_and_rows(self) -> tuple[NDArray[np.float32], Ids]:
         vectors, lexicon = self._vectors, self._lexicon
         if isinstance(vectors, Vectors) and vectors.mode == Mode.default:
 

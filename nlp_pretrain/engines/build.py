@@ -9,12 +9,15 @@ from ..config.functions import config_errors
 from ..config.load import Settings
 from ..config.pipeline import Pipeline, has_static_vectors, sample_docs
 from ..data.batch import Batch
-from ..errors import ConfigError
-from ..notices import Emit
+from ..errors import ConfigError, PretrainError, brief
+from ..notices import Caution, Emit
 from ..objectives import Material, Objective
 from ..objectives.vectors import Vectors
 from ..threads import Team
 from .base import Engine
+from .fused.cuda.card import Card, CardError
+from .fused.cuda.check import check_against
+from .fused.cuda.engine import CudaEngine
 from .fused.recognise import Architecture, Unrecognised, recognise
 from .generic import GenericEngine, OwnObjectiveEngine
 from .parameters import Parameters
@@ -56,16 +59,58 @@ def build_learner(settings: Settings, pipeline: Pipeline, objective: Any) -> Lea
                 raise ConfigError('pretraining.objective must build a Thinc model with a function in attrs["loss"].')
             head.initialize(X=docs)
         tok2vec.from_bytes(weights)
-    return Learner(pipeline, objective, head, Parameters(tok2vec, head))
+    has_card = tok2vec.ops.device_type == "gpu" and settings.run.engine != "generic"
+    card = Card(settings.run.precision) if has_card else None
+    return Learner(pipeline, objective, head, Parameters(tok2vec, head, card))
 
 
 def check_engine(learner: Learner, settings: Settings) -> None:
     """Refuse a choice that can't be met, before any time is spent on the corpus."""
-    why_not_fused(learner, settings)
+    if not _why_not_fused(learner, settings) and not learner.parameters.card:
+        _cpu_precision(settings.run.precision)
 
 
-def why_not_fused(learner: Learner, settings: Settings) -> str | None:
-    """Why the generic engine has to be used, if it has. Refuses a request for the fused one that can't be met."""
+def build_engine(
+    learner: Learner, settings: Settings, material: Material, team: Team, probe: Batch, emit: Emit
+) -> Engine:
+    """On a GPU, the fused engine is first tried on `probe`."""
+    _set_dropout(learner, 0.0)
+    engine = _choose(learner, settings, material, team, probe, emit)
+    # Only now, since loading weights also loads the rate that they were saved with.
+    _set_dropout(learner, float(settings.pretraining.dropout))
+    if engine.why_not_fused and settings.run.precision not in ("auto", engine.precision):
+        emit(Caution(f'run.precision = "{settings.run.precision}" has no effect: the generic engine runs in fp32.'))
+    return engine
+
+
+def _choose(learner: Learner, settings: Settings, material: Material, team: Team, probe: Batch, emit: Emit) -> Engine:
+    lexicon, parameters, why = material.corpus.lexicon, learner.parameters, _why_not_fused(learner, settings)
+    if not isinstance(learner.objective, Objective):
+        return OwnObjectiveEngine(learner.head, lexicon, parameters, why)
+    targets = learner.objective.targets(material)
+    generic = GenericEngine(learner.pipeline.tok2vec, learner.head, targets, lexicon, parameters, why)
+    if why:
+        return generic
+    if not parameters.card:
+        # Importing it loads or compiles its kernels.
+        from .fused.cpu.engine import FusedEngine
+
+        return FusedEngine(_architecture(learner), targets, lexicon, material.vectors, parameters, team)
+    try:
+        engine = CudaEngine(parameters.card, _architecture(learner), targets, material, parameters, emit)
+        check_against(engine, generic, parameters, probe)
+        return engine
+    except (CardError, RuntimeError, MemoryError) as error:
+        # CuPy's errors, from the driver and from cuBLAS, are of these kinds too.
+        problem = f"The fused engine can't be used on this GPU: {brief(error)}."
+    if settings.run.engine == "fused":
+        raise PretrainError(f'{problem}\nUse run.engine = "auto" or "generic".')
+    emit(Caution(f"{problem} The generic engine, which is slower, runs instead."))
+    generic.why_not_fused = "the fused one failed its check"
+    return generic
+
+
+def _why_not_fused(learner: Learner, settings: Settings) -> str | None:
     if settings.run.engine == "generic":
         return "run.engine asks for it"
     try:
@@ -79,30 +124,18 @@ def why_not_fused(learner: Learner, settings: Settings) -> str | None:
     return None
 
 
-def build_engine(
-    learner: Learner, settings: Settings, material: Material, team: Team, probe: Batch, emit: Emit
-) -> Engine:
-    """On a GPU, the fused engine is first tried on `probe`."""
-    lexicon, vectors = material.corpus.lexicon, material.vectors
-    tok2vec, head, parameters = learner.pipeline.tok2vec, learner.head, learner.parameters
-    # Only now, since loading weights also loads the rate that they were saved with.
-    for model in (tok2vec, head):
-        set_dropout_rate(model, float(settings.pretraining.dropout))
-    why = why_not_fused(learner, settings)
-    if not isinstance(learner.objective, Objective):
-        return OwnObjectiveEngine(head, lexicon, parameters, why)
-    targets = learner.objective.targets(material)
-    if why:
-        return GenericEngine(tok2vec, head, targets, lexicon, parameters, why)
-    # Importing it loads or compiles its kernels.
-    from .fused.engine import FusedEngine
-
-    return FusedEngine(_architecture(learner), targets, lexicon, vectors, parameters, team)
-
-
 def _architecture(learner: Learner) -> Architecture:
     if not isinstance(learner.objective, Objective):
         raise Unrecognised("its objective is your own")
-    if learner.parameters.ops.device_type != "cpu":
-        raise Unrecognised("it is on a GPU")
     return recognise(learner.pipeline.tok2vec, learner.head)
+
+
+def _cpu_precision(asked: str) -> str:
+    if asked not in ("auto", "fp32"):
+        raise ConfigError(f'run.precision = "{asked}" is for GPUs. Use "auto", or give --gpu-id.')
+    return "fp32"
+
+
+def _set_dropout(learner: Learner, rate: float) -> None:
+    for model in (learner.pipeline.tok2vec, learner.head):
+        set_dropout_rate(model, rate)

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from thinc.api import NumpyOps, get_current_ops, require_gpu, set_current_ops, set_gpu_allocator
 
 from ..errors import ConfigError, brief
 
 _USE_THE_CPU = "To use the CPU, leave --gpu-id out."
+_INSTALL = "Install the extra for your CUDA version: pip install 'nlp-pretrain[cuda12x]' or 'nlp-pretrain[cuda13x]'."
+# By CUDA's error code.
+_CAUSES = {
+    35: "NVIDIA's driver is missing, or is too old for this CuPy",
+    100: "the driver finds none, or CUDA_VISIBLE_DEVICES hides them",
+}
 
 
 @contextmanager
@@ -25,26 +32,35 @@ def use_device(gpu_id: int, allocator: str | None) -> Iterator[None]:
         set_current_ops(before)
 
 
-def _use_gpu(gpu_id: int, allocator: str | None) -> None:
+def count_gpus() -> int:
+    """Raises an error that says what is missing, if CuPy can't use any."""
     try:
         import cupy
     except ImportError as error:
-        cause = "which is not installed" if error.name == "cupy" else f"which fails to load ({brief(error, 200)})"
-        raise ConfigError(
-            f"--gpu-id {gpu_id} needs CuPy, {cause}.\n"
-            f"Install the extra: pip install 'nlp-pretrain[cuda12x]'. {_USE_THE_CPU}"
-        ) from None
+        cause = "not installed" if error.name == "cupy" else f"installed, but fails to load ({brief(error, 200)})"
+        raise ConfigError(f"A GPU needs CuPy, which is {cause}.\n{_INSTALL} {_USE_THE_CPU}") from None
     try:
-        count = cupy.cuda.runtime.getDeviceCount()
+        count = int(cupy.cuda.runtime.getDeviceCount())
     except RuntimeError as error:
-        raise ConfigError(f"--gpu-id {gpu_id}: no GPU is available ({brief(error)}).\n{_USE_THE_CPU}") from None
-    if gpu_id >= count:
+        cause = _CAUSES.get(getattr(error, "status", 0), "CUDA fails to start")
+        raise ConfigError(f"No GPU is available: {cause} ({brief(error)}).\n{_USE_THE_CPU}") from None
+    try:
+        # Without it, Thinc would say that CuPy is not installed.
+        import_module("cupy.cublas")
+    except ImportError as error:
+        raise ConfigError(f"CuPy can't load CUDA's cuBLAS library ({brief(error, 100)}).\n{_INSTALL}") from None
+    return count
+
+
+def _use_gpu(gpu_id: int, allocator: str | None) -> None:
+    if gpu_id >= (count := count_gpus()):
         raise ConfigError(f"--gpu-id {gpu_id}: there is no such GPU. This machine has {count}, numbered from 0.")
     try:
         require_gpu(gpu_id)
+    except (ValueError, RuntimeError) as error:
+        raise ConfigError(f"--gpu-id {gpu_id}: that GPU can't be used ({brief(error)}).\n{_USE_THE_CPU}") from None
+    try:
         if allocator:
             set_gpu_allocator(allocator)
     except (ValueError, ImportError) as error:
-        # Thinc blames CuPy when it is cuBLAS that is missing.
-        hint = "CuPy is installed, so check CUDA's libraries (cuBLAS) and training.gpu_allocator."
-        raise ConfigError(f"--gpu-id {gpu_id}: {brief(error)}.\n{hint}") from None
+        raise ConfigError(f"training.gpu_allocator = {allocator!r}: {brief(error)}") from None

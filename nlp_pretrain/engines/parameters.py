@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from thinc.api import Model
 
+from .fused.cuda.card import Card
+
 # In floats: each tensor starts on a cache line.
 _ALIGNMENT = 16
 
@@ -38,8 +40,9 @@ class Tensor:
 class Parameters:
     """Every parameter in one flat array, and its gradient in another. The Thinc layers hold views."""
 
-    def __init__(self, tok2vec: Model, head: Model) -> None:
-        """`head` may contain `tok2vec`, as a user's objective does."""
+    def __init__(self, tok2vec: Model, head: Model, card: Card | None = None) -> None:
+        """`head` may contain `tok2vec`, as a user's objective does. `card` is a GPU that our kernels may run on."""
+        self.card = card
         self.ops: Any = tok2vec.ops
         own = list(tok2vec.walk())
         groups = {"tok2vec": own, "head": [node for node in head.walk() if node not in own]}
@@ -62,7 +65,7 @@ class Parameters:
         return dict(sizes)
 
     def zeros(self) -> Any:
-        return aligned_zeros(self.size, np.float32) if self.ops.xp is np else self.ops.alloc1f(self.size)
+        return aligned_zeros(self.size, np.float32) if self.ops.device_type == "cpu" else self.ops.alloc1f(self.size)
 
     def adopt(self) -> None:
         """Take over the layers' current values. Needed after `from_bytes`, which gives them new arrays."""

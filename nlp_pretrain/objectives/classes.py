@@ -36,17 +36,17 @@ class ClassTargets(Targets):
         # Importing it loads or compiles its kernel.
         from .softmax import cross_entropy
 
-        self.classes_of, self._n_classes, self._cross_entropy = classes_of, n_classes, cross_entropy
+        self.classes_of, self.n_classes, self._cross_entropy = classes_of, n_classes, cross_entropy
 
     def scored(self, batch: Batch) -> Ids:
         return np.flatnonzero(batch.masked)
 
     def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
         """A token counts as right by the share of its columns that are."""
-        guesses = to_numpy(outputs.reshape(len(outputs), -1, self._n_classes).argmax(axis=2))
+        guesses = to_numpy(outputs.reshape(len(outputs), -1, self.n_classes).argmax(axis=2))
         correct = float((guesses == self.classes_of(batch.words[positions])).mean(axis=1).sum())
         return replace(super().evaluate(outputs, batch, positions), correct=correct, guesses=len(positions))
 
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
         truth = self.classes_of(batch.words[positions]).ravel()
-        return Score(self._cross_entropy(outputs.reshape(-1, self._n_classes), truth, scale), len(positions))
+        return Score(self._cross_entropy(outputs.reshape(-1, self.n_classes), truth, scale), len(positions))

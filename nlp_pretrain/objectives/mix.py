@@ -58,11 +58,11 @@ class MixedTargets(Targets):
     """A token's loss is the weighted sum over the members that score it. The accuracy is over all their guesses."""
 
     def __init__(self, members: Sequence[Targets], weights: Sequence[float], columns: Sequence[slice]) -> None:
-        self._members = list(zip(members, weights, columns, strict=True))
+        self.members = list(zip(members, weights, columns, strict=True))
 
     def scored(self, batch: Batch) -> Ids:
         is_scored = np.zeros(len(batch), bool)
-        for targets, _, _ in self._members:
+        for targets, _, _ in self.members:
             is_scored[targets.scored(batch)] = True
         return np.flatnonzero(is_scored)
 
@@ -74,7 +74,7 @@ class MixedTargets(Targets):
 
     def patches(self, batch: Batch, positions: Ids) -> list[Patch]:
         patches = []
-        for targets, weight, columns in self._members:
+        for targets, weight, columns in self.members:
             is_scored = np.zeros(len(batch), bool)
             is_scored[targets.scored(batch)] = True
             rows = np.flatnonzero(is_scored[positions])

@@ -52,9 +52,9 @@ def create_teacher(
 class TeacherTargets(Targets):
     def __init__(self, material: Material, width: int) -> None:
         self._lessons, self._width = material.lessons, width
-        self._ranks = rank_commonest(np.arange(len(material.corpus.lexicon)), material.corpus.counts, _AVERAGED_WORDS)
+        self.ranks = rank_commonest(np.arange(len(material.corpus.lexicon)), material.corpus.counts, _AVERAGED_WORDS)
         taught = [self._lessons[part] for part in material.corpus.train if part in self._lessons]
-        self._discounts = _WORD_DISCOUNT * _word_means(taught, self._ranks, width)
+        self.discounts = _WORD_DISCOUNT * _word_means(taught, self.ranks, width)
         self._latest: tuple[Batch, Any, Ids] | None = None
 
     def scored(self, batch: Batch) -> Ids:
@@ -62,19 +62,24 @@ class TeacherTargets(Targets):
 
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
         truth = _unit(self._gather(batch)[0][positions])
-        truth -= self._discounts[self._ranks[batch.words[positions]]]
+        truth -= self.discounts[self.ranks[batch.words[positions]]]
         losses = cosine_distance(outputs, get_array_module(outputs).asarray(truth), scale)
         return Score(float(losses.sum(dtype="float64")), len(positions))
+
+    def states(self, batch: Batch) -> Any:
+        """The teacher's, in int8. A token that it has not read has zeros."""
+        states = np.zeros((len(batch), self._width), np.int8)
+        for span, start in zip(batch.spans, np.cumsum(batch.lengths) - batch.lengths, strict=True):
+            lesson = self._lessons[span.part]
+            read = lesson.targets[lesson.rows(span)]
+            states[start : start + len(read)] = read
+        return states
 
     def _gather(self, batch: Batch) -> tuple[Any, Ids]:
         """The batch's targets, and which tokens have one. Every shard asks, so the latest are kept."""
         latest = self._latest
         if latest is None or latest[0] is not batch:
-            targets = np.zeros((len(batch), self._width), np.int8)
-            for span, start in zip(batch.spans, np.cumsum(batch.lengths) - batch.lengths, strict=True):
-                lesson = self._lessons[span.part]
-                read = lesson.targets[lesson.rows(span)]
-                targets[start : start + len(read)] = read
+            targets = self.states(batch)
             latest = self._latest = batch, targets, np.flatnonzero(targets.any(axis=1))
         return latest[1:]
 

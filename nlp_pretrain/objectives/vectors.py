@@ -16,7 +16,7 @@ from ..errors import ConfigError, InputError
 from .base import Material, Objective, Score, Targets
 
 # Added to a prediction's squared norm. The head starts at zero, where a cosine has no gradient of finite size.
-_NORM_GUARD = 1e-2
+NORM_GUARD = 1e-2
 
 
 @dataclass(frozen=True)
@@ -57,23 +57,23 @@ def _mean_vector(material: Material) -> Any:
 
 class VectorTargets(Targets):
     def __init__(self, vectors: WordVectors, loss: str, centre: Any) -> None:
-        self._vectors, self._centre = vectors, centre
-        self._loss = _LOSSES[loss]
+        self.vectors, self.centre = vectors, centre
+        self.distance = loss
 
     def scored(self, batch: Batch) -> Ids:
-        return np.flatnonzero(batch.masked & self._vectors.known[batch.words])
+        return np.flatnonzero(batch.masked & self.vectors.known[batch.words])
 
     def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
-        truth = self._vectors[batch.words[positions]]
-        if self._centre is not None:
-            truth -= self._centre
-        losses = self._loss(outputs, get_array_module(outputs).asarray(truth), scale)
+        truth = self.vectors[batch.words[positions]]
+        if self.centre is not None:
+            truth -= self.centre
+        losses = _LOSSES[self.distance](outputs, get_array_module(outputs).asarray(truth), scale)
         return Score(float(losses.sum(dtype="float64")), len(positions))
 
 
 def cosine_distance(outputs: Any, truth: Any, scale: float) -> Any:
     truth /= (_row_products(truth, truth) ** 0.5).clip(1e-12)
-    norms = (_row_products(outputs, outputs) + _NORM_GUARD) ** 0.5
+    norms = (_row_products(outputs, outputs) + NORM_GUARD) ** 0.5
     cosines = _row_products(outputs, truth) / norms
     outputs *= cosines / norms
     outputs -= truth

@@ -1,21 +1,16 @@
 """Thinc's Adam, with its clipping, weight decay and averages, in two passes over the store on all threads."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from thinc.api import Optimizer
 
-from ..engines.parameters import Parameters, Tensor
+from ..engines.parameters import Parameters
 from ..jit import kernel
 from ..threads import Team
-from .optimizers import Updater
-from .own_optimizers import AdamW
+from .flat_adam import MAX_AVERAGE_DECAY, FlatAdam
 
-# Norms are summed chunk by chunk, so that they don't depend on the number of threads.
-_CHUNK = 8192
-_MAX_AVERAGE_DECAY = 0.9999
 # The moments of rows that are rarely touched decay towards the denormal numbers, which are slow.
 _TINY = np.float32(1e-32)
 _FLAT, _CHUNKS = "f4[::1]", "i8[:, ::1]"
@@ -67,34 +62,18 @@ def _step(
             average[i] += towards * (value[i] - average[i])
 
 
-class FusedAdam(Updater):
+class FusedAdam(FlatAdam):
     def __init__(self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None, team: Team) -> None:
         super().__init__(optimizer, parameters, max_norm)
-        factors = optimizer.factors if isinstance(optimizer, AdamW) else lambda name, ndim: (1.0, 1.0)
-        self._rates, self._decays = np.array(
-            [factors(tensor.key, len(tensor.shape)) for tensor in parameters.tensors]
-        ).T
         self._team = team
-        self._updates = np.zeros(len(parameters.tensors), np.int64)
-        self._slots = {"mom1": parameters.zeros(), "mom2": parameters.zeros()}
-        if optimizer.averages is not None:
-            self._slots["averages"] = parameters.zeros()
-        self._chunks = np.array(
-            [
-                (tensor.index, start, min(start + _CHUNK, tensor.span.stop))
-                for tensor in parameters.tensors
-                for start in range(tensor.span.start, tensor.span.stop, _CHUNK)
-            ],
-            np.int64,
-        )
 
     def update(self) -> float | None:
         settings, store, slots = self.optimizer, self.parameters, self._slots
-        chunks = self._chunks[store.reached[self._chunks[:, 0]]]
+        chunks = self._reached_chunks()
         squares = np.empty(len(chunks))
         size = max(1, -(-len(chunks) // self._team.size))
         shares = [slice(start, start + size) for start in range(0, len(chunks), size)]
-        penalty = 0.0 if settings.L2_is_weight_decay else settings.L2
+        penalty = self._penalty_and_decay()[0]
         flats = store.values, store.gradients
         self._team.map(lambda share: _sum_squares(chunks[share], *flats, penalty, squares[share]), shares)
         norms = np.sqrt(np.bincount(chunks[:, 0], squares, minlength=len(store.tensors)))
@@ -116,15 +95,6 @@ class FusedAdam(Updater):
             factors[:, 0] *= settings.grad_clip / np.maximum(clip * norms, settings.grad_clip)
         rates = settings.learn_rate * self._rates
         factors[:, 1] = rates * np.sqrt(1 - settings.b2**count) / (1 - settings.b1**count)
-        factors[:, 2] = rates * self._decays * settings.L2 * settings.L2_is_weight_decay
-        factors[:, 3] = 1 - np.minimum((1 + count) / (10 + count), _MAX_AVERAGE_DECAY)
+        factors[:, 2] = rates * self._decays * self._penalty_and_decay()[1]
+        factors[:, 3] = 1 - np.minimum((1 + count) / (10 + count), MAX_AVERAGE_DECAY)
         return factors
-
-    def _get(self, tensor: Tensor) -> tuple[int, dict[str, Any]]:
-        updates = int(self._updates[tensor.index])
-        return updates, {slot: flat[tensor.span] for slot, flat in self._slots.items() if updates}
-
-    def _set(self, tensor: Tensor, updates: int, slots: Mapping[str, NDArray[Any]]) -> None:
-        self._updates[tensor.index] = updates
-        for slot, flat in self._slots.items():
-            flat[tensor.span] = slots[slot].ravel() if slot in slots else 0

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from thinc.api import Optimizer
 
+from ..engines.fused.cuda.card import CardError
 from ..engines.parameters import Parameters, Tensor
 from ..errors import ConfigError
 from ..threads import Team
@@ -19,6 +20,7 @@ Arrays = dict[str, NDArray[Any]]
 LateNorm = Callable[[], float | None]
 # What Thinc's optimizer keeps for each tensor. Saved states use these names.
 SLOTS = ("mom1", "mom2", "averages")
+_LOSS_LEVEL = "loss_level"
 
 
 class Updater(ABC):
@@ -85,6 +87,8 @@ class Updater(ABC):
                 arrays[f"{slot}/{tensor.name}"] = to_numpy(array).reshape(tensor.shape)
         for index, shim in enumerate(self.parameters.shims):
             arrays[f"shims/{index}"] = np.frombuffer(shim.to_bytes(), np.uint8)
+        if (card := self.parameters.card) and card.precision == "fp16":
+            arrays[_LOSS_LEVEL] = to_numpy(card.loss_level)
         return arrays
 
     def from_arrays(self, arrays: Arrays, with_optimizer: bool = True) -> None:
@@ -97,6 +101,8 @@ class Updater(ABC):
                 self.parameters.reached[tensor.index] |= updates > 0
         for index, shim in enumerate(self.parameters.shims):
             shim.from_bytes(arrays[f"shims/{index}"].tobytes())
+        if (card := self.parameters.card) and card.precision == "fp16" and _LOSS_LEVEL in arrays:
+            card.loss_level.fill(float(arrays[_LOSS_LEVEL][0]))
 
 
 class ThincUpdater(Updater):
@@ -105,7 +111,10 @@ class ThincUpdater(Updater):
     def update(self) -> float | None:
         parameters = self.parameters
         is_finite = parameters.ops.xp.isfinite
-        if not is_finite(norm := parameters.ops.xp.linalg.norm(parameters.gradients)):
+        norm = parameters.ops.xp.linalg.norm(parameters.gradients)
+        if parameters.card:
+            parameters.card.adjust_loss_scale(norm)
+        if not is_finite(norm):
             self.discard()
             return None
         if (clip := self._global_clip(float(norm))) < 1:
@@ -148,12 +157,19 @@ def _key(tensor: Tensor) -> tuple[int, str]:
 def build_updater(optimizer: Any, parameters: Parameters, team: Team, max_norm: float | None = None) -> Updater:
     if not isinstance(optimizer, Optimizer):
         raise ConfigError("pretraining.optimizer must build a Thinc Optimizer.")
-    if not _is_plain_adam(optimizer) or parameters.shims or parameters.ops.device_type != "cpu":
-        return ThincUpdater(optimizer, parameters, max_norm)
-    # Importing it loads or compiles its kernels.
-    from .adam import FusedAdam
+    can_fuse = _is_plain_adam(optimizer) and not parameters.shims
+    if can_fuse and parameters.ops.device_type == "cpu":
+        # Importing it loads or compiles its kernels.
+        from .adam import FusedAdam
 
-    return FusedAdam(optimizer, parameters, max_norm, team)
+        return FusedAdam(optimizer, parameters, max_norm, team)
+    if can_fuse and parameters.card:
+        from .cuda_adam import CudaAdam
+
+        with suppress(CardError):
+            parameters.card.compile()
+            return CudaAdam(optimizer, parameters, max_norm, parameters.card)
+    return ThincUpdater(optimizer, parameters, max_norm)
 
 
 def _is_plain_adam(optimizer: Optimizer) -> bool:

@@ -3,7 +3,8 @@
 recognise  which Thinc models it can run, and their parts
 features   each word's rows in the embedding tables
 cone       the rows of each layer that can reach a scored token
+dropout    a batch's keys and masks
 network    the forward and backward pass over one shard, in terms of a table of ops
-cpu_ops    that table, for CPUs
-engine     shards, threads and the sum of their gradients
+buffers    the arrays that ops work in
+cpu, cuda  that table for each device, and the engine that feeds it
 """

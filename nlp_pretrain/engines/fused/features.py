@@ -33,7 +33,7 @@ class Features:
         self._hashes = [(table.attrs["seed"], table.get_dim("nV")) for table in architecture.tables]
         # ID is a word's row among the vectors.
         key = [attributes, vectors.fingerprint if ID in attributes else None]
-        self._by_word = lexicon.table("features", key, np.uint64, lambda doc: doc.to_array([*attributes]))
+        self.by_word = lexicon.table("features", key, np.uint64, lambda doc: doc.to_array([*attributes]))
         if IDX in attributes:
             self._lengths = lexicon.table("features", [[LENGTH], None], np.uint64, lambda doc: doc.to_array([LENGTH]))
 
@@ -59,9 +59,14 @@ class Features:
         _, first, of_token = np.unique(keys, return_index=True, return_inverse=True)
         examples = tokens[first]
         words = batch.inputs[examples]
-        by_word = self._by_word[words]
+        by_word = self.by_word[words]
         table_rows = np.empty((len(self._hashes), len(words), 4), np.uint32)
-        for index, (attribute, (seed, n_rows)) in enumerate(zip(self._attributes, self._hashes, strict=True)):
-            column = positional[attribute][examples] if attribute in positional else by_word[:, index]
-            np.remainder(_OPS.hash(np.ascontiguousarray(column, np.uint64), seed), n_rows, out=table_rows[index])
+        for slot, attribute in enumerate(self._attributes):
+            values = positional[attribute][examples] if attribute in positional else by_word[:, slot]
+            table_rows[slot] = self.hashed(slot, values)
         return Types(of_token, words, table_rows)
+
+    def hashed(self, slot: int, values: Ids) -> NDArray[np.uint32]:
+        """For each value of a table's attribute, the four rows to sum."""
+        seed, n_rows = self._hashes[slot]
+        return _OPS.hash(np.ascontiguousarray(values, np.uint64), seed) % np.uint32(n_rows)

@@ -17,7 +17,11 @@ class Block:
 
     maxout: Model
     norm: Model
-    dropout: float
+    dropper: Model | None
+
+    @property
+    def dropout(self) -> float:
+        return float(self.dropper.attrs["dropout_rate"] * self.dropper.attrs["is_enabled"]) if self.dropper else 0.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,19 @@ class Architecture:
     layers: list[Block]
     hidden: Block | None
     output: Model
+
+    @property
+    def width(self) -> int:
+        return self.mix.maxout.get_dim("nO")
+
+    @property
+    def reach(self) -> int:
+        """How far a token sees to either side, and so how many rows of padding part the texts."""
+        return self.window * len(self.layers)
+
+    @property
+    def embeddings(self) -> list[Model]:
+        return [*self.tables, *filter(None, [self.static_vectors])]
 
     @property
     def blocks(self) -> list[Block]:
@@ -99,11 +116,7 @@ def _block(steps: list[Model]) -> Block:
     maxout, norm, *rest = _at_least(steps, 2)
     if _expect(maxout, "maxout").get_dim("nP") > 255:
         raise Unrecognised("it has over 255 maxout pieces")
-    rate = 0.0
-    if rest:
-        attrs = _expect(_exactly(rest, 1)[0], "dropout").attrs
-        rate = attrs["dropout_rate"] * attrs["is_enabled"]
-    return Block(maxout, _expect(norm, "layernorm"), rate)
+    return Block(maxout, _expect(norm, "layernorm"), _expect(_exactly(rest, 1)[0], "dropout") if rest else None)
 
 
 def _kind(node: Model) -> str:

@@ -1,8 +1,7 @@
-"""The fused network's ops on a CPU: NumPy's BLAS for products, and a kernel for each pass between them.
+"""The passes between the matrix products.
 
 A maxout's pieces lie one after another, as (row, piece, unit), so that every inner loop is contiguous.
-Dropout is a hash of a key and the place in the padded matrix. It is never stored, and doesn't depend on
-how a batch is sharded. Numba's disk cache sees changes in this file only, so its helpers live here too.
+Numba's disk cache sees changes in this file only, so its helpers live here too.
 """
 
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from ...jit import kernel
+from ....jit import kernel
 
 Array = Any
 _F1, _F2, _F3 = "f4[::1]", "f4[:, ::1]", "f4[:, :, ::1]"
@@ -18,8 +17,6 @@ _IDS = "i8[::1]"
 _DROPOUT = f"{_IDS}, u4, f4"
 # Thinc's LayerNorm.
 _NORM_EPSILON = np.float32(1e-8)
-
-product = np.matmul
 
 
 @numba.njit(inline="always")

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from ...data.batch import Batch
-from ...data.lexicon import Ids, Lexicon
-from ...data.vectors import WordVectors
-from ...objectives import Score, Targets
-from ...threads import Team
-from ..parameters import Parameters, Tensor
-from . import cpu_ops
-from .cone import Layout, receptive_cone
-from .features import Features
-from .network import Dropout, Network, Shard, Weights
-from .recognise import Architecture
+from ....data.batch import Batch
+from ....data.lexicon import Ids, Lexicon
+from ....data.vectors import WordVectors
+from ....objectives import Score, Targets
+from ....threads import Team
+from ...parameters import Parameters, Tensor
+from ..cone import Layout, receptive_cone
+from ..dropout import Dropout
+from ..features import Features
+from ..network import Shard, forward
+from ..recognise import Architecture
+from . import kernels
+from .ops import CpuOps, Weights
 
 # Each shard writes a whole set of gradients, which a smaller one would not repay.
 MIN_SHARD_TOKENS = 24
@@ -39,7 +41,7 @@ class FusedEngine:
         )
         self._features = Features(architecture, lexicon, vectors)
         self._weights = Weights(architecture)
-        self._networks = [Network(cpu_ops, architecture, self._weights, vectors) for _ in range(team.size)]
+        self._ops = [CpuOps(architecture, self._weights, vectors) for _ in range(team.size)]
         self._largest_first = sorted(parameters.tensors, key=lambda tensor: tensor.span.start - tensor.span.stop)
         if architecture.static_vectors is not None:
             # Builds its tables now, rather than in several threads at once.
@@ -59,17 +61,17 @@ class FusedEngine:
         if not len(scored):
             return Score()
         self._weights.refresh()
-        layout = Layout(batch.lengths, net.window * len(net.layers))
+        layout = Layout(batch.lengths, net.reach)
         positional = self._features.positional(batch)
         dropout = Dropout(net, batch.seed, is_train)
 
-        def run_shard(task: tuple[Network, Ids]) -> tuple[Score, Shard]:
-            network, positions = task
+        def run_shard(task: tuple[CpuOps, Ids]) -> tuple[Score, Shard]:
+            ops, positions = task
             shard = self._shard(batch, layout, positional, positions)
             patches, score = self._targets.patches(batch, positions), Score(tokens=len(positions))
             # The loop deals with values that are not finite. NumPy's setting is for each thread.
             with np.errstate(all="ignore"):
-                outputs, backward = network.forward(shard, dropout, patches)
+                outputs, backward = forward(ops, net, shard, dropout, patches)
                 for patch, own in zip(patches, outputs, strict=True):
                     score += patch.score(own, batch, positions, scale if is_train else None)
                 if is_train:
@@ -78,7 +80,7 @@ class FusedEngine:
 
         # Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up.
         n_shards = min(self._team.size, max(1, len(scored) // MIN_SHARD_TOKENS))
-        tasks = list(zip(self._networks, np.array_split(scored, n_shards), strict=False))
+        tasks = list(zip(self._ops, np.array_split(scored, n_shards), strict=False))
         scores, shards = zip(*self._team.map(run_shard, tasks), strict=True)
         if is_train:
             self._team.map(lambda tensor: self._add_gradients(tensor, shards, dropout), self._largest_first)
@@ -96,13 +98,13 @@ class FusedEngine:
 
     def _add_gradients(self, tensor: Tensor, shards: tuple[Shard, ...], dropout: Dropout) -> None:
         total, node, tables = tensor.of(self._parameters.gradients), tensor.node, self._architecture.tables
-        for network, shard in zip(self._networks, shards, strict=False):
+        for ops, shard in zip(self._ops, shards, strict=False):
             if node in tables:
                 slot = tables.index(node)
                 rows = shard.types.table_rows[slot]
-                cpu_ops.backprop_embed(network.d_embedded, rows, dropout.masks[node.id], slot, total)
+                kernels.backprop_embed(ops.d_embedded, rows, dropout.masks[slot], slot, total)
                 continue
-            part = network.gradients[node.id, tensor.key]
+            part = ops.gradients[node.id, tensor.key]
             pieces = len(part) if (node.id, tensor.key) in self._weights.by_piece else 1
             units = len(total) if pieces > 1 else 1
-            cpu_ops.add_swapped(part.reshape(pieces, units, -1), total.reshape(units, pieces, -1))
+            kernels.add_swapped(part.reshape(pieces, units, -1), total.reshape(units, pieces, -1))

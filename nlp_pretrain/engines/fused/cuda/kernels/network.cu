@@ -1,0 +1,178 @@
+// The passes between the matrix products. A warp takes a row, unless a kernel says otherwise. A maxout's pieces
+// are in Thinc's order, (unit, piece).
+
+constexpr float NORM_EPSILON = 1e-8f;
+
+HELPER unsigned scramble_word(unsigned bits) {
+    bits = (bits ^ bits >> 16) * 0x7FEB352Du;
+    return (bits ^ bits >> 15) * 0x846CA68Bu;
+}
+
+// The same dropout as on a CPU.
+struct RowDropout {
+    unsigned key, threshold;
+    float scale;
+
+    HELPER float of(Int unit) const {
+        return scramble_word(key + unsigned(unit) * 0x9E3779B9u) >= threshold ? scale : 0.0f;
+    }
+};
+
+HELPER RowDropout row_dropout(Int row, Int key, float rate) {
+    unsigned row_key = scramble_word(unsigned(key) + scramble_word(unsigned(row + 1)));
+    return RowDropout{row_key, unsigned(double(rate) * 4294967295.0), 1.0f / (1.0f - rate)};
+}
+
+// `hashes` has four of the table's rows for each key. `out` starts at this table's first column.
+KERNEL embed(const float* table, const unsigned* hashes, const Int* keys, const float* mask, Int n_rows, Int width,
+             Int stride, float* out) {
+    Int i = warp_row();
+    if (i >= n_rows) return;
+    const unsigned* rows = hashes + 4 * (keys[i] < 0 ? 0 : keys[i]);
+    for (Int j = lane(); j < width; j += LANES) {
+        float sum = 0;
+        for (int k = 0; k < 4; k++) sum += table[rows[k] * width + j];
+        out[i * stride + j] = sum * mask[j];
+    }
+}
+
+KERNEL backprop_embed(const float* d_out, const unsigned* hashes, const Int* keys, const float* mask, Int n_rows,
+                      Int width, Int stride, Bits* d_table) {
+    Int i = warp_row();
+    if (i >= n_rows) return;
+    const unsigned* rows = hashes + 4 * (keys[i] < 0 ? 0 : keys[i]);
+    for (Int j = lane(); j < width; j += LANES)
+        for (int k = 0; k < 4; k++) add_fixed(d_table + rows[k] * width + j, d_out[i * stride + j] * mask[j]);
+}
+
+// Each row is a type of its own or is padding, so this is its own backward pass too.
+KERNEL spread(float* states, const Int* types, const Int* rows, Int key, double rate, Int n_rows, Int width) {
+    Int i = warp_row();
+    if (i >= n_rows) return;
+    RowDropout dropout = row_dropout(rows[i], key, rate);
+    for (Int j = lane(); j < width; j += LANES)
+        states[i * width + j] = types[i] < 0 ? 0.0f : states[i * width + j] * dropout.of(j);
+}
+
+// Rows that lie outside the inputs count as zeros.
+KERNEL windows(const float* inputs, Int n_inputs, const Int* centres, Int n_rows, Int size, Int width, Int format,
+               void* out) {
+    Int i = warp_row();
+    if (i >= n_rows) return;
+    for (Int k = 0; k < size; k++) {
+        Int row = centres[i] + k - size / 2;
+        for (Int j = lane(); j < width; j += LANES)
+            put(out, (i * size + k) * width + j, format, row >= 0 && row < n_inputs ? inputs[row * width + j] : 0.0f);
+    }
+}
+
+// A warp for each input row, which gathers its gradient from the windows that hold it, and from the residual.
+KERNEL backprop_windows(const float* d_windows, const float* d_out, const Int* centres, Int n_rows, Int size,
+                        Int width, Int n_inputs, float* d_inputs) {
+    Int row = warp_row(), side = size / 2;
+    if (row >= n_inputs) return;
+    Int first = first_where(n_rows, [&](Int i) { return centres[i] >= row - side; });
+    for (Int j = lane(); j < width; j += LANES) {
+        float sum = 0;
+        for (Int i = first; i < n_rows && centres[i] <= row + side; i++) {
+            sum += d_windows[(i * size + row - centres[i] + side) * width + j];
+            if (centres[i] == row) sum += d_out[i * width + j];
+        }
+        d_inputs[row * width + j] = sum;
+    }
+}
+
+// Bias, maxout, layer norm, dropout and, if there are centres, the residual.
+KERNEL maxout_norm(const float* pieces, const float* bias, const float* gain, const float* shift,
+                   const float* residual, Int n_residuals, const Int* centres, const Int* rows, Int key, double rate,
+                   Int n_rows, Int n_pieces, Int width, unsigned char* winners, float* normed,
+                   float* inverse_deviations, float* out) {
+    Int i = warp_row();
+    if (i >= n_rows) return;
+    pieces += i * width * n_pieces, winners += i * width, normed += i * width, out += i * width;
+    float total = 0, squares = 0;
+    for (Int j = lane(); j < width; j += LANES) {
+        float best = pieces[j * n_pieces] + bias[j * n_pieces];
+        int winner = 0;
+        for (int p = 1; p < n_pieces; p++) {
+            float value = pieces[j * n_pieces + p] + bias[j * n_pieces + p];
+            if (value > best) best = value, winner = p;
+        }
+        winners[j] = winner;
+        total += normed[j] = best;
+    }
+    float mean = warp_sum(total) / width;
+    for (Int j = lane(); j < width; j += LANES) squares += (normed[j] - mean) * (normed[j] - mean);
+    float inverse = 1.0f / sqrtf(warp_sum(squares) / width + NORM_EPSILON);
+    if (lane() == 0) inverse_deviations[i] = inverse;
+    RowDropout dropout = row_dropout(rows[i], key, rate);
+    bool has_residual = centres && centres[i] < n_residuals;
+    for (Int j = lane(); j < width; j += LANES) {
+        float value = normed[j] = (normed[j] - mean) * inverse;
+        out[j] = (value * gain[j] + shift[j]) * dropout.of(j) + (has_residual ? residual[centres[i] * width + j] : 0);
+    }
+}
+
+// A block for each strip of rows. Warps first sum along the rows; then each thread takes a column of the pieces.
+KERNEL backprop_maxout_norm(const float* d_out, const float* gain, const Int* rows, Int key, double rate, Int n_rows,
+                            Int n_pieces, Int width, const unsigned char* winners, const float* normed,
+                            const float* inverse_deviations, Int format, void* d_pieces, Bits* d_bias, Bits* d_gain,
+                            Bits* d_shift) {
+    __shared__ float totals[STRIP], alongs[STRIP];
+    __shared__ RowDropout dropouts[STRIP];
+    Int first = Int(blockIdx.x) * STRIP, count = n_rows - first < STRIP ? n_rows - first : STRIP;
+    for (int r = threadIdx.x / LANES; r < count; r += WARPS) {
+        Int i = first + r;
+        RowDropout dropout = row_dropout(rows[i], key, rate);
+        float total = 0, along = 0;
+        for (Int j = lane(); j < width; j += LANES) {
+            float value = d_out[i * width + j] * dropout.of(j) * gain[j];
+            total += value;
+            along += value * normed[i * width + j];
+        }
+        total = warp_sum(total), along = warp_sum(along);
+        if (lane() == 0) totals[r] = total / width, alongs[r] = along / width, dropouts[r] = dropout;
+    }
+    __syncthreads();
+    for (int column = threadIdx.x; column < width * n_pieces; column += THREADS) {
+        int j = column / int(n_pieces), piece = column % int(n_pieces);
+        float bias_sum = 0, gain_sum = 0, shift_sum = 0;
+        for (int r = 0; r < count; r++) {
+            Int i = first + r, at = i * width + j;
+            float d_kept = d_out[at] * dropouts[r].of(j);
+            float value = (d_kept * gain[j] - totals[r] - normed[at] * alongs[r]) * inverse_deviations[i];
+            value = winners[at] == piece ? value : 0.0f;
+            put(d_pieces, i * width * n_pieces + column, format, value);
+            bias_sum += value, gain_sum += d_kept * normed[at], shift_sum += d_kept;
+        }
+        add_fixed(d_bias + column, bias_sum);
+        if (piece == 0) add_fixed(d_gain + j, gain_sum), add_fixed(d_shift + j, shift_sum);
+    }
+}
+
+// A thread for each value.
+KERNEL narrow(const float* values, Int count, Int format, void* out) {
+    if (thread_item() < count) put(out, thread_item(), format, values[thread_item()]);
+}
+
+// A block for each strip of rows.
+KERNEL narrow_and_sum(const float* values, Int n_rows, Int width, Int format, void* out, Bits* column_sums) {
+    Int first = Int(blockIdx.x) * STRIP;
+    for (Int j = threadIdx.x; j < width; j += THREADS) {
+        float sum = 0;
+        for (Int i = first; i < first + STRIP && i < n_rows; i++) {
+            put(out, i * width + j, format, values[i * width + j]);
+            sum += values[i * width + j];
+        }
+        add_fixed(column_sums + j, sum);
+    }
+}
+
+// A thread for each parameter. A shard's gradient is in `products` or else in `fixed`, which is cleared.
+KERNEL add_gradients(const float* products, Bits* fixed, Int count, double scale, const float* level,
+                     float* gradients) {
+    Int i = thread_item();
+    if (i >= count) return;
+    gradients[i] += (products[i] + float(Int(fixed[i])) / FIXED_ONE) * (float(scale) / loss_scale(level));
+    fixed[i] = 0;
+}
