@@ -38,8 +38,8 @@ def run_one(corpus: Path, config: Path, work: Path, variant: str) -> None:
     """In a process of its own. Prints the speed, and the share of the time that the engine had."""
     import spacy
 
-    from nlp_pretrain.assembly import run_job
     from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
+    from nlp_pretrain.launch import run_job
     from nlp_pretrain.reporting.terminal import Terminal
     from nlp_pretrain.training.events import Finished, Started
     from nlp_pretrain.training.job import Job

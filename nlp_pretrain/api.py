@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .assembly import run_job
 from .config.load import ConfigSource
+from .launch import run_job
 from .reporting.log import log_event
 from .training.job import Job
 
@@ -19,7 +19,7 @@ def pretrain(
     *,
     overrides: Mapping[str, Any] | None = None,
     code_paths: PathLike | Sequence[PathLike] = (),
-    gpu_id: int = -1,
+    gpu_id: int | None = None,
     resume_path: PathLike | None = None,
     epoch_resume: int | None = None,
     skip_last: bool = False,
@@ -36,10 +36,11 @@ def pretrain(
         output_dir=Path(output_dir),
         overrides=overrides or {},
         code_paths=[Path(path) for path in ([code_paths] if isinstance(code_paths, str | os.PathLike) else code_paths)],
-        gpu_id=gpu_id,
+        gpu_id=-1 if gpu_id is None else gpu_id,
         resume_path=None if resume_path is None else Path(resume_path),
         epoch_resume=epoch_resume,
         skip_last=skip_last,
         overwrite=overwrite,
+        may_take_gpus=gpu_id is None,
     )
     return run_job(job, log_event)

@@ -8,6 +8,8 @@ class PretrainError(Exception):
     """The run failed. This is also the base of every other error that the package raises."""
 
     exit_status = 1
+    # Whether another worker has the same error, and shows it.
+    is_echo = False
 
 
 class ConfigError(PretrainError):

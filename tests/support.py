@@ -18,7 +18,6 @@ from spacy.vectors import Vectors
 from thinc.api import Linear, Maxout, fix_random_seed
 
 from nlp_pretrain import Interrupted
-from nlp_pretrain.assembly import run_job
 from nlp_pretrain.config.functions import resolve
 from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.config.pipeline import build_pipeline
@@ -31,6 +30,7 @@ from nlp_pretrain.engines.build import build_learner
 from nlp_pretrain.engines.device import use_device
 from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
 from nlp_pretrain.engines.parameters import Parameters
+from nlp_pretrain.launch import run_job
 from nlp_pretrain.notices import Caution, ignore
 from nlp_pretrain.objectives import Material, Score
 from nlp_pretrain.training.events import Stepped

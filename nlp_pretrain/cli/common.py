@@ -80,10 +80,14 @@ def running(is_resumable: bool = True) -> Iterator[None]:
         yield
     except Interrupted as stop:
         command = shlex.join(["nlp-pretrain", *sys.argv[1:]])
-        say(f"{stop}\nTo continue, run the same command again:\n{command}", "warn")
+        # Under torchrun, the command that the user gave is not ours to know.
+        again = "." if "TORCHELASTIC_RUN_ID" in os.environ else f":\n{command}"
+        if not stop.is_echo:
+            say(f"{stop}\nTo continue, run the same command again{again}", "warn")
         raise typer.Exit(stop.exit_status) from None
     except PretrainError as error:
-        say(str(error), "fail", sys.stderr)
+        if not error.is_echo:
+            say(str(error), "fail", sys.stderr)
         raise typer.Exit(error.exit_status) from None
 
 

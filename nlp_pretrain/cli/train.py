@@ -7,14 +7,21 @@ from typing import Annotated
 
 import typer
 
-from .common import CodeOption, ConfigArgument, GpuOption, overrides_of, running
+from .common import CodeOption, ConfigArgument, overrides_of, running
 
 
 def train(
     ctx: typer.Context,
     config: ConfigArgument,
     output_dir: Annotated[Path, typer.Argument(metavar="OUT", help="The folder for weights, logs and saved state.")],
-    gpu_id: GpuOption = -1,
+    gpu_id: Annotated[
+        int | None,
+        typer.Option(
+            "--gpu-id",
+            "-g",
+            help="The GPU to use, or -1 for the CPU, one worker's default. Several take a GPU each, from this one on.",
+        ),
+    ] = None,
     code_paths: CodeOption = None,
     resume_path: Annotated[
         Path | None,
@@ -45,11 +52,11 @@ def train(
     """
     began = time.perf_counter()
     with running():
-        from ..assembly import run_job
+        from ..launch import run_job
         from ..reporting.terminal import Terminal
         from ..training.job import Job
 
-        options = gpu_id, resume_path, epoch_resume, skip_last, overwrite
-        job = Job(config, output_dir, overrides_of(ctx), code_paths or [], *options, began=began)
+        options = -1 if gpu_id is None else gpu_id, resume_path, epoch_resume, skip_last, overwrite
+        job = Job(config, output_dir, overrides_of(ctx), code_paths or [], *options, gpu_id is None, began)
         with closing(Terminal(quiet, verbose)) as terminal:
             run_job(job, terminal.report)

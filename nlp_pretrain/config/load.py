@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,9 @@ class Settings:
     objective: Section
     batcher: Section
     optimizer: Section
+
+    def with_run(self, **changes: Any) -> "Settings":
+        return replace(self, run=self.run.model_copy(update=changes))
 
 
 def load_settings(source: ConfigSource, overrides: Mapping[str, Any], use_environment: bool = True) -> Settings:
@@ -171,8 +174,7 @@ def _validate(written: Config, config: Config) -> Settings:
     if not isinstance(reader, dict):
         hint = suggest(pretraining.corpus, [f"corpora.{name}" for name in config["corpora"]])
         raise ConfigError(f"pretraining.corpus: the config has no [{pretraining.corpus}] section. {hint}")
-    for where in ("nlp", "pretraining", "run", pretraining.corpus, f"components.{pretraining.component}"):
-        _check_functions(lookup(config, where), where)
+    check_functions(config, pretraining)
     return Settings(
         written=written,
         config=config,
@@ -186,7 +188,13 @@ def _validate(written: Config, config: Config) -> Settings:
     )
 
 
-def _check_functions(section: Any, where: str) -> None:
+def check_functions(config: Config, pretraining: PretrainingSettings) -> None:
+    """Refuse a function that this process doesn't know, or its wrong arguments."""
+    for where in ("nlp", "pretraining", "run", pretraining.corpus, f"components.{pretraining.component}"):
+        _check_section(lookup(config, where), where)
+
+
+def _check_section(section: Any, where: str) -> None:
     check_calls(section, where)
     for dotted, block, function in called_functions(section, where):
         is_ours = getattr(function, "__module__", "").startswith("nlp_pretrain.")

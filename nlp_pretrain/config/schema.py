@@ -8,6 +8,7 @@ from ..errors import ConfigError, suggest
 from .tree import Section
 
 RUN_BUDGETS = ("max_words", "max_steps", "max_minutes")
+HANG_SECONDS = 40
 
 Positive = Annotated[int, Field(ge=1)]
 Count = Annotated[int, Field(ge=0)]
@@ -37,6 +38,8 @@ class RunSettings(_Strict):
 
     engine: Literal["auto", "fused", "generic"] = "auto"
     threads: int = Field(0, ge=0, le=4096)
+    workers: int = Field(1, ge=1, le=1024)
+    hang_seconds: float = Field(HANG_SECONDS, ge=1)
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     cache_dir: str | None = None
     mask_rate: float = Field(0.15, gt=0, le=1)

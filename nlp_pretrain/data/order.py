@@ -1,6 +1,7 @@
 """Which texts make which batch. Every batch is a function of the seed, the epoch and its number."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -24,6 +25,27 @@ _SPAN_KEY = "nlp_pretrain.span"
 _VALID_MASKS, _MASKS, _BATCHER = 1, 3, 4
 
 
+@dataclass(frozen=True)
+class Share:
+    """One worker's batches: of every `size` in a row, number `rank`. `beat` is called as each is passed."""
+
+    rank: int = 0
+    size: int = 1
+    beat: Callable[[], None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One worker's batches in an optimizer step, and how many batches and words all workers have in it."""
+
+    own: list[Batch]
+    batches: int
+    words: int
+
+
+_ALL = Share()
+
+
 class Batches:
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         self._corpus = corpus
@@ -42,38 +64,52 @@ class Batches:
 
         # A trial, so that a batcher that gives nothing is refused at once. It may use up a schedule's values.
         self._batcher: Callable[[Iterable[Any]], Iterable[Any]] = resolve(block, "pretraining.batcher")
-        self.first = mask_batch(corpus, next(self._groups(0)), self._run.mask_rate, self._random(_MASKS, 0, 0))
+        self.first = self._masked(next(self._groups(0)), _MASKS, 0, 0)
         self._batcher = resolve(block, "pretraining.batcher")
 
-    def steps(self, epoch: int, start: int) -> Iterator[list[Batch]]:
-        """An epoch's batches from number `start` on, grouped into optimizer steps."""
-        batches = self.epoch(epoch, start)
+    def steps(self, epoch: int, start: int, share: Share = _ALL) -> Iterator[Step]:
+        """An epoch's batches from number `start` on, grouped into optimizer steps. The last may be short."""
+        steps = self._steps(epoch, start, share)
         # A user's batcher shares the vocabulary and the global generators with the engine.
         if self._run.prefetch and not self._needs_docs:
-            batches = prefetch(batches, self._run.prefetch)
-        while step := list(islice(batches, self._run.accumulate)):
-            yield step
+            return prefetch(steps, -(-self._run.prefetch // self._run.accumulate))
+        return steps
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """An epoch's batches from number `start` on. Epochs must be asked for in rising order."""
-        for earlier in range(self._epochs_drawn, epoch if self._has_memory else 0):
-            for _ in self._groups(earlier):
-                pass
-        self._epochs_drawn = epoch + 1
-        for number, spans in islice(enumerate(self._groups(epoch)), start, None):
-            yield mask_batch(self._corpus, spans, self._run.mask_rate, self._random(_MASKS, epoch, number))
+        return (batch for step in self._steps(epoch, start, _ALL) for batch in step.own)
 
-    def validation(self) -> Iterator[Batch]:
-        return self._fixed(_spans(self._corpus.valid) if self._corpus.valid else self._mix.held_out)
+    def validation(self, share: Share = _ALL) -> Iterator[Batch]:
+        return self._fixed(_spans(self._corpus.valid) if self._corpus.valid else self._mix.held_out, share)
 
-    def test(self) -> Iterator[Batch]:
-        return self._fixed(_spans(self._corpus.test) if self._corpus.test else [])
+    def test(self, share: Share = _ALL) -> Iterator[Batch]:
+        return self._fixed(_spans(self._corpus.test) if self._corpus.test else [], share)
 
-    def _fixed(self, texts: Iterable[Span]) -> Iterator[Batch]:
+    def _steps(self, epoch: int, start: int, share: Share) -> Iterator[Step]:
+        groups = islice(enumerate(self._seek(epoch, share.beat)), start, None)
+        while step := list(islice(groups, self._run.accumulate * share.size)):
+            own = [self._masked(spans, _MASKS, epoch, number) for number, spans in step[share.rank :: share.size]]
+            others = (spans for place, (_, spans) in enumerate(step) if place % share.size != share.rank)
+            yield Step(own, len(step), sum(map(len, own)) + sum(sum(map(len, spans)) for spans in others))
+
+    def _seek(self, epoch: int, beat: Callable[[], None]) -> Iterator[list[Span]]:
+        """An epoch's groups of texts, once the batcher has been through the epochs before."""
+        first, self._epochs_drawn = self._epochs_drawn if self._has_memory else epoch, epoch + 1
+        for each in range(min(first, epoch), epoch + 1):
+            for spans in self._groups(each):
+                beat()
+                if each == epoch:
+                    yield spans
+
+    def _masked(self, spans: list[Span], *stream: int) -> Batch:
+        return mask_batch(self._corpus, spans, self._run.mask_rate, self._random(*stream))
+
+    def _fixed(self, texts: Iterable[Span], share: Share) -> Iterator[Batch]:
         """The same batches, with the same masks, every time."""
         groups: Iterable[Any] = minibatch_by_words(texts, _VALID_BATCH_WORDS)
-        for number, spans in enumerate(groups):
-            yield mask_batch(self._corpus, spans, self._run.mask_rate, self._random(_VALID_MASKS, number))
+        for number, spans in islice(enumerate(groups), share.rank, None, share.size):
+            share.beat()
+            yield self._masked(spans, _VALID_MASKS, number)
 
     def _groups(self, epoch: int) -> Iterator[list[Span]]:
         """A stock batcher asks only for lengths, which a span has."""

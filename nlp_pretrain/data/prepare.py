@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from spacy.language import Language
@@ -12,7 +13,7 @@ from ..config.schema import check_weights
 from ..config.tree import Section, function_of, lookup
 from ..config.upgrade import OUR_MIX, OUR_READER
 from ..errors import ConfigError
-from ..notices import Caution, Emit, Notice
+from ..notices import Caution, Emit, Notice, ignore
 from .cache import Cache, Entry
 from .context import ReadingContext
 from .corpus import Corpus, Part, Provenance
@@ -51,6 +52,22 @@ def prepare_corpus(
         _read(f"run.{name}", {**like, "path": path, "limit": 0}, settings, context, seconds) if path else None
         for name, path in (("valid", run.valid), ("test", run.test))
     )
+    return _corpus(train, weights, valid, test, context)
+
+
+def open_corpus(settings: Settings, nlp: Language, cache: Cache, entries: Mapping[str, Path]) -> Corpus:
+    """The corpus that another process has prepared, given its parts' folders by name."""
+    context = ReadingContext(
+        settings.run, nlp, tokenizer_fingerprint(nlp, settings.config), cache, 1, {}, ignore, False
+    )
+    blocks, weights = _training_blocks(settings)
+    parts = {name: Part(name, Entry(folder)) for name, folder in entries.items()}
+    return _corpus([parts[where] for where in blocks], weights, parts.get("run.valid"), parts.get("run.test"), context)
+
+
+def _corpus(
+    train: list[Part], weights: list[float] | None, valid: Part | None, test: Part | None, context: ReadingContext
+) -> Corpus:
     parts = [*train, *(part for part in (valid, test) if part is not None)]
     return Corpus(_shared_lexicon(parts, context), train, weights, valid, test)
 

@@ -1,8 +1,11 @@
 """The Python interface's reporter: the `nlp_pretrain` logger, silent unless the caller sets logging up."""
 
 import logging
+import sys
 
 from ..notices import Caution, Event, Notice
+from ..training.events import Abandoned
+from .terminal import say
 
 logger = logging.getLogger("nlp_pretrain")
 logger.addHandler(logging.NullHandler())
@@ -13,3 +16,6 @@ def log_event(event: Event) -> None:
         logger.warning(event.text)
     elif isinstance(event, Notice):
         logger.info(event.text)
+    elif isinstance(event, Abandoned):
+        # No error will be raised, so this is the caller's only word of it.
+        say(event.text, "fail", sys.stderr)

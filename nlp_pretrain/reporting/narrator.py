@@ -99,7 +99,10 @@ class Narrator:
         why = f" ({event.why_not_fused})" if event.why_not_fused else ""
         cpu = f"{event.threads} CPU thread{'s' * (event.threads > 1)}"
         engine = event.engine if event.precision == "fp32" else f"{event.engine} in {event.precision}"
-        self._say(f"Engine: {engine}, on {f'GPU {event.gpu_id}' if event.gpu_id >= 0 else cpu}{why}", "info")
+        device = f"GPU {event.gpu_id}" if event.gpu_id >= 0 else cpu
+        if event.workers > 1:
+            device = f"{event.workers} workers with {'a GPU' if event.gpu_id >= 0 else cpu} each"
+        self._say(f"Engine: {engine}, on {device}{why}", "info")
         head = sum(size for name, size in event.layers.items() if name.startswith("head."))
         self._say(f"Parameters: {sum(event.layers.values()) - head:,} in the tok2vec, {head:,} in the head", "info")
         for name, size in event.layers.items():

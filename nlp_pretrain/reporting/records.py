@@ -31,7 +31,7 @@ def as_record(event: Event) -> Record | None:
         case CorpusReady():
             return {"event": "corpus", **asdict(event)}
         case Started():
-            names = ("engine", "gpu_id", "threads", "layers", "train_words", "valid_words")
+            names = ("engine", "gpu_id", "threads", "workers", "layers", "train_words", "valid_words")
             return {"event": "start", **{name: getattr(event, name) for name in names}}
         case Notice() | Caution():
             return {"event": "warning" if isinstance(event, Caution) else "notice", "text": event.text}

@@ -9,7 +9,7 @@ from wasabi import Printer
 
 from ..data.events import CorpusReady, Taught, Teaching, Tokenising
 from ..notices import Event
-from ..training.events import Finished, Stepped
+from ..training.events import Abandoned, Finished, Stepped
 from .narrator import Line, Pace
 
 _ICONS = ("good", "info", "warn", "fail")
@@ -55,6 +55,9 @@ class Terminal:
         if isinstance(event, Line):
             if event.kind == "warn" or not (self._quiet or event.kind in self._hidden):
                 say(event.text, event.kind)
+        elif isinstance(event, Abandoned):
+            self.close()
+            say(event.text, "fail", sys.stderr)
         elif isinstance(event, CorpusReady | Taught | Finished):
             self.close()
         elif self._has_bars and isinstance(event, Tokenising | Teaching):

@@ -39,6 +39,14 @@ class Lesson:
         self.chunks = 0
         self.targets: Any = None
 
+    @classmethod
+    def kept(cls, part: Part, folder: Path, width: int, words: int) -> "Lesson":
+        """The targets that another process has made and checked."""
+        lesson = cls(part, folder, width)
+        lesson.chunks = -(-words // CHUNK_WORDS)
+        lesson.map()
+        return lesson
+
     @property
     def words(self) -> int:
         """How many have targets."""

@@ -14,7 +14,9 @@ class Started(Event):
     precision: str
     why_not_fused: str | None
     gpu_id: int
+    # Each worker's.
     threads: int
+    workers: int
     # The number of parameters in each layer.
     layers: dict[str, int]
     train_words: int
@@ -60,6 +62,13 @@ class Reported(Event):
     grad_norm: float
     words_per_second: float | None
     valid: Score | None
+
+
+@dataclass(frozen=True)
+class Abandoned(Event):
+    """The run has failed, and this worker is about to exit, since its main thread can't be made to raise."""
+
+    text: str
 
 
 @dataclass(frozen=True)

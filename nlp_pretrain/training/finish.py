@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.corpus import Part
-from ..data.order import Batches
+from ..data.order import Batches, Share
 from ..notices import Caution
 from .folder import RunFolder
 from .recorder import Recorder
@@ -30,7 +30,6 @@ def finish(
     if test is not None and (summary["test"] or {}).get("fingerprint") != test.provenance.tokens:
         should_stop = recorder.budget.deadline(recorder.record.progress) if is_timed else lambda: False
         summary["test"] = _score_best(recorder, folder, batches, test, should_stop)
-    recorder.checkpoints.write_summary(summary)
     return summary
 
 
@@ -46,7 +45,10 @@ def _score_best(
             emit(Caution("run.test is not scored, since the state of the best weights is gone."))
             return None
         recorder.stepper.updater.from_arrays(state.arrays)
-    if (score := recorder.score(batches.test(), should_stop)) is None:
+    # The other workers don't have the best weights, so this one scores every batch.
+    with recorder.crew.watched():
+        score = recorder.score(batches.test(Share(beat=recorder.crew.beat)), should_stop)
+    if score is None:
         emit(Caution("The time ran out before run.test was scored. To score it, run the same command again."))
         return None
     figures = {"loss": score.mean, "accuracy": score.accuracy}

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..config.load import ConfigSource, Settings
+from ..config.functions import import_code
+from ..config.load import ConfigSource, Settings, load_settings
 from ..config.schema import RUN_BUDGETS
 from ..errors import ConfigError
 from ..notices import Caution, Emit
@@ -24,6 +25,8 @@ class Job:
     epoch_resume: int | None = None
     skip_last: bool = False
     overwrite: bool = False
+    # Whether no device was named, so that several workers take a GPU each where there are enough.
+    may_take_gpus: bool = False
     # When a time budget starts to count.
     began: float = field(default_factory=lambda: time.perf_counter())
 
@@ -32,6 +35,14 @@ class Job:
             raise ConfigError(f"--gpu-id {self.gpu_id}: it must be -1, for the CPU, or a GPU's number.")
         if self.epoch_resume is not None and self.epoch_resume < 0:
             raise ConfigError(f"--epoch-resume {self.epoch_resume}: it must be 0 or more.")
+
+    def import_code(self) -> None:
+        for path in self.code_paths:
+            import_code(path)
+
+    def load(self) -> Settings:
+        self.import_code()
+        return load_settings(self.config, self.overrides)
 
     def origin(self, settings: Settings, emit: Emit) -> Origin:
         budgets = str([settings.pretraining.max_epochs, *(getattr(settings.run, name) for name in RUN_BUDGETS)])

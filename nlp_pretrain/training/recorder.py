@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +14,7 @@ from ..notices import Emit
 from ..objectives import Score
 from .budget import Budget
 from .checkpoints import Checkpoints
+from .crew import Crew
 from .events import Reported
 from .retention import unwanted_files
 from .state import Record, State, Stretch
@@ -27,19 +27,21 @@ class Recorder:
     record: Record
     stepper: Stepper
     saved_model: Model
-    checkpoints: Checkpoints
+    # Only the first worker has them.
+    checkpoints: Checkpoints | None
     budget: Budget
     settings: Settings
     # What the summary says of the corpus, the engine and the like.
     facts: dict[str, Any]
+    crew: Crew
     emit: Emit
 
     def __post_init__(self) -> None:
-        self._clock = self._saved_at = time.perf_counter()
+        self._clock = self._saved_at = self.crew.clock()
 
     def tick(self) -> None:
         """Bring the run's seconds up to now."""
-        before, self._clock = self._clock, time.perf_counter()
+        before, self._clock = self._clock, self.crew.clock()
         self.record.progress.add_seconds(self._clock - before)
 
     def report(self, valid: Score | None = None) -> None:
@@ -61,12 +63,18 @@ class Recorder:
             raise diverged(self.record.progress)
         return score
 
+    def pool(self, own: Score | None) -> Score | None:
+        """The score of all workers' shares, or None if any was told to stop."""
+        scores = self.crew.gather(own)
+        self.crew.meet()
+        return None if None in scores else sum(filter(None, scores), Score())
+
     def save_if_due(self, new_batches: int) -> None:
         progress, every = self.record.progress, self.settings.pretraining.n_save_every
         if every and progress.batch // every > (progress.batch - new_batches) // every:
             self._log(name := f"model{progress.epoch}.temp.bin", Score())
             self.save([name])
-        elif time.perf_counter() - self._saved_at >= 60 * self.settings.run.save_every_minutes:
+        elif self.crew.clock() - self._saved_at >= 60 * self.settings.run.save_every_minutes:
             self.save([])
 
     def save_validated(self, valid: Score, ends_epoch: bool, is_regular: bool) -> None:
@@ -94,19 +102,34 @@ class Recorder:
         may_snapshot: bool = False,
     ) -> None:
         """Only a save whose place doesn't follow the clock may move the spike guard's snapshot."""
-        record, progress, updater = self.record, self.record.progress, self.stepper.updater
         probed = self.stepper.check_sound(is_final=stop_reason not in (None, "interrupted"))
         if may_snapshot:
             self.stepper.guard.snapshot_if_sound(probed.mean)
+        if self.checkpoints:
+            with self.crew.unhurried():
+                self._write(self.checkpoints, files, valid_loss, stop_reason)
+        else:
+            self._summarise(stop_reason)
+        self.crew.meet()
+        self._saved_at = self.crew.clock()
+
+    def _write(
+        self, checkpoints: Checkpoints, files: list[str], valid_loss: float | None, stop_reason: str | None
+    ) -> None:
+        record, progress, updater = self.record, self.record.progress, self.stepper.updater
         with updater.averaged():
             weights = self.saved_model.to_bytes()
-        self.checkpoints.consider_best(weights, progress.epoch - (progress.batch == 0), valid_loss)
-        record.summary = summarise(record, stop_reason, self.facts) if stop_reason else None
+        checkpoints.consider_best(weights, progress.epoch - (progress.batch == 0), valid_loss)
+        self._summarise(stop_reason)
         unwanted = unwanted_files(record, self.settings.run, record.has_stopped)
         record.files = [name for name in files if name not in unwanted]
         record.obsolete = sorted({*record.obsolete, *unwanted})
-        self.checkpoints.save(State(record, weights, updater.to_arrays(), self.stepper.guard.older_snapshot))
-        self._saved_at = time.perf_counter()
+        checkpoints.save(State(record, weights, updater.to_arrays(), self.stepper.guard.older_snapshot))
+        if stop_reason == "interrupted":
+            checkpoints.write_summary(record.summary or {})
+
+    def _summarise(self, stop_reason: str | None) -> None:
+        self.record.summary = summarise(self.record, stop_reason, self.facts) if stop_reason else None
 
     def _log(self, file: str | None, valid: Score) -> None:
         self.record.log.append(json.dumps(log_entry(self.record.progress, file, valid)))

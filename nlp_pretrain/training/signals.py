@@ -12,9 +12,10 @@ _ECHO_SECONDS = 0.02
 
 
 class DeferredSignals:
-    """The first signal is only noted. A second goes to whatever handled it before."""
+    """The first signal is only noted. A second goes to whatever handled it before, if it `counts_twice`."""
 
-    def __init__(self) -> None:
+    def __init__(self, counts_twice: bool = True) -> None:
+        self._counts_twice = counts_twice
         self.received: int | None = None
         self._received_at = 0.0
         self._previous: dict[int, Any] = {}
@@ -33,6 +34,6 @@ class DeferredSignals:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.received is None:
             self.received, self._received_at = number, time.monotonic()
-        elif time.monotonic() - self._received_at > _ECHO_SECONDS:
+        elif self._counts_twice and time.monotonic() - self._received_at > _ECHO_SECONDS:
             self.__exit__()
             signal.raise_signal(number)

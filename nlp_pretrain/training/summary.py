@@ -43,7 +43,7 @@ def summarise(record: Record, stop_reason: str, facts: dict[str, Any]) -> dict[s
     }
 
 
-def run_facts(engine: Engine, threads: int, corpus: Corpus, batches: Batches) -> dict[str, Any]:
+def run_facts(engine: Engine, threads: int, workers: int, corpus: Corpus, batches: Batches) -> dict[str, Any]:
     """The part of the summary that training doesn't change."""
     tallies = [part.tally for part in corpus.train]
     counts = {
@@ -54,4 +54,5 @@ def run_facts(engine: Engine, threads: int, corpus: Corpus, batches: Batches) ->
     }
     if taught := sum(part.provenance.taught for part in corpus.train):
         counts["teacher_words"] = taught
-    return {"engine": engine.name, "precision": engine.precision, "threads": threads, "corpus": counts}
+    hardware = {"threads": threads, "workers": workers}
+    return {"engine": engine.name, "precision": engine.precision, **hardware, "corpus": counts}

@@ -1,0 +1,117 @@
+"""Joining the other workers, and leaving them so that none is left waiting."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import psutil
+import torch.distributed as dist
+
+from ..errors import ConfigError, PretrainError, brief
+from .failures import Failure, Lost
+from .group import Group
+from .seat import LAUNCHER_VARIABLES, Seat
+from .watchdog import GRACE_SECONDS, TICK, Watchdog
+
+# Workers start together, and differ only in how long their imports take.
+JOIN_SECONDS = 45
+_LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def joined(seat: Seat, last_words: Callable[[PretrainError], None]) -> Iterator[Group]:
+    """If any worker fails, all raise its error. One whose main thread can't says its `last_words`, and exits."""
+    store, members = _meet(seat)
+    launcher = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
+
+    def abandon(failure: Failure) -> None:
+        # Even its last words may get stuck, on a full pipe or in a user's logger.
+        threading.Timer(4 * GRACE_SECONDS, os._exit, [failure.error.exit_status]).start()
+        try:
+            last_words(_conclude(failure, seat, members))
+        finally:
+            os._exit(failure.error.exit_status)
+
+    watchdog = Watchdog(store, seat, lambda: launcher not in (None, os.getppid()), abandon)
+    group = None
+    try:
+        group = Group(seat, [member["leader"] for member in members], store, watchdog)
+        yield group
+    except BaseException as error:
+        own = Failure.of(error, seat.rank)
+        earliest = watchdog.settle(own)
+        # An error that all workers came to together, such as divergence, is not one worker's.
+        if seat.rank == 0 and str(own.error) == str(earliest.error):
+            earliest = replace(earliest, witness=0)
+        _leave(group, watchdog)
+        raise _conclude(earliest, seat, members) from None
+    _leave(group, watchdog)
+
+
+def _meet(seat: Seat) -> tuple[Any, list[dict[str, Any]]]:
+    """The store, and what each worker says of itself."""
+    if not dist.is_available():
+        raise ConfigError("Several workers need torch.distributed, which this build of torch lacks.")
+    _choose_interface(seat)
+    timeout = timedelta(seconds=JOIN_SECONDS)
+    member = {"leader": seat.rank - seat.local_rank, "pid": os.getpid()}
+    keys = [f"member/{rank}" for rank in range(seat.size)]
+    try:
+        store: Any
+        if seat.file:
+            store = dist.FileStore(str(seat.file), -1)
+            store.set_timeout(timeout)
+        else:
+            store, _, _ = next(dist.rendezvous("env://", timeout=timeout))
+        # A launcher's store outlives a restart of its workers, and a script may make several runs.
+        attempt = (store.add("nlp-pretrain", 1) - 1) // seat.size
+        store = dist.PrefixStore(f"nlp-pretrain/{attempt}", store)
+        store.set(keys[seat.rank], json.dumps(member))
+        store.wait(keys, timeout)
+        return store, [json.loads(store.get(key)) for key in keys]
+    except (RuntimeError, ValueError) as error:
+        advice = (
+            f"\nThe environment's {', '.join(LAUNCHER_VARIABLES)} make this process worker {seat.rank}. "
+            "Check that the others started and can reach that address or, to run alone, unset WORLD_SIZE."
+        )
+        failed = f"The {seat.size} workers did not all meet within {JOIN_SECONDS} seconds ({brief(error, 200)})."
+        raise Lost(failed + advice * (not seat.is_local)) from None
+
+
+def _choose_interface(seat: Seat) -> None:
+    """Gloo listens at the host name's address, which other machines can reach. On one machine they need not."""
+    if seat.is_local or os.environ.get("LOCAL_WORLD_SIZE") == str(seat.size):
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(each.address == _LOOPBACK for each in addresses):
+                os.environ.update(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)
+
+
+def _leave(group: Group | None, watchdog: Watchdog) -> None:
+    # Still watched, since NCCL may wait for a worker that is gone.
+    if group:
+        group.close()
+    watchdog.stop()
+
+
+def _conclude(failure: Failure, seat: Seat, members: list[dict[str, Any]]) -> PretrainError:
+    """Under torchrun, do what our own launcher does for local workers: show one error, and end a silent worker."""
+    error = failure.as_told_by(seat.rank)
+    if seat.is_local:
+        return error
+    if failure.silent is not None and members[failure.silent]["leader"] == seat.rank - seat.local_rank:
+        # torchrun would give it half a minute to heed SIGTERM.
+        with suppress(psutil.Error):
+            if (process := psutil.Process(members[failure.silent]["pid"])).ppid() == os.getppid():
+                process.kill()
+    first_may_be_gone = failure.silent == 0 or isinstance(error, Lost)
+    error.is_echo = seat.rank != 0 and not (first_may_be_gone and seat.rank == failure.witness)
+    # torchrun stops all its workers when one ends, and the store may end with the first. So the others get time to
+    # read the error, and then the first to show it.
+    time.sleep(GRACE_SECONDS + 6 * TICK if error.is_echo else 2 * TICK)
+    return error
