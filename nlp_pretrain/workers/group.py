@@ -1,5 +1,6 @@
 """The crew's exchanges, as collectives. A step has two: a row of figures, then the gradients."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -104,7 +105,9 @@ class Group(Crew):
             with self.unhurried():
                 yield
         except RuntimeError as error:
-            lost = Lost(f"Worker {self.rank} lost contact with another ({brief(error, 200)}).\n{GO_ON}")
+            # Gloo starts with a place in its own source, and ends with guesses.
+            cause = re.sub(r"^\[.*?\] |\. .*", "", brief(error))
+            lost = Lost(f"Worker {self.rank} lost contact with another, which may have died ({cause}).\n{GO_ON}")
             raise self.watchdog.settle(Failure(lost, self.rank)).as_told_by(self.rank) from None
 
 

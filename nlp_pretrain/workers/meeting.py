@@ -14,6 +14,7 @@ import psutil
 import torch.distributed as dist
 
 from ..errors import ConfigError, PretrainError, brief
+from ..training.signals import DeferredSignals
 from .failures import Failure, Lost
 from .group import Group
 from .seat import LAUNCHER_VARIABLES, Seat
@@ -34,7 +35,9 @@ def joined(seat: Seat, last_words: Callable[[PretrainError], None]) -> Iterator[
         # Even its last words may get stuck, on a full pipe or in a user's logger.
         threading.Timer(4 * GRACE_SECONDS, os._exit, [failure.error.exit_status]).start()
         try:
-            last_words(_conclude(failure, seat, members))
+            last_words(_conclude(failure, seat))
+            if failure.silent is not None:
+                _kill_if_beside(members[failure.silent], seat)
         finally:
             os._exit(failure.error.exit_status)
 
@@ -50,7 +53,7 @@ def joined(seat: Seat, last_words: Callable[[PretrainError], None]) -> Iterator[
         if seat.rank == 0 and str(own.error) == str(earliest.error):
             earliest = replace(earliest, witness=0)
         _leave(group, watchdog)
-        raise _conclude(earliest, seat, members) from None
+        raise _conclude(earliest, seat) from None
     _leave(group, watchdog)
 
 
@@ -99,19 +102,23 @@ def _leave(group: Group | None, watchdog: Watchdog) -> None:
     watchdog.stop()
 
 
-def _conclude(failure: Failure, seat: Seat, members: list[dict[str, Any]]) -> PretrainError:
-    """Under torchrun, do what our own launcher does for local workers: show one error, and end a silent worker."""
+def _conclude(failure: Failure, seat: Seat) -> PretrainError:
+    """This worker's error. Under torchrun, where no parent of ours picks one, all but one are echoes."""
     error = failure.as_told_by(seat.rank)
     if seat.is_local:
         return error
-    if failure.silent is not None and members[failure.silent]["leader"] == seat.rank - seat.local_rank:
-        # torchrun would give it half a minute to heed SIGTERM.
-        with suppress(psutil.Error):
-            if (process := psutil.Process(members[failure.silent]["pid"])).ppid() == os.getppid():
-                process.kill()
     first_may_be_gone = failure.silent == 0 or isinstance(error, Lost)
     error.is_echo = seat.rank != 0 and not (first_may_be_gone and seat.rank == failure.witness)
-    # torchrun stops all its workers when one ends, and the store may end with the first. So the others get time to
-    # read the error, and then the first to show it.
-    time.sleep(GRACE_SECONDS + 6 * TICK if error.is_echo else 2 * TICK)
+    # torchrun sends its workers SIGTERM when one ends, and the store may end with the first. So the others get time
+    # to read the error, and then the first to show it.
+    with DeferredSignals(counts_twice=False):
+        time.sleep(GRACE_SECONDS + 6 * TICK if error.is_echo else 2 * TICK)
     return error
+
+
+def _kill_if_beside(member: dict[str, Any], seat: Seat) -> None:
+    """torchrun would give a silent worker half a minute to heed SIGTERM."""
+    if not seat.is_local and member["leader"] == seat.rank - seat.local_rank:
+        with suppress(psutil.Error):
+            if (process := psutil.Process(member["pid"])).ppid() == os.getppid():
+                process.kill()
