@@ -24,7 +24,7 @@ from thinc.api import Config
 import nlp_pretrain
 from nlp_pretrain import ConfigError, InputError, Interrupted, PretrainError
 from nlp_pretrain.data import from_files, from_reader, order
-from nlp_pretrain.engines.fused.engine import FusedEngine
+from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
 from nlp_pretrain.teacher import encoder, lesson, reading
 from nlp_pretrain.training import checkpoints, optimizers
 from nlp_pretrain.training.events import Stepped
