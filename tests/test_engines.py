@@ -55,11 +55,13 @@ def test_gradients_match_finite_differences_under_dropout(project, vectors, name
 
 
 def test_dropout_does_not_depend_on_the_sharding(project):
-    results = []
+    with engine_of(project, {}) as built:
+        (plain_score, plain), results = train(*built), []
     for threads in (1, 4):
         with engine_of(project, {"pretraining.dropout": 0.3}, threads) as (engine, store, batch):
             results.append(train(engine, store, batch))
-            assert engine.evaluate(batch).loss != pytest.approx(results[-1][0].loss, rel=1e-3)
+            assert engine.evaluate(batch).loss == pytest.approx(plain_score.loss, rel=1e-6)
+            assert np.linalg.norm(results[-1][1] - plain) > 0.2 * np.linalg.norm(plain)
     assert_same_gradients(store, results[0][1], results[1][1])
 
 
