@@ -24,7 +24,7 @@ from .objectives import Material
 from .reporting.hub import Reporters
 from .supply import Supplier, Supply
 from .threads import Team, available_cpus
-from .training.agreement import check_identity, check_settings
+from .training.agreement import check_identity, check_settings, compare_engines
 from .training.budget import Budget, build_budget
 from .training.checkpoints import Checkpoints
 from .training.crew import Crew
@@ -165,6 +165,7 @@ def _take_up(
     start.load(learner.pipeline, parts.updater)
     crew.level(learner.parameters)
     engine = build_engine(learner, settings, parts.material, parts.team, batches.first, emit)
+    compare_engines(crew, engine, emit)
     record, progress = start.record, start.record.progress
     guard = SpikeGuard(settings.run, progress, parts.updater, start.snapshot, emit)
     stepper = Stepper(engine, parts.updater, guard, progress, batches.first, crew, emit)

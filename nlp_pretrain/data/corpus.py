@@ -1,8 +1,9 @@
 """A run's tokenised texts, read through memory maps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from .lexicon import Ids, Lexicon
 from .tally import Tally
 
 _BLOCK = 1 << 22
+_SPAN_BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,20 @@ class Part:
     def span(self, text: int) -> "Span":
         return Span(self, int(self.starts[text]), int(self.starts[text + 1]))
 
+    def spans(self, texts: Ids) -> Iterator["Span"]:
+        """The same for many, a block at a time. Every worker goes through every text, so this has to be quick."""
+        for first in range(0, len(texts), _SPAN_BLOCK):
+            block = texts[first : first + _SPAN_BLOCK]
+            yield from map(Span, repeat(self), self.starts[block].tolist(), self.starts[block + 1].tolist())
+
     def read(self, where: Any) -> NDArray[np.int64]:
         """Tokens: twice the run's word id, plus one if a space follows."""
         tokens = self.tokens[where].astype(np.int64)
         return tokens if self.word_map is None else 2 * self.word_map[tokens >> 1] + (tokens & 1)
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would make it three times as slow to build.
+@dataclass(slots=True)
 class Span:
     part: Part
     start: int

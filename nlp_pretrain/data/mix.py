@@ -41,7 +41,7 @@ class Mix:
         )
 
     def epoch(self, epoch: int) -> Iterator[Span]:
-        streams = [map(part.span, self._draw(index, epoch)) for index, part in enumerate(self._parts)]
+        streams = [self._draw(index, epoch) for index in range(len(self._parts))]
         if len(streams) == 1:
             return streams[0]
         # Spread evenly, so that every batch has the mix's proportions.
@@ -49,9 +49,9 @@ class Mix:
         turns = np.repeat(np.arange(len(streams), dtype=np.uint16), self._counts)[np.argsort(places, kind="stable")]
         return (next(streams[turn]) for turn in turns)
 
-    def _draw(self, index: int, epoch: int) -> Iterator[int]:
+    def _draw(self, index: int, epoch: int) -> Iterator[Span]:
         texts, count = self._texts[index], self._counts[index]
         start, stop = epoch * count, (epoch + 1) * count
         for number in range(start // len(texts), -(-stop // len(texts))):
             order = self._random(_ORDER, index, number).permutation(texts) if self._shuffle else texts
-            yield from order[max(0, start - number * len(texts)) : stop - number * len(texts)]
+            yield from self._parts[index].spans(order[max(0, start - number * len(texts)) : stop - number * len(texts)])

@@ -89,8 +89,7 @@ class Batches:
         groups = islice(enumerate(self._seek(epoch, share.beat)), start, None)
         while step := list(islice(groups, self._run.accumulate * share.size)):
             own = [self._masked(spans, _MASKS, epoch, number) for number, spans in step[share.rank :: share.size]]
-            others = (spans for place, (_, spans) in enumerate(step) if place % share.size != share.rank)
-            yield Step(own, len(step), sum(map(len, own)) + sum(sum(map(len, spans)) for spans in others))
+            yield Step(own, len(step), sum(span.stop - span.start for _, spans in step for span in spans))
 
     def _seek(self, epoch: int, beat: Callable[[], None]) -> Iterator[list[Span]]:
         """An epoch's groups of texts, once the batcher has been through the epochs before."""
@@ -154,4 +153,4 @@ def _span_of(doc: Any) -> Span:
 
 
 def _spans(part: Part) -> Iterator[Span]:
-    return map(part.span, part.texts)
+    return part.spans(part.texts)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from ..config.load import Settings
 from ..config.tree import leaves
+from ..engines.base import Engine
 from ..errors import ConfigError
+from ..notices import Caution, Emit
 from .crew import Crew
 from .identity import Identity, differences
 from .start import bullets
@@ -27,6 +29,13 @@ def check_settings(crew: Crew, settings: Settings) -> None:
 def check_identity(crew: Crew, identity: Identity) -> None:
     first, *others = crew.gather(identity)
     _refuse([differences(first, other) for other in others])
+
+
+def compare_engines(crew: Crew, engine: Engine, emit: Emit) -> None:
+    """Another worker's own warning, that it fell back to the generic engine, is never shown."""
+    for rank, name in enumerate(crew.gather(engine.name)):
+        if name != engine.name:
+            emit(Caution(f"Worker {rank} runs the {name} engine, unlike the first. Each step waits for the slowest."))
 
 
 def _changes(first: dict[str, str], other: dict[str, str]) -> list[str]:

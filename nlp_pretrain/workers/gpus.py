@@ -1,10 +1,11 @@
 """Which GPU each worker takes."""
 
-import importlib.util
+from contextlib import suppress
 
 import torch
 import torch.distributed as dist
 
+from ..engines.device import count_gpus
 from ..errors import ConfigError
 from ..notices import Caution, Emit
 from ..training.job import Job
@@ -15,7 +16,8 @@ _USE_CPUS = "To use CPUs, give --gpu-id -1."
 
 def take_gpu(job: Job, group: Group, emit: Emit) -> int:
     """Exchange: this worker's GPU, counting from `--gpu-id`, or -1 for the CPU."""
-    first, count = job.gpu_id, _usable_gpus()
+    first = job.gpu_id
+    count = _usable_gpus() if job.may_take_gpus or first >= 0 else 0
     offers = group.gather((count, group.local_size))
     if job.may_take_gpus and all(gpus >= workers for gpus, workers in offers):
         first = 0
@@ -40,4 +42,7 @@ def take_gpu(job: Job, group: Group, emit: Emit) -> int:
 
 
 def _usable_gpus() -> int:
-    return torch.cuda.device_count() if dist.is_nccl_available() and importlib.util.find_spec("cupy") else 0
+    with suppress(ConfigError):
+        if dist.is_nccl_available():
+            return min(torch.cuda.device_count(), count_gpus())
+    return 0
