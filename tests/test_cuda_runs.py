@@ -6,12 +6,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import thinc.util
 
 from nlp_pretrain import ConfigError, PretrainError
 from nlp_pretrain.engines import device
 from nlp_pretrain.engines.fused.cuda import card as card_module
 from nlp_pretrain.engines.fused.cuda.card import Card, Readback
 from nlp_pretrain.engines.fused.cuda.ops import CudaOps
+from nlp_pretrain.engines.generic import GenericEngine
+from nlp_pretrain.training.optimizers import Updater
 from nlp_pretrain.training.state import read_state
 
 from .emulation.cupy import emulate
@@ -122,6 +125,31 @@ def test_out_of_memory_the_batch_is_run_in_parts(project, gpu, monkeypatch, fail
             train(engine, store, batch)
 
 
+def raising(error):
+    def fail(*arguments):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "failure"),
+    [
+        (GenericEngine, "train", MemoryError("Out of memory allocating 512 bytes")),
+        (Updater, "to_arrays", RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")),
+        (device, "fix_random_seed", RuntimeError("cudaErrorMemoryAllocation: out of memory")),
+    ],
+)
+def test_out_of_memory_anywhere_else_is_a_plain_error(project, emulated, monkeypatch, owner, name, failure):
+    monkeypatch.setattr(owner, name, raising(failure))
+    with pytest.raises(PretrainError, match="GPU 0 is out of memory"):
+        project.run({"run.engine": "generic"}, gpu_id=0)
+    monkeypatch.setattr(GenericEngine, "evaluate", raising(MemoryError("Unable to allocate 9 GiB on the host")))
+    monkeypatch.setattr(device, "fix_random_seed", int)
+    with pytest.raises(MemoryError):
+        project.run({"run.engine": "generic"}, project.folder / "other", gpu_id=0)
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
@@ -166,6 +194,22 @@ def test_what_is_missing_is_named(project, monkeypatch, module, replacement, mes
     with pytest.raises(ConfigError, match=message):
         project.run(gpu_id=1)
     assert not project.out.exists()
+
+
+def test_a_library_that_cupy_loads_late_is_named(project, monkeypatch):
+    emulate(monkeypatch)
+    monkeypatch.setattr(device, "fix_random_seed", raising(ImportError("no libcurand.so")))
+    with pytest.raises(ConfigError, match=r"no libcurand.*\n.*cuda13x"):
+        project.run(gpu_id=0)
+
+
+def test_work_on_the_cpu_leaves_a_gpu_alone(project, monkeypatch):
+    seed = raising(RuntimeError("cudaErrorInitializationError"))
+    monkeypatch.setattr(thinc.util, "cupy", SimpleNamespace(random=SimpleNamespace(seed=seed)))
+    monkeypatch.setattr(thinc.util, "has_cupy", False)
+    monkeypatch.setattr(thinc.util, "has_cupy_gpu", True)
+    assert project.run({"run.max_steps": 1, "run.engine": "generic"})["steps"] == 1
+    assert thinc.util.has_cupy_gpu
 
 
 def test_the_gpu_and_its_allocator_are_handed_to_thinc(project, monkeypatch):

@@ -1,12 +1,14 @@
 """Choosing the CPU or a GPU for Thinc."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from thinc.api import NumpyOps, get_current_ops, require_gpu, set_current_ops, set_gpu_allocator
+import thinc.util
+from thinc.api import NumpyOps, fix_random_seed, get_current_ops, require_gpu, set_current_ops, set_gpu_allocator
 
-from ..errors import ConfigError, brief
+from ..errors import ConfigError, PretrainError, brief
 
 _USE_THE_CPU = "To use the CPU, leave --gpu-id out."
 _INSTALL = "Install the extra for your CUDA version: pip install 'nlp-pretrain[cuda12x]' or 'nlp-pretrain[cuda13x]'."
@@ -15,6 +17,8 @@ _CAUSES = {
     35: "NVIDIA's driver is missing, or is too old for this CuPy",
     100: "the driver finds none, or CUDA_VISIBLE_DEVICES hides them",
 }
+# As CuPy, torch and cuBLAS say it. NumPy, on the host, has other words.
+_OUT_OF_MEMORY = re.compile("[Oo]ut of memory|ALLOC_FAILED")
 
 
 @contextmanager
@@ -22,12 +26,8 @@ def use_device(gpu_id: int, allocator: str | None) -> Iterator[None]:
     """Models that are built inside live on this device."""
     before = get_current_ops()
     try:
-        if gpu_id < 0:
-            # NumPy's BLAS is several times as fast as the BLIS that Thinc ships.
-            set_current_ops(NumpyOps(use_blis=False))
-        else:
-            _use_gpu(gpu_id, allocator)
-        yield
+        with _on_cpu() if gpu_id < 0 else _on_gpu(gpu_id, allocator):
+            yield
     finally:
         set_current_ops(before)
 
@@ -52,6 +52,40 @@ def count_gpus() -> int:
     return count
 
 
+@contextmanager
+def _on_cpu() -> Iterator[None]:
+    # NumPy's BLAS is several times as fast as the BLIS that Thinc ships.
+    set_current_ops(NumpyOps(use_blis=False))
+    # Thinc would seed any GPU that it sees, which fails in a forked process or on a full card.
+    sees_gpu, thinc.util.has_cupy_gpu = thinc.util.has_cupy_gpu, False
+    try:
+        yield
+    finally:
+        thinc.util.has_cupy_gpu = sees_gpu
+
+
+@contextmanager
+def _on_gpu(gpu_id: int, allocator: str | None) -> Iterator[None]:
+    try:
+        _use_gpu(gpu_id, allocator)
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise PretrainError(
+            f"GPU {gpu_id} is out of memory ({brief(error, 200)}).\n"
+            "Stop what else is using it and run the same command again, or make the batches or the model smaller."
+        ) from None
+
+
+def _try_libraries() -> None:
+    """CuPy looks for cuRAND, NVRTC and CUDA's headers only when it first needs them."""
+    fix_random_seed(0)
+    ops = get_current_ops()
+    ones = ops.alloc2f(2, 2) + 1
+    ops.to_numpy(ops.gemm(ones, ones))
+
+
 def _use_gpu(gpu_id: int, allocator: str | None) -> None:
     if gpu_id >= (count := count_gpus()):
         raise ConfigError(f"--gpu-id {gpu_id}: there is no such GPU. This machine has {count}, numbered from 0.")
@@ -59,6 +93,13 @@ def _use_gpu(gpu_id: int, allocator: str | None) -> None:
         require_gpu(gpu_id)
     except (ValueError, RuntimeError) as error:
         raise ConfigError(f"--gpu-id {gpu_id}: that GPU can't be used ({brief(error)}).\n{_USE_THE_CPU}") from None
+    try:
+        _try_libraries()
+    # What the compiler raises is of no narrower kind.
+    except Exception as error:
+        if _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise ConfigError(f"--gpu-id {gpu_id}: CuPy can't run on that GPU ({brief(error)}).\n{_INSTALL}") from None
     try:
         if allocator:
             set_gpu_allocator(allocator)

@@ -73,6 +73,7 @@ def emulate(monkeypatch, capability="90"):
             Device=lambda: card,
             Event=lambda disable_timing: SimpleNamespace(record=int, synchronize=int),
             alloc_pinned_memory=bytearray,
+            get_allocator=lambda: None,
             cublas=SimpleNamespace(gemmEx=_gemm),
             runtime=SimpleNamespace(getDeviceCount=lambda: 1),
         ),
