@@ -12,12 +12,13 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
+import torch
 import torch.distributed as dist
 from thinc.api import Config
 
@@ -27,11 +28,11 @@ from nlp_pretrain.data import from_files, from_reader, order
 from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
 from nlp_pretrain.teacher import encoder, lesson, reading
 from nlp_pretrain.training import checkpoints, optimizers
-from nlp_pretrain.training.events import Stepped
-from nlp_pretrain.workers import child, gpus, meeting
+from nlp_pretrain.training.events import Started, Stepped
+from nlp_pretrain.workers import child, gpus, group, meeting
 from nlp_pretrain.workers.seat import LAUNCHER_VARIABLES
 
-from .support import CONFIG, CUSTOM_CODE, ENCODE, interrupt, json_lines, make_texts, objective, outcome, tensors
+from .support import CONFIG, CUSTOM_CODE, ENCODE, interrupt, json_lines, make_texts, mix, objective, outcome, tensors
 from .test_teacher import save_tiny
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks processes that have loaded torch")
@@ -256,6 +257,7 @@ def test_what_workers_refuse(project, monkeypatch):
 )
 def test_the_gpu_that_a_machines_second_worker_takes(monkeypatch, gpu_id, count, expected):
     monkeypatch.setattr(gpus, "_usable_gpus", lambda: count)
+    monkeypatch.setattr(gpus, "_sees_a_gpu", lambda: count > 0)
     used, events = [], []
     group = SimpleNamespace(rank=3, leader=2, local_size=2, gather=lambda value: [value] * 4, use_gpu=used.append)
     job = SimpleNamespace(gpu_id=-1 if gpu_id is None else gpu_id, may_take_gpus=gpu_id is None)
@@ -265,6 +267,79 @@ def test_the_gpu_that_a_machines_second_worker_takes(monkeypatch, gpu_id, count,
     else:
         assert gpus.take_gpu(job, group, events.append) == expected
         assert (used, len(events)) == ([expected] * (expected >= 0), count == 1)
+
+
+def test_gpus_that_workers_cannot_use_are_not_passed_over_in_silence(project, monkeypatch):
+    monkeypatch.setattr(gpus, "_usable_gpus", int)
+    monkeypatch.setattr(gpus, "count_gpus", lambda: 2)
+    project.run(TWO | {"run.max_steps": 1}, may_take_gpus=True)
+    assert "has a GPU, but all workers use CPUs" in project.cautions
+
+
+@pytest.fixture
+def two_emulated(emulated, monkeypatch):
+    """Two emulated GPUs, with Gloo in NCCL's place."""
+    ones, new_group = torch.ones, dist.new_group
+    emulated.cuda.runtime.getDeviceCount = lambda: 2
+    monkeypatch.setattr(gpus, "_usable_gpus", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", int)
+    monkeypatch.setattr(torch, "ones", lambda size, device: ones(size))
+    monkeypatch.setattr(dist, "new_group", lambda backend, timeout: new_group(timeout=timeout))
+    monkeypatch.setattr(group, "_stream_of", nullcontext)
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def two_gpus(request, monkeypatch):
+    if request.param == "emulated":
+        request.getfixturevalue("two_emulated")
+    elif gpus._usable_gpus() < 2:
+        pytest.skip("needs two GPUs, CuPy and torch with NCCL")
+    else:
+        monkeypatch.setattr(child, "START_METHOD", "spawn")
+
+
+def test_workers_on_gpus_give_what_accumulation_gives(project, two_gpus):
+    overrides = SMALL | DESCENT | {"run.precision": "fp32", "run.engine": "fused"}
+    project.run(overrides | {"run.accumulate": 2}, project.folder / "alone", gpu_id=0)
+    project.run(overrides | TWO, may_take_gpus=True)
+    assert [event.gpu_id for event in project.events if isinstance(event, Started)] == [0]
+    assert_alike(project.out, project.folder / "alone")
+
+
+def test_workers_on_gpus_skip_the_same_steps_in_fp16(project, two_gpus):
+    overrides = SMALL | mix({"a": 1000}, a=("Words", {"n_words": 20, "n_endings": 5})) | {"run.precision": "fp16"}
+    project.run(overrides | {"run.accumulate": 2}, project.folder / "alone", gpu_id=0)
+    alone = project.cautions
+    project.run(overrides | TWO, gpu_id=0)
+    assert project.cautions == alone and alone.startswith("Skipped step 0:")
+
+
+def no_shared_memory():
+    raise RuntimeError("NCCL error: System call (e.g. socket, malloc) failed. Last error:\nNo room in /dev/shm")
+
+
+@pytest.mark.parametrize(
+    ("mishap", "told"),
+    [(no_shared_memory, "No room in /dev/shm"), (lambda: time.sleep(600), "(?s)stuck for 2 seconds.*use_gpu")],
+)
+def test_gpus_that_cannot_connect_end_the_run_before_the_corpus_is_read(
+    project, two_emulated, monkeypatch, mishap, told
+):
+    plant(monkeypatch, dist, "all_reduce", None, mishap)
+    with pytest.raises(PretrainError, match=told):
+        project.run(TWO | {"run.hang_seconds": 2}, gpu_id=0)
+    assert not project.cache.exists()
+
+
+def test_waiting_on_a_gpu_for_a_silent_worker_names_that_worker(project, monkeypatch):
+    def stop_soon():
+        time.sleep(0.3)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    plant(monkeypatch, optimizers.Updater, "follow_schedules", 0, lambda: time.sleep(600), call=2)
+    plant(monkeypatch, optimizers.Updater, "follow_schedules", 1, stop_soon, call=2)
+    with pytest.raises(PretrainError, match="Worker 1 has not answered"):
+        project.run(TWO | {"run.hang_seconds": 3})
 
 
 @pytest.fixture
@@ -363,7 +438,8 @@ def test_python_passes_a_config_object(project):
     assert summary == json.loads((project.out / "summary.json").read_text()) and summary["workers"] == 2
 
 
-def test_the_command_with_a_piped_config_and_a_signal_to_its_group(project):
+def test_the_command_with_a_piped_config_and_a_signal_to_its_group(project, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     schedule = f"--{OPTIMIZER}.learn_rate.@schedules", "test.Signalling.v1"
     command = project.command("--run.workers", 2, "--pretraining.max_epochs", 10_000, "--code", CUSTOM_CODE, *schedule)
     command[command.index(str(project.config))] = "-"
@@ -380,7 +456,8 @@ def test_the_command_with_a_piped_config_and_a_signal_to_its_group(project):
     assert all_end(workers)
 
 
-def test_only_the_first_of_a_launchers_workers_prints(project, launcher):
+def test_only_the_first_of_a_launchers_workers_prints(project, launcher, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
     workers = [subprocess.Popen(project.command(), env=os.environ | launcher(n, n, 2), **options) for n in range(2)]
     first, second = (worker.communicate(timeout=120)[0] for worker in workers)

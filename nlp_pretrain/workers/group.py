@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from ..engines.parameters import Parameters
-from ..errors import brief
+from ..errors import ConfigError, brief
 from ..objectives import Score
 from ..training.crew import Crew, Value
 from ..training.signals import DeferredSignals
@@ -23,6 +23,9 @@ from .watchdog import Watchdog
 
 # Only the watchdog can tell how long is too long.
 _NO_LIMIT = timedelta(days=20)
+# In floats: enough for NCCL to open the routes that gradients take.
+_TRIAL_SIZE = 1 << 21
+_NAME_THE_INTERFACE = "If none has, the machines can't reach each other: name their interface in GLOO_SOCKET_IFNAME."
 
 
 class Group(Crew):
@@ -37,14 +40,22 @@ class Group(Crew):
         self.watchdog = watchdog
         self._clock, self._signal = 0.0, 0
         self._gpus: Any = None
-        with self._exchanging():
+        with self._exchanging(_NAME_THE_INTERFACE if self.machines > 1 else GO_ON):
             dist.init_process_group("gloo", store=store, rank=self.rank, world_size=self.size, timeout=_NO_LIMIT)
 
     def use_gpu(self, gpu_id: int) -> None:
         """Exchange: from now on, the parameters are on GPUs."""
-        torch.cuda.set_device(gpu_id)
-        with self._exchanging():
+        try:
+            torch.cuda.set_device(gpu_id)
+            trial = torch.ones(_TRIAL_SIZE, device=f"cuda:{gpu_id}")
+        except RuntimeError as error:
+            raise ConfigError(f"torch can't use GPU {gpu_id} ({brief(error)}).") from None
+        self.meet()
+        # NCCL connects on first use, and where it can't it may wait forever. Only here are all known to be ready.
+        with self._exchanging(), self.watched():
             self._gpus = dist.new_group(backend="nccl", timeout=_NO_LIMIT)
+            dist.all_reduce(trial, group=self._gpus)
+            trial[0].item()
 
     @property
     def stop_signal(self) -> int | None:
@@ -100,15 +111,23 @@ class Group(Crew):
         dist.destroy_process_group()
 
     @contextmanager
-    def _exchanging(self) -> Iterator[None]:
+    def _exchanging(self, advice: str = GO_ON) -> Iterator[None]:
         try:
             with self.unhurried():
                 yield
         except RuntimeError as error:
-            # Gloo starts with a place in its own source, and ends with guesses.
-            cause = re.sub(r"^\[.*?\] |\. .*", "", brief(error))
-            lost = Lost(f"Worker {self.rank} lost contact with another, which may have died ({cause}).\n{GO_ON}")
+            lost = _lost(self.rank, error, advice)
             raise self.watchdog.settle(Failure(lost, self.rank)).as_told_by(self.rank) from None
+
+
+def _lost(rank: int, error: RuntimeError, advice: str) -> Lost:
+    if re.search("NCCL|CUDA", str(error)):
+        # NCCL gives the cause last.
+        cause = brief(error, 1000)
+        return Lost(f"Worker {rank} can't exchange with the other GPUs ({cause}).\nNCCL_DEBUG=INFO tells more. {GO_ON}")
+    # Gloo starts with a place in its own source, and ends with guesses.
+    cause = re.sub(r"^\[.*?\] |\. .*", "", brief(error))
+    return Lost(f"Worker {rank} lost contact with another, which may have died ({cause}).\n{advice}")
 
 
 def _stream_of(parameters: Parameters) -> AbstractContextManager[Any]:

@@ -20,6 +20,8 @@ from .seat import Seat
 TICK = 0.25
 # How long the main thread has to end by itself, once the run has failed.
 GRACE_SECONDS = 2.0
+# On a GPU, waiting for a worker that is gone looks like being stuck, so its silence must be noticed first.
+_SILENCE_HEAD_START = 4 * TICK
 _FAILURE = "failure"
 _FRAMES_SHOWN = 4
 _RAISE_LIMIT = "If it was only slow, raise --run.hang_seconds."
@@ -98,7 +100,7 @@ class Watchdog:
         rank, limit = self._rank, self.limit
         if self._is_orphan():
             return self._lost("its launcher, which has ended")
-        if self._idle > limit:
+        if self._idle > limit + _SILENCE_HEAD_START:
             stack = traceback.format_stack(sys._current_frames()[self._watched_thread], _FRAMES_SHOWN)
             stuck = f"Worker {rank} has been stuck for {limit:g} seconds, at:\n{''.join(stack)}"
             return Failure(PretrainError(f"{stuck}{GO_ON} {_RAISE_LIMIT}"), rank)
