@@ -61,5 +61,8 @@ class Team:
             helper.result()
         return results
 
+    def run(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        return self.map(lambda task: task(), tasks)
+
     def close(self) -> None:
         self._helpers.shutdown()

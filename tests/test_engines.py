@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from thinc.api import Model
 
-from nlp_pretrain.engines.fused.cone import receptive_cone
-from nlp_pretrain.engines.fused.cpu import kernels
+from nlp_pretrain.engines.fused.cpu import embedding
+from nlp_pretrain.engines.fused.cpu.shards import receptive_cone
+from nlp_pretrain.engines.fused.dropout import Drop
 from nlp_pretrain.engines.fused.recognise import Unrecognised, recognise
 
 from .networks import OBJECTIVES, assert_same_gradients, cases, engine_of, project_of, train
@@ -77,7 +78,7 @@ def test_gradients_accumulate(project):
 def test_dropout_masks_are_fair_and_independent(rate):
     def mask(key):
         out = np.empty((4000, 96), "f")
-        kernels.spread(np.ones((1, 96), "f"), np.zeros(4000, np.int64), np.arange(4000), key, rate, out)
+        embedding.spread(np.ones((1, 96), "f"), np.zeros(4000, np.int64), Drop(np.arange(4000), key, rate), out)
         return out
 
     first, second = mask(1), mask(2)
@@ -121,7 +122,12 @@ def test_whole_runs_agree_between_the_engines(project):
     project.write("corpus.jsonl", json_lines(make_texts(200)))
     logs = []
     for engine in ("fused", "generic"):
-        assert project.run({"run.engine": engine, "pretraining.dropout": 0}, overwrite=True)["engine"] == engine
+        assert (
+            project.run({"run.engine": engine, "pretraining.dropout": 0, "run.precision": "fp32"}, overwrite=True)[
+                "engine"
+            ]
+            == engine
+        )
         logs.append([entry[key] for entry in project.log for key in ("epoch_loss", "valid_loss")])
     assert logs[0] == pytest.approx(logs[1], rel=1e-3)
     assert logs[0][-1] < logs[0][1] < 2 * np.log(256)

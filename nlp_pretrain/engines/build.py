@@ -67,7 +67,9 @@ def build_learner(settings: Settings, pipeline: Pipeline, objective: Any) -> Lea
 def check_engine(learner: Learner, settings: Settings) -> None:
     """Refuse a choice that can't be met, before any time is spent on the corpus."""
     if not _why_not_fused(learner, settings) and not learner.parameters.card:
-        _cpu_precision(settings.run.precision)
+        from .fused.cpu.engine import cpu_precision
+
+        cpu_precision(settings.run.precision)
 
 
 def build_engine(
@@ -92,10 +94,11 @@ def _choose(learner: Learner, settings: Settings, material: Material, team: Team
     if why:
         return generic
     if not parameters.card:
-        # Importing it loads or compiles its kernels.
-        from .fused.cpu.engine import FusedEngine
+        # Importing it imports Numba.
+        from .fused.cpu.engine import FusedEngine, cpu_precision
 
-        return FusedEngine(_architecture(learner), targets, lexicon, material.vectors, parameters, team)
+        precision = cpu_precision(settings.run.precision)
+        return FusedEngine(_architecture(learner), targets, material, parameters, team, precision)
     try:
         engine = CudaEngine(parameters.card, _architecture(learner), targets, material, parameters, emit)
         check_against(engine, generic, parameters, probe)
@@ -128,12 +131,6 @@ def _architecture(learner: Learner) -> Architecture:
     if not isinstance(learner.objective, Objective):
         raise Unrecognised("its objective is your own")
     return recognise(learner.pipeline.tok2vec, learner.head)
-
-
-def _cpu_precision(asked: str) -> str:
-    if asked not in ("auto", "fp32"):
-        raise ConfigError(f'run.precision = "{asked}" is for GPUs. Use "auto", or give --gpu-id.')
-    return "fp32"
 
 
 def _set_dropout(learner: Learner, rate: float) -> None:

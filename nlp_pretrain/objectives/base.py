@@ -42,6 +42,9 @@ class Score:
 class Targets(ABC):
     """An objective applied to a corpus. Its methods may be called from several threads at once."""
 
+    # Whether it scores no token but masked ones.
+    only_masked = True
+
     @abstractmethod
     def scored(self, batch: Batch) -> Ids:
         """The positions of the tokens to predict, in rising order."""
@@ -56,6 +59,10 @@ class Targets(ABC):
 
     def patches(self, batch: Batch, positions: Ids) -> list["Patch"]:
         """The parts of the head's output that are scored. An engine need not compute the rest."""
+        return self.whole_patches()
+
+    def whole_patches(self) -> list["Patch"]:
+        """The patches, each with all the rows."""
         return [Patch(self, 1.0, slice(None), slice(None))]
 
 

@@ -11,12 +11,12 @@ from ..data.batch import Batch
 from ..data.lexicon import Ids
 from .base import Score, Targets
 
-# The softmax kernel takes rows that are a multiple of this.
-LANES = 16
+# The softmax kernel takes rows of whole vectors, and no processor's are longer than this.
+_LANES = 16
 
 
 def padded(n_classes: int) -> int:
-    return -(-n_classes // LANES) * LANES
+    return -(-n_classes // _LANES) * _LANES
 
 
 def rank_commonest(keys: Any, counts: Any, limit: int) -> Ids:
@@ -33,7 +33,7 @@ class ClassTargets(Targets):
     """`classes_of` gives a row for each word, and each column of it has a softmax."""
 
     def __init__(self, classes_of: Callable[[Ids], Ids], n_classes: int) -> None:
-        # Importing it loads or compiles its kernel.
+        # Importing it imports Numba.
         from .softmax import cross_entropy
 
         self.classes_of, self.n_classes, self._cross_entropy = classes_of, n_classes, cross_entropy

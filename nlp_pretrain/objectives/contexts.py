@@ -63,6 +63,8 @@ def create_contexts(maxout_pieces: int = 3, hidden_size: int = 0, width: int = 9
 
 
 class ContextTargets(Targets):
+    only_masked = False
+
     def __init__(self, vectors: Any, rows: Ids) -> None:
         self.vectors, self.rows = vectors, rows
 

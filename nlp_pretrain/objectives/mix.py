@@ -1,7 +1,7 @@
 """Several objectives at once. They share the head's hidden layer, and each has columns of its output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,12 +58,14 @@ class MixedTargets(Targets):
     """A token's loss is the weighted sum over the members that score it. The accuracy is over all their guesses."""
 
     def __init__(self, members: Sequence[Targets], weights: Sequence[float], columns: Sequence[slice]) -> None:
-        self.members = list(zip(members, weights, columns, strict=True))
+        shares = zip(members, weights, columns, strict=True)
+        self._patches = [Patch(targets, weight, slice(None), own) for targets, weight, own in shares]
+        self.only_masked = all(targets.only_masked for targets in members)
 
     def scored(self, batch: Batch) -> Ids:
         is_scored = np.zeros(len(batch), bool)
-        for targets, _, _ in self.members:
-            is_scored[targets.scored(batch)] = True
+        for patch in self._patches:
+            is_scored[patch.targets.scored(batch)] = True
         return np.flatnonzero(is_scored)
 
     def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
@@ -74,12 +76,15 @@ class MixedTargets(Targets):
 
     def patches(self, batch: Batch, positions: Ids) -> list[Patch]:
         patches = []
-        for targets, weight, columns in self.members:
+        for patch in self._patches:
             is_scored = np.zeros(len(batch), bool)
-            is_scored[targets.scored(batch)] = True
+            is_scored[patch.targets.scored(batch)] = True
             rows = np.flatnonzero(is_scored[positions])
-            patches.append(Patch(targets, weight, slice(None) if len(rows) == len(positions) else rows, columns))
+            patches.append(patch if len(rows) == len(positions) else replace(patch, rows=rows))
         return patches
+
+    def whole_patches(self) -> list[Patch]:
+        return self._patches
 
     def _score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> Score:
         xp, total = get_array_module(outputs), Score(tokens=len(positions))

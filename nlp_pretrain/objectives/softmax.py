@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from thinc.api import get_array_module
 
-from ..jit import kernel
-from .classes import LANES
+from ..jit.compiling import helper, kernel
+from ..jit.simd import floats, greatest, load, store, total, where, words
+from ..jit.target import LANES
 
 # Smaller probabilities change nothing, and would reach the products as slow denormal numbers.
 _MIN_LOG_PROBABILITY = np.float32(-30)
@@ -16,7 +17,7 @@ def cross_entropy(logits: Any, truth: Any, scale: float) -> float:
     """The loss, summed over rows. `truth` is on the host, and the gradient is multiplied by `scale`."""
     is_on_host = isinstance(logits, np.ndarray) and logits.flags.c_contiguous and logits.dtype == np.float32
     if is_on_host and logits.shape[1] % LANES == 0:
-        return _in_one_pass(logits, truth.astype(np.int64), scale)
+        return _in_one_pass(logits, truth.astype(np.int64), float(scale))
     return with_array_ops(logits, truth, scale)
 
 
@@ -32,32 +33,33 @@ def with_array_ops(logits: Any, truth: Any, scale: float) -> float:
     return float((xp.log(totals) - true_logits).sum(dtype="float64"))
 
 
-@kernel("f8(f4[:, ::1], i8[::1], f4)")
+@helper
+def _exp(x: Any) -> Any:
+    """As 2^n e^r. Adding 1.5 * 2^23 rounds n into a float's low bits."""
+    rounded = x * 1.4426950408889634 + 12582912
+    r = x - (rounded - 12582912) * 0.6931471805599453
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    return series * floats((words(rounded) + 127) << 23)
+
+
+@kernel
 def _in_one_pass(logits: Any, truth: Any, scale: float) -> float:
-    f4, (n_rows, width), loss = np.float32, logits.shape, 0.0
-    tops = np.empty(LANES, np.float32)
-    for i in range(n_rows):
-        # A maximum that may meet NaN is vectorised only if it is written lane by lane.
-        tops[:] = -np.inf
-        for block in range(width // LANES):
-            for lane in range(LANES):
-                value = logits[i, np.uint64(block * LANES + lane)]
-                tops[lane] = value if value > tops[lane] else tops[lane]
-        top = tops.max()
-        true_logit, total = logits[i, truth[i]] - top, f4(0)
-        for j in range(width):
-            # libm's exp isn't vectorised. This is 2^n e^r, with n rounded by adding 1.5 * 2^23.
-            x = logits[i, j] - top
-            x = _MIN_LOG_PROBABILITY if x < _MIN_LOG_PROBABILITY else x
-            n = np.int32(f4(x * f4(1.4426950408889634) + f4(12582912)).view(np.int32) - np.int32(0x4B400000))
-            r = x - f4(n) * f4(0.6931471805599453)
-            series = f4(1 / 6) + r * (f4(1 / 24) + r * (f4(1 / 120) + r * f4(1 / 720)))
-            series = f4(1) + r * (f4(1) + r * (f4(1 / 2) + r * series))
-            value = logits[i, j] = series * np.int32((n + np.int32(127)) << np.int32(23)).view(np.float32)
-            total += value
-        factor = scale / total
-        for j in range(width):
-            logits[i, j] *= factor
+    width, loss = logits.shape[1], 0.0
+    for i in range(len(logits)):
+        tops, sums = floats(-np.inf), floats(0)
+        for j in range(0, width, LANES):
+            values = load(logits, (i, j))
+            tops = where(values > tops, values, tops)
+        top = greatest(tops)
+        true_logit = logits[i, truth[i]] - top
+        for j in range(0, width, LANES):
+            shifted = load(logits, (i, j)) - top
+            values = _exp(where(floats(_MIN_LOG_PROBABILITY) > shifted, _MIN_LOG_PROBABILITY, shifted))
+            store(logits, (i, j), values)
+            sums += values
+        factor = np.float32(scale) / total(sums)
+        for j in range(0, width, LANES):
+            store(logits, (i, j), load(logits, (i, j)) * factor)
         logits[i, truth[i]] -= scale
-        loss += np.log(total) - true_logit
+        loss += np.log(total(sums)) - true_logit
     return loss

@@ -50,6 +50,8 @@ def create_teacher(
 
 
 class TeacherTargets(Targets):
+    only_masked = False
+
     def __init__(self, material: Material, width: int) -> None:
         self._lessons, self._width = material.lessons, width
         self.ranks = rank_commonest(np.arange(len(material.corpus.lexicon)), material.corpus.counts, _AVERAGED_WORDS)

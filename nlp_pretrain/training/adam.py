@@ -7,59 +7,50 @@ from numpy.typing import NDArray
 from thinc.api import Optimizer
 
 from ..engines.parameters import Parameters
-from ..jit import kernel
+from ..jit.compiling import kernel
+from ..jit.simd import floats, load, magnitude, square_root, store, total, where
+from ..jit.target import LANES
 from ..threads import Team
 from .flat_adam import MAX_AVERAGE_DECAY, FlatAdam
 
 # The moments of rows that are rarely touched decay towards the denormal numbers, which are slow.
 _TINY = np.float32(1e-32)
-_FLAT, _CHUNKS = "f4[::1]", "i8[:, ::1]"
 
 
-@kernel(f"void({_CHUNKS}, {_FLAT}, {_FLAT}, f4, f8[::1])")
+@kernel
 def _sum_squares(chunks: Any, values: Any, gradients: Any, penalty: float, sums: Any) -> None:
+    """A chunk's last vector may reach into the store's padding, which is zero and stays so."""
     for index in range(len(chunks)):
-        _, start, stop = chunks[index]
-        gradient, value = gradients[start:stop], values[start:stop]
-        if penalty:
-            for i in range(len(gradient)):
-                gradient[i] += penalty * value[i]
-        total = np.float32(0)
-        for i in range(len(gradient)):
-            total += gradient[i] * gradient[i]
-        sums[index] = total
+        squares = floats(0)
+        for i in range(chunks[index, 1], chunks[index, 2], LANES):
+            gradient = load(gradients, (i,))
+            if penalty:
+                gradient += penalty * load(values, (i,))
+                store(gradients, (i,), gradient)
+            squares += gradient * gradient
+        sums[index] = total(squares)
 
 
-@kernel(f"void({_CHUNKS}, {_FLAT}, {_FLAT}, {_FLAT}, {_FLAT}, {_FLAT}, f4[:, ::1], f4, f4, f4)")
-def _step(
-    chunks: Any,
-    values: Any,
-    gradients: Any,
-    firsts: Any,
-    seconds: Any,
-    averages: Any,
-    factors: Any,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-) -> None:
-    one, zero = np.float32(1), np.float32(0)
+@kernel
+def _step(chunks: Any, values: Any, gradients: Any, slots: Any, factors: Any, numbers: Any) -> None:
+    (firsts, seconds, averages), (beta1, beta2, epsilon) = slots, numbers
     for index in range(len(chunks)):
-        tensor, start, stop = chunks[index]
-        clip, rate, decay, towards = factors[tensor]
-        value, gradient = values[start:stop], gradients[start:stop]
-        first, second, average = firsts[start:stop], seconds[start:stop], averages[start:stop]
-        for i in range(len(value)):
-            clipped = gradient[i] * clip
-            gradient[i] = zero
-            mean = beta1 * first[i] + (one - beta1) * clipped
-            square = beta2 * second[i] + (one - beta2) * clipped * clipped
-            first[i] = mean = mean if abs(mean) > _TINY else zero
-            second[i] = square if square > _TINY else zero
-            moved = value[i] - rate * mean / (np.sqrt(square) + epsilon)
-            value[i] = moved - decay * moved
-        for i in range(len(average)):
-            average[i] += towards * (value[i] - average[i])
+        own = factors[chunks[index, 0]]
+        clip, rate, decay, towards = own[0], own[1], own[2], own[3]
+        for i in range(chunks[index, 1], chunks[index, 2], LANES):
+            clipped = load(gradients, (i,)) * clip
+            mean = beta1 * load(firsts, (i,)) + (1 - beta1) * clipped
+            square = beta2 * load(seconds, (i,)) + (1 - beta2) * clipped * clipped
+            mean = where(magnitude(mean) > _TINY, mean, 0)
+            store(gradients, (i,), floats(0))
+            store(firsts, (i,), mean)
+            store(seconds, (i,), where(square > _TINY, square, 0))
+            moved = load(values, (i,)) - rate * mean / (square_root(square) + epsilon)
+            moved -= decay * moved
+            store(values, (i,), moved)
+            if len(averages):
+                average = load(averages, (i,))
+                store(averages, (i,), average + towards * (moved - average))
 
 
 class FusedAdam(FlatAdam):
@@ -68,22 +59,23 @@ class FusedAdam(FlatAdam):
         self._team = team
 
     def update(self) -> float | None:
-        settings, store, slots = self.optimizer, self.parameters, self._slots
+        settings, parameters, slots = self.optimizer, self.parameters, self._slots
         chunks = self._reached_chunks()
         squares = np.empty(len(chunks))
         size = max(1, -(-len(chunks) // self._team.size))
         shares = [slice(start, start + size) for start in range(0, len(chunks), size)]
         penalty = self._penalty_and_decay()[0]
-        flats = store.values, store.gradients
+        flats = parameters.values, parameters.gradients
         self._team.map(lambda share: _sum_squares(chunks[share], *flats, penalty, squares[share]), shares)
-        norms = np.sqrt(np.bincount(chunks[:, 0], squares, minlength=len(store.tensors)))
+        norms = np.sqrt(np.bincount(chunks[:, 0], squares, minlength=len(parameters.tensors)))
         if not np.isfinite(norm := float(np.sqrt(squares.sum()))):
             self.discard()
             return None
-        self._updates += store.reached
-        moments = slots["mom1"], slots["mom2"], slots.get("averages", store.values[:0])
-        numbers = self._factors(norms, self._global_clip(norm)), settings.b1, settings.b2, settings.eps
-        self._team.map(lambda share: _step(chunks[share], *flats, *moments, *numbers), shares)
+        self._updates += parameters.reached
+        moments = slots["mom1"], slots["mom2"], slots.get("averages", parameters.values[:0])
+        factors = self._factors(norms, self._global_clip(norm))
+        numbers = np.float32(settings.b1), np.float32(settings.b2), np.float32(settings.eps)
+        self._team.map(lambda share: _step(chunks[share], *flats, moments, factors, numbers), shares)
         return norm
 
     def _factors(self, norms: NDArray[np.float64], clip: float) -> NDArray[np.float32]:

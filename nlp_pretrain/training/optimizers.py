@@ -159,7 +159,7 @@ def build_updater(optimizer: Any, parameters: Parameters, team: Team, max_norm: 
         raise ConfigError("pretraining.optimizer must build a Thinc Optimizer.")
     can_fuse = _is_plain_adam(optimizer) and not parameters.shims
     if can_fuse and parameters.ops.device_type == "cpu":
-        # Importing it loads or compiles its kernels.
+        # Importing it imports Numba.
         from .adam import FusedAdam
 
         return FusedAdam(optimizer, parameters, max_norm, team)

@@ -2,7 +2,6 @@
 
 recognise  which Thinc models it can run, and their parts
 features   each word's rows in the embedding tables
-cone       the rows of each layer that can reach a scored token
 dropout    a batch's keys and masks
 network    the forward and backward pass over one shard, in terms of a table of ops
 buffers    the arrays that ops work in

@@ -7,13 +7,23 @@ from typing import Any, Protocol
 from thinc.api import Model
 
 from ...objectives import Patch
-from .cone import Cone
 from .dropout import Drop, Dropout
 from .recognise import Architecture, Block
 
 Array = Any
 # An op's output, and a function from its gradient to that of the op's input.
 Step = tuple[Array, Callable[[Array], Array]]
+
+
+@dataclass(frozen=True)
+class Cone:
+    """`rows[i]` is the rows of the padded matrix that layer i reads, and the last is the scored rows.
+
+    `starts[i]` gives, for each row that layer i writes, where its window starts among those that the layer reads.
+    """
+
+    rows: list[Array]
+    starts: list[Array]
 
 
 @dataclass(frozen=True)
@@ -37,8 +47,8 @@ class Ops(Protocol):
     def spread(self, by_type: Array, types: Array, drop: Drop) -> Step:
         """Each row's type's vector, with dropout, or zeros for padding."""
 
-    def layer(self, block: Block, inputs: Array, centres: Array, drop: Drop) -> Step:
-        """A block over the window around each centre, plus the centre itself."""
+    def layer(self, block: Block, inputs: Array, starts: Array, drop: Drop) -> Step:
+        """A block over the window from each start, plus the window's middle row."""
 
     def linear(self, linear: Model, inputs: Array, patches: Sequence[Patch]) -> Step:
         """A list of outputs, one for each patch."""
@@ -55,8 +65,8 @@ def forward(ops: Ops, net: Architecture, shard: Shard, dropout: Dropout, patches
     # Dropout comes after the types are spread over the rows, so the mixing block itself has none.
     states = take(ops.block(net.mix, states, Drop(cone.rows[0], 0, 0.0)))
     states = take(ops.spread(states, shard.type_of_row, dropout.of(net.mix, cone.rows[0])))
-    for block, centres, rows in zip(net.layers, cone.centres, cone.rows[1:], strict=True):
-        states = take(ops.layer(block, states, centres, dropout.of(block, rows)))
+    for block, starts, rows in zip(net.layers, cone.starts, cone.rows[1:], strict=True):
+        states = take(ops.layer(block, states, starts, dropout.of(block, rows)))
     if net.hidden:
         states = take(ops.block(net.hidden, states, dropout.of(net.hidden, cone.rows[-1])))
     outputs = take(ops.linear(net.output, states, patches))

@@ -39,7 +39,7 @@ class CudaEngine:
         self._losses = Losses(card, targets, material.corpus.lexicon)
         # Last, since the corpus is what can stay on the host.
         self._source = TokenSource(card, material.corpus)
-        self._max_rows = sys.maxsize
+        self._only_masked, self._max_rows = targets.only_masked, sys.maxsize
 
     def count(self, batch: Batch) -> int:
         return len(batch)
@@ -66,7 +66,7 @@ class CudaEngine:
 
     def _run_rows(self, batch: Batch, rows: range, scale: float | None) -> Score:
         tokens = self._source.tokens(batch)
-        shard, row_tokens = self._shards.shard(batch, tokens, rows, self._losses.only_masked)
+        shard, row_tokens = self._shards.shard(batch, tokens, rows, self._only_masked)
         dropout = Dropout(self._net, batch.seed, is_train=scale is not None)
         dropout.masks = self.card.upload(dropout.masks, np.float32)
         outputs, backward = forward(self._ops, self._net, shard, dropout, ())

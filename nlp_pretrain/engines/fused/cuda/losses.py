@@ -10,7 +10,6 @@ from ....data.lexicon import Lexicon
 from ....objectives import Score, Targets
 from ....objectives.classes import ClassTargets
 from ....objectives.contexts import ContextTargets
-from ....objectives.mix import MixedTargets
 from ....objectives.teacher import TeacherTargets
 from ....objectives.vectors import NORM_GUARD, VectorTargets
 from .card import Array, Card, Readback
@@ -23,24 +22,21 @@ _TALLY = 4
 
 class _Loss(NamedTuple):
     kernel: str
-    only_masked: bool
     # Those that follow the ones that every loss has.
     arguments: Callable[[Batch, Tokens], tuple[Any, ...]]
 
 
 class Losses:
     def __init__(self, card: Card, targets: Targets, lexicon: Lexicon) -> None:
-        members = targets.members if isinstance(targets, MixedTargets) else [(targets, 1.0, slice(None))]
-        self._members = [(_loss(card, each, lexicon), float(weight), columns) for each, weight, columns in members]
-        self.only_masked = all(loss.only_masked for loss, _, _ in self._members)
+        self._members = [(_loss(card, patch.targets, lexicon), patch) for patch in targets.whole_patches()]
         self._card, self._sums = card, Readback(card, _TALLY)
 
     def begin(self, outputs: Array, batch: Batch, tokens: Tokens, row_tokens: Array) -> None:
         """Overwrite the outputs with the summed loss's gradient, times the loss scale."""
         card, (n_rows, stride) = self._card, outputs.shape
         tallies = card.xp.zeros((n_rows, _TALLY), np.float32)
-        for loss, weight, columns in self._members:
-            own = outputs[0, columns]
+        for loss, patch in self._members:
+            own, weight = outputs[0, patch.columns], float(patch.weight)
             usual = own, stride, n_rows, len(own), row_tokens, tokens.words, weight, card.loss_level, tallies
             card.for_rows(loss.kernel, n_rows, *usual, *loss.arguments(batch, tokens))
         card.launch("sum_tallies", _TALLY, tallies, n_rows, self._sums.on_card)
@@ -55,20 +51,20 @@ def _loss(card: Card, targets: Targets, lexicon: Lexicon) -> _Loss:
     match targets:
         case ClassTargets():
             classes = card.upload(np.concatenate([targets.classes_of(words) for words in lexicon.blocks()]), np.int32)
-            return _Loss("score_classes", True, lambda batch, tokens: (tokens.masked, classes, classes.shape[1]))
+            return _Loss("score_classes", lambda batch, tokens: (tokens.masked, classes, classes.shape[1]))
         case VectorTargets():
             table, rows = used_vectors(targets.vectors)
             tables = _tables(card, table if targets.centre is None else table - targets.centre, rows)
             guard = NORM_GUARD if targets.distance == "cosine" else 0.0
-            return _Loss("score_vectors", True, lambda batch, tokens: (tokens.masked, *tables, guard))
+            return _Loss("score_vectors", lambda batch, tokens: (tokens.masked, *tables, guard))
         case ContextTargets():
             tables = _tables(card, targets.vectors, targets.rows)
-            return _Loss("score_vectors", False, lambda batch, tokens: (None, *tables, NORM_GUARD))
+            return _Loss("score_vectors", lambda batch, tokens: (None, *tables, NORM_GUARD))
         case TeacherTargets():
             # Its states are too many for a card, so each batch's are sent.
             tables, states = _tables(card, targets.discounts, targets.ranks % len(targets.discounts)), targets.states
             return _Loss(
-                "score_states", False, lambda batch, tokens: (card.upload(states(batch), np.int8), *tables, NORM_GUARD)
+                "score_states", lambda batch, tokens: (card.upload(states(batch), np.int8), *tables, NORM_GUARD)
             )
     raise TypeError(f"{type(targets).__name__} has no kernel")
 

@@ -92,15 +92,15 @@ class CudaOps:
         outputs, backprop = self._maxout(block, operand, drop, (None, 0, None))
         return outputs, lambda d_outputs: backprop(d_outputs, inputs)
 
-    def layer(self, block: Block, inputs: Array, centres: Array, drop: Drop) -> Step:
+    def layer(self, block: Block, inputs: Array, starts: Array, drop: Drop) -> Step:
         size, (n_inputs, width) = 2 * self._architecture.window + 1, inputs.shape
-        windows = self._windows((block.maxout.id, "operand"), inputs, centres, size)
-        outputs, backprop_maxout = self._maxout(block, windows, drop, (inputs, n_inputs, centres))
+        windows = self._windows((block.maxout.id, "operand"), inputs, starts, size)
+        outputs, backprop_maxout = self._maxout(block, windows, drop, (inputs[size // 2 :], n_inputs, starts))
 
         def backprop(d_outputs: Array) -> Array:
             d_windows = backprop_maxout(d_outputs, self._buffers.get("wide", *windows.shape))
-            shape = len(centres), size, width, n_inputs
-            self._card.for_rows("backprop_windows", n_inputs, d_windows, d_outputs, centres, *shape, inputs)
+            shape = len(starts), size, width, n_inputs
+            self._card.for_rows("backprop_windows", n_inputs, d_windows, d_outputs, starts, *shape, inputs)
             return inputs
 
         return outputs, backprop
@@ -153,10 +153,10 @@ class CudaOps:
         self._card.for_items("narrow", values.size, values, values.size, self._card.format, out)
         return out
 
-    def _windows(self, name: Any, inputs: Array, centres: Array, size: int) -> Array:
-        card, n_rows, (n_inputs, width) = self._card, len(centres), inputs.shape
+    def _windows(self, name: Any, inputs: Array, starts: Array, size: int) -> Array:
+        card, n_rows, (n_inputs, width) = self._card, len(starts), inputs.shape
         out = self._buffers.get(name, n_rows, size * width, dtype=card.operand_type)
-        card.for_rows("windows", n_rows, inputs, n_inputs, centres, n_rows, size, width, card.format, out)
+        card.for_rows("windows", n_rows, inputs, n_inputs, starts, n_rows, size, width, card.format, out)
         return out
 
     def _allocate(self, size: int, dtype: Any) -> Array:

@@ -13,9 +13,8 @@ from spacy.attrs import IDX, SENT_START, SPACY
 from ....data.batch import Batch
 from ....data.vectors import WordVectors
 from ....objectives import Material
-from ..cone import Cone
-from ..features import Features
-from ..network import Shard
+from ..features import POSITIONAL, Features
+from ..network import Cone, Shard
 from ..recognise import Architecture
 from .card import Array, Card
 from .tokens import Tokens
@@ -45,8 +44,8 @@ class Shards:
         self._features = features = Features(architecture, material.corpus.lexicon, material.vectors)
         self._hashes = []
         for slot, attribute in enumerate(architecture.attributes):
-            values = np.arange(2) if attribute in (SPACY, SENT_START, IDX) else features.by_word[:, slot]
-            self._hashes.append(card.upload(features.hashed(slot, values), np.uint32))
+            hashes = features.hashed(slot, np.arange(2)) if attribute in POSITIONAL else features.table_rows[:, slot]
+            self._hashes.append(card.upload(hashes, np.uint32))
         self._vectors = None
         if architecture.static_vectors is not None:
             table, rows = used_vectors(material.vectors)
@@ -63,16 +62,16 @@ class Shards:
 
         expected = len(rows) * (batch.mask_rate if only_masked else 1)
         room = min(len(rows), int(expected + _SPARE_DEVIATIONS * math.sqrt(expected)) + _SPARE_ROWS)
-        last_rows, last_centres, last_tokens = card.xp.empty((3, room), np.int64)
+        last_rows, last_starts, last_tokens = card.xp.empty((3, room), np.int64)
         candidates = row_tokens[reach:], len(rows), tokens.masked if only_masked else None
-        card.launch("choose_rows", 1, *candidates, rows.start, window, room, last_rows, last_centres, last_tokens)
+        card.launch("choose_rows", 1, *candidates, rows.start, room, last_rows, last_starts, last_tokens)
 
         if len(self._counting) < stop:
             self._counting = card.xp.arange(2 * stop, dtype=np.int64)
         margins = [layer * window for layer in range(len(self._architecture.layers))]
         read = [self._counting[first + margin : stop - margin] for margin in margins]
-        centres = [self._counting[window : window + len(written)] for written in read[1:]]
-        cone = Cone([*read, last_rows], [*centres, last_centres])
+        starts = [self._counting[: len(written)] for written in read[1:]]
+        cone = Cone([*read, last_rows], [*starts, last_starts])
         return Shard(cone, self._inputs(batch, row_tokens, *keys), types), last_tokens
 
     def _inputs(self, batch: Batch, tokens: Array, words: Array, spaces: Array, firsts: Array) -> RowInputs:
@@ -80,7 +79,7 @@ class Shards:
         for slot, (attribute, hashes) in enumerate(zip(self._architecture.attributes, self._hashes, strict=True)):
             if attribute == IDX:
                 # Hardly a model embeds a token's offset, so the host is left to work it out.
-                offsets = self._features.positional(batch)[IDX]
+                offsets = self._features.positional(batch)[slot]
                 hashes = self._card.upload(self._features.hashed(slot, offsets), np.uint32)
             lookups.append((hashes, keys.get(attribute, words)))
         return RowInputs(lookups, (self._vectors[0], self._vectors[1].take(words)) if self._vectors else None)

@@ -52,9 +52,9 @@ KERNEL lay_out(const Int* ends, Int n_texts, Int padding, Int first_row, Int n_r
 }
 
 // One block. Lists the rows that hold a token (a masked one, if `masked` is given) in `room` places. A spare place
-// has a token of -1, and a centre beyond all rows.
-KERNEL choose_rows(const Int* row_tokens, Int n_rows, const Int* masked, Int first_row, Int first_centre, Int room,
-                   Int* rows, Int* centres, Int* tokens) {
+// has a token of -1, and a window that starts beyond all rows.
+KERNEL choose_rows(const Int* row_tokens, Int n_rows, const Int* masked, Int first_row, Int room, Int* rows,
+                   Int* starts, Int* tokens) {
     __shared__ Int counts[THREADS];
     auto is_chosen = [&](Int index) { return row_tokens[index] >= 0 && (!masked || masked[row_tokens[index]]); };
     Int share = (n_rows + THREADS - 1) / THREADS, start = share * threadIdx.x;
@@ -69,12 +69,12 @@ KERNEL choose_rows(const Int* row_tokens, Int n_rows, const Int* masked, Int fir
     for (Int index = start; index < stop && place < room; index++) {
         if (!is_chosen(index)) continue;
         rows[place] = first_row + index;
-        centres[place] = first_centre + index;
+        starts[place] = index;
         tokens[place++] = row_tokens[index];
     }
     for (place = total + threadIdx.x; place < room; place += THREADS) {
         rows[place] = 0;
-        centres[place] = 1ll << 40;
+        starts[place] = 1ll << 40;
         tokens[place] = -1;
     }
 }

@@ -55,36 +55,36 @@ KERNEL spread(float* states, const Int* types, const Int* rows, Int key, double 
 }
 
 // Rows that lie outside the inputs count as zeros.
-KERNEL windows(const float* inputs, Int n_inputs, const Int* centres, Int n_rows, Int size, Int width, Int format,
+KERNEL windows(const float* inputs, Int n_inputs, const Int* starts, Int n_rows, Int size, Int width, Int format,
                void* out) {
     Int i = warp_row();
     if (i >= n_rows) return;
     for (Int k = 0; k < size; k++) {
-        Int row = centres[i] + k - size / 2;
+        Int row = starts[i] + k;
         for (Int j = lane(); j < width; j += LANES)
             put(out, (i * size + k) * width + j, format, row >= 0 && row < n_inputs ? inputs[row * width + j] : 0.0f);
     }
 }
 
 // A warp for each input row, which gathers its gradient from the windows that hold it, and from the residual.
-KERNEL backprop_windows(const float* d_windows, const float* d_out, const Int* centres, Int n_rows, Int size,
+KERNEL backprop_windows(const float* d_windows, const float* d_out, const Int* starts, Int n_rows, Int size,
                         Int width, Int n_inputs, float* d_inputs) {
-    Int row = warp_row(), side = size / 2;
+    Int row = warp_row();
     if (row >= n_inputs) return;
-    Int first = first_where(n_rows, [&](Int i) { return centres[i] >= row - side; });
+    Int first = first_where(n_rows, [&](Int i) { return starts[i] > row - size; });
     for (Int j = lane(); j < width; j += LANES) {
         float sum = 0;
-        for (Int i = first; i < n_rows && centres[i] <= row + side; i++) {
-            sum += d_windows[(i * size + row - centres[i] + side) * width + j];
-            if (centres[i] == row) sum += d_out[i * width + j];
+        for (Int i = first; i < n_rows && starts[i] <= row; i++) {
+            sum += d_windows[(i * size + row - starts[i]) * width + j];
+            if (starts[i] + size / 2 == row) sum += d_out[i * width + j];
         }
         d_inputs[row * width + j] = sum;
     }
 }
 
-// Bias, maxout, layer norm, dropout and, if there are centres, the residual.
+// Bias, maxout, layer norm, dropout and, if there are starts, the residual, whose rows they number.
 KERNEL maxout_norm(const float* pieces, const float* bias, const float* gain, const float* shift,
-                   const float* residual, Int n_residuals, const Int* centres, const Int* rows, Int key, double rate,
+                   const float* residual, Int n_residuals, const Int* starts, const Int* rows, Int key, double rate,
                    Int n_rows, Int n_pieces, Int width, unsigned char* winners, float* normed,
                    float* inverse_deviations, float* out) {
     Int i = warp_row();
@@ -106,10 +106,10 @@ KERNEL maxout_norm(const float* pieces, const float* bias, const float* gain, co
     float inverse = 1.0f / sqrtf(warp_sum(squares) / width + NORM_EPSILON);
     if (lane() == 0) inverse_deviations[i] = inverse;
     RowDropout dropout = row_dropout(rows[i], key, rate);
-    bool has_residual = centres && centres[i] < n_residuals;
+    bool has_residual = starts && starts[i] < n_residuals;
     for (Int j = lane(); j < width; j += LANES) {
         float value = normed[j] = (normed[j] - mean) * inverse;
-        out[j] = (value * gain[j] + shift[j]) * dropout.of(j) + (has_residual ? residual[centres[i] * width + j] : 0);
+        out[j] = (value * gain[j] + shift[j]) * dropout.of(j) + (has_residual ? residual[starts[i] * width + j] : 0);
     }
 }
 

@@ -1,0 +1,70 @@
+"""The embedding tables' kernels, and the dropout's hash."""
+
+from typing import Any
+
+import numpy as np
+
+from ....jit.compiling import helper, kernel
+from ....jit.simd import clear, floats, lane_numbers, load, load_within, store, store_within, where, words
+from ....jit.target import LANES
+from ..dropout import Drop
+from .product import Array
+
+
+@helper
+def _scramble(bits: Any) -> Any:
+    bits = (bits ^ (bits >> 16)) * 0x7FEB352D
+    return (bits ^ (bits >> 15)) * 0x846CA68B
+
+
+@helper
+def row_dropout(drop: Drop, i: int) -> Any:
+    rate = np.float32(drop.rate)
+    key = _scramble(_scramble(words(drop.rows[i] + 1)) + drop.key)
+    return key, words(np.uint32(np.float64(rate) * 4294967295.0)), np.float32(1) / (np.float32(1) - rate)
+
+
+@helper
+def dropout_factors(dropout: Any, first_unit: int) -> Any:
+    key, threshold, scale = dropout
+    return where(_scramble(key + (lane_numbers() + first_unit) * 0x9E3779B9) >= threshold, floats(scale), 0)
+
+
+@kernel
+def embed(table: Array, table_rows: Array, masks: Array, slot: int, out: Array) -> None:
+    for i in range(len(table_rows)):
+        rows = table_rows[i, slot]
+        for j in range(0, out.shape[2], LANES):
+            summed = load_within(table, (rows[0], j)) + load_within(table, (rows[1], j))
+            summed += load_within(table, (rows[2], j)) + load_within(table, (rows[3], j))
+            store(out, (i, slot, j), summed * load_within(masks, (slot, j)))
+
+
+@kernel
+def backprop_embed(d_out: Array, table_rows: Array, masks: Array, slot: int, d_table: Array) -> None:
+    for i in range(len(table_rows)):
+        for j in range(0, d_table.shape[1], LANES):
+            gradient = load(d_out, (i, slot, j)) * load_within(masks, (slot, j))
+            for k in range(4):
+                place = table_rows[i, slot, k], j
+                store_within(d_table, place, load_within(d_table, place) + gradient)
+
+
+@kernel
+def spread(by_type: Array, types: Array, drop: Drop, out: Array) -> None:
+    for i in range(len(types)):
+        dropout = row_dropout(drop, i)
+        for j in range(0, out.shape[1], LANES):
+            store(
+                out, (i, j), load(by_type, (types[i], j)) * dropout_factors(dropout, j) if types[i] >= 0 else floats(0)
+            )
+
+
+@kernel
+def backprop_spread(d_out: Array, types: Array, drop: Drop, d_by_type: Array) -> None:
+    clear(d_by_type)
+    for i in range(len(types)):
+        dropout = row_dropout(drop, i)
+        for j in range(0, d_out.shape[1] if types[i] >= 0 else 0, LANES):
+            gradient = load(d_out, (i, j)) * dropout_factors(dropout, j)
+            store(d_by_type, (types[i], j), load(d_by_type, (types[i], j)) + gradient)
