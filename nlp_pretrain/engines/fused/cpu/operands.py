@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 
 from ....jit.compiling import helper
-from ....jit.simd import Code, floats, greatest, instructions, load, load_within, magnitude, store, where, words
+from ....jit.simd import Code, floats, greatest, instructions, load, magnitude, store, where, words
 from ....jit.target import LANES
 from .product import MAX_INTEGER, Array, per_word
 from .winograd import INPUT_GAINS, PARTS, split_inputs
@@ -37,9 +37,11 @@ def raise_top(top: Any, vector: Any) -> Any:
 @helper
 def top_of(rows: Array, start: int, stop: int) -> Any:
     top = words(0)
-    for row in range(start, stop):
-        for j in range(0, rows.shape[1], LANES):
-            top = raise_top(top, load_within(rows, (row, j)))
+    n_values = (stop - start) * rows.shape[1]
+    for j in range(0, n_values - LANES + 1, LANES):
+        top = raise_top(top, load(rows, (start, j)))
+    for j in range(n_values // LANES * LANES, n_values):
+        top = raise_top(top, floats(rows[start, j]))
     return top
 
 
@@ -86,9 +88,12 @@ def to_panels(operand: Array, part: int, n_rows: int, panels: Array, first_row: 
     pair, as_words = per_word(operand), panels.view(np.uint32)
     width = as_words.shape[2]
     for panel in range(len(panels)):
-        for row in range(0, n_rows, pair):
-            for j in range(0, width, LANES):
-                both = words(load(operand, (part, row, panel * width + j)))
-                if pair == 2 and row + 1 < n_rows:
-                    both = both ^ (words(load(operand, (part, row + 1, panel * width + j))) << 16)
-                store(as_words, (panel, (first_row + row) // pair, j), both)
+        for j in range(0, width, LANES):
+            column = panel * width + j
+            for word in range(n_rows // pair):
+                both = words(load(operand, (part, pair * word, column)))
+                if pair == 2:
+                    both = both ^ (words(load(operand, (part, 2 * word + 1, column))) << 16)
+                store(as_words, (panel, first_row // pair + word, j), both)
+            if n_rows % pair:
+                store(as_words, (panel, (first_row + n_rows) // 2, j), words(load(operand, (part, n_rows - 1, column))))

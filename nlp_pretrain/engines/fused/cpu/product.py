@@ -19,7 +19,7 @@ Array = Any
 # A tile's sums fill three quarters of the registers.
 TILE_ROWS, PANEL = 12 if LANES == 16 else 6, 2 * LANES
 # Integers are summed over so many terms at most, and are small enough for that never to overflow 32 bits.
-MAX_TERMS, MAX_INTEGER = 288, 2728
+MAX_TERMS, MAX_INTEGER = 384, 2363
 _HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 _PAIR_PRODUCT = {16: ("avx512bw", "x86.avx512.pmaddw.d.512"), 8: ("avx2", "x86.avx2.pmadd.wd")}.get(LANES, ("", ""))
 HAS_INT16 = _PAIR_PRODUCT[0] in FEATURES

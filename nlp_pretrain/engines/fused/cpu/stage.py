@@ -13,7 +13,7 @@ from ...parameters import aligned_zeros
 from .product import PANEL, Array
 from .winograd import PARTS, ROWS
 
-BLOCK, CHUNK = 96, 24
+BLOCK, CHUNK = 96, 48
 # The rows of a weight gradient that are made together.
 GROUP = 48
 OPERAND_TYPES = {"fp32": np.float32, "int16": np.int16, "bf16": np.uint16}
