@@ -38,8 +38,8 @@ class Shard:
 class Ops(Protocol):
     """An op keeps its parameters' gradients for the engine to collect. An input's gradient may overwrite it."""
 
-    def embed(self, types: Any, masks: Array) -> Step:
-        """Each type's embeddings, side by side."""
+    def embed(self, block: Block, types: Any, masks: Array) -> Step:
+        """Each type's embeddings, mixed by a block that has no dropout yet."""
 
     def block(self, block: Block, inputs: Array, drop: Drop) -> Step:
         """Maxout, layer norm and dropout."""
@@ -61,9 +61,7 @@ def forward(ops: Ops, net: Architecture, shard: Shard, dropout: Dropout, patches
         backprops.append(step[1])
         return step[0]
 
-    states = take(ops.embed(shard.types, dropout.masks))
-    # Dropout comes after the types are spread over the rows, so the mixing block itself has none.
-    states = take(ops.block(net.mix, states, Drop(cone.rows[0], 0, 0.0)))
+    states = take(ops.embed(net.mix, shard.types, dropout.masks))
     states = take(ops.spread(states, shard.type_of_row, dropout.of(net.mix, cone.rows[0])))
     for block, starts, rows in zip(net.layers, cone.starts, cone.rows[1:], strict=True):
         states = take(ops.layer(block, states, starts, dropout.of(block, rows)))

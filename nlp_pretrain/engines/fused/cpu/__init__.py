@@ -4,8 +4,11 @@ product     the matrix product itself, in each precision
 winograd    a window of three in five products for three rows, not nine
 operands    scaling and narrowing what is multiplied
 stage       one weight matrix's packed copies, and what each shard keeps for its gradient
+stages      all of a network's stages
+folding     one output for all the classes that never occur
 dense       a linear layer's kernels
 maxout      a block's kernels
+mixing      the first block's kernels
 weights     packing the weights, and summing their gradients over the shards
 embedding   the tables' kernels, and the dropout's hash
 shards      a shard's cone and distinct inputs

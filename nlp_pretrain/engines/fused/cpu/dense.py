@@ -62,7 +62,8 @@ def backprop_chunk(
 
 
 @kernel
-def linear(inputs: Array, rows: Array, packed: Packed, bias: Array, kept: Kept, scratch: Scratch, out: Array) -> None:
+def linear(inputs: Array, rows: Array, packed: Packed, kept: Kept, scratch: Scratch, bias: Array, out: Array) -> None:
+    """`bias` has one row, or none."""
     n_rows = list_tiles(rows, packed, kept)
     for first in range(0, n_rows, CHUNK):
         if first % BLOCK == 0:
@@ -71,7 +72,8 @@ def linear(inputs: Array, rows: Array, packed: Packed, bias: Array, kept: Kept, 
         multiply_chunk(first, count, packed, kept, scratch)
         for t in range(count):
             for j in range(0, out.shape[1], LANES):
-                store_within(out, (first + t, j), load(scratch.outputs, (0, t, j)) + load_within(bias, (j,)))
+                value = load(scratch.outputs, (0, t, j))
+                store_within(out, (first + t, j), value + load(bias, (0, j)) if len(bias) else value)
 
 
 @kernel
@@ -89,6 +91,7 @@ def backprop_linear(
         for t in range(count):
             for j in range(0, width, LANES):
                 gradient = load_within(d_out, (first + t, j))
-                store(d_bias, (0, j), load(d_bias, (0, j)) + gradient)
+                if len(d_bias):
+                    store(d_bias, (0, j), load(d_bias, (0, j)) + gradient)
                 store(operand, (0, t, j), gradient * scratch.inverses[0] + dither(operand, first + t, j))
         backprop_chunk(first, count, rows, packed, kept, scratch, d_inputs)

@@ -31,23 +31,21 @@ def dropout_factors(dropout: Any, first_unit: int) -> Any:
 
 
 @kernel
-def embed(table: Array, table_rows: Array, masks: Array, slot: int, out: Array) -> None:
-    for i in range(len(table_rows)):
-        rows = table_rows[i, slot]
-        for j in range(0, out.shape[2], LANES):
-            summed = load_within(table, (rows[0], j)) + load_within(table, (rows[1], j))
-            summed += load_within(table, (rows[2], j)) + load_within(table, (rows[3], j))
-            store(out, (i, slot, j), summed * load_within(masks, (slot, j)))
+def embed(table: Array, rows: Array, mask: Array, out: Array) -> None:
+    for i in range(len(rows)):
+        for j in range(0, out.shape[1], LANES):
+            summed = load_within(table, (rows[i, 0], j)) + load_within(table, (rows[i, 1], j))
+            summed += load_within(table, (rows[i, 2], j)) + load_within(table, (rows[i, 3], j))
+            store(out, (i, j), summed * load_within(mask, (j,)))
 
 
 @kernel
-def backprop_embed(d_out: Array, table_rows: Array, masks: Array, slot: int, d_table: Array) -> None:
-    for i in range(len(table_rows)):
+def backprop_embed(d_out: Array, rows: Array, mask: Array, d_table: Array) -> None:
+    for i in range(len(rows)):
         for j in range(0, d_table.shape[1], LANES):
-            gradient = load(d_out, (i, slot, j)) * load_within(masks, (slot, j))
+            gradient = load(d_out, (i, j)) * load_within(mask, (j,))
             for k in range(4):
-                place = table_rows[i, slot, k], j
-                store_within(d_table, place, load_within(d_table, place) + gradient)
+                store_within(d_table, (rows[i, k], j), load_within(d_table, (rows[i, k], j)) + gradient)
 
 
 @kernel

@@ -15,6 +15,7 @@ from ..features import Features
 from ..network import Shard, forward
 from ..recognise import Architecture
 from .embedding import backprop_embed
+from .folding import fold
 from .ops import CpuOps
 from .product import HAS_INT16
 from .shards import Layout
@@ -46,7 +47,15 @@ class FusedEngine:
         self._net, self._targets, self._parameters, self._team = net, targets, parameters, team
         self.precision = precision
         self._features = Features(net, material.corpus.lexicon, material.vectors)
-        self._stages = Stages(net, targets.whole_patches(), parameters, precision, team.size)
+        self._stages = stages = Stages(parameters, precision, team.size)
+        stages.add_body(net, targets)
+        largest_first = sorted(stages.matrices, key=lambda key: -stages.matrices[key].packed.forward.size)
+        self._body = list(dict.fromkeys([*largest_first, *stages.vectors]))
+        self._folding = folding = fold(targets, material.corpus)
+        for patch in targets.whole_patches():
+            stages.add_patch(net.output, patch)
+        if folding:
+            stages.add_patch(net.output, *folding.targets.whole_patches(), folding=folding)
         self._ops = [CpuOps(net, self._stages, shard, material.vectors) for shard in range(team.size)]
         self._d_tables = [parameters.find(table, "E").of(parameters.gradients) for table in net.tables]
         if net.static_vectors is not None:
@@ -63,18 +72,19 @@ class FusedEngine:
         return self._run(batch, None)
 
     def _run(self, batch: Batch, scale: float | None) -> Score:
-        net, scored, team = self._net, self._targets.scored(batch), self._team
+        net, scored, team, stages = self._net, self._targets.scored(batch), self._team, self._stages
         if not len(scored):
             return Score()
 
         def plan() -> tuple[Layout, Dropout]:
             return Layout(batch, net, self._features), Dropout(net, batch.seed, is_train=scale is not None)
 
-        (layout, dropout), *_ = team.run([plan, *self._stages.packing()])
+        head = partial(self._pack_head, may_fold=scale is not None)
+        targets, (layout, dropout), *_ = team.run([head, plan, *(partial(stages.pack, key) for key in self._body)])
 
         def run_shard(ops: CpuOps, positions: Ids) -> tuple[Score, Shard]:
             shard = layout.shard(positions)
-            patches, score = self._targets.patches(batch, positions), Score(tokens=len(positions))
+            patches, score = targets.patches(batch, positions), Score(tokens=len(positions))
             # The loop deals with values that are not finite. NumPy's setting is for each thread.
             with np.errstate(all="ignore"):
                 outputs, backward = forward(ops, net, shard, dropout, patches)
@@ -90,10 +100,21 @@ class FusedEngine:
         scores, shards = zip(*team.run([partial(run_shard, *share) for share in shares]), strict=True)
         if scale is not None:
             tables = [partial(self._add_to_table, slot, shards, dropout) for slot in range(len(net.tables))]
-            team.run([*tables, *self._stages.collecting(n_shards, team.size)])
+            keys = [*self._body, *(patch.targets for patch in targets.whole_patches())]
+            team.run([*tables, *stages.collecting(keys, n_shards, team.size)])
             self._parameters.reached[:] = True
         return sum(scores, Score())
 
+    def _pack_head(self, may_fold: bool) -> Targets:
+        """Folding would change which class is guessed, so only training does it."""
+        folding, output, targets = self._folding, self._net.output, self._targets
+        if may_fold and folding and folding.holds(output.get_param("W"), output.get_param("b")):
+            targets = folding.targets
+        for patch in targets.whole_patches():
+            self._stages.pack(patch.targets)
+        return targets
+
     def _add_to_table(self, slot: int, shards: tuple[Shard, ...], dropout: Dropout) -> None:
         for ops, shard in zip(self._ops, shards, strict=False):
-            backprop_embed(ops.d_embedded, shard.types.table_rows, dropout.masks, slot, self._d_tables[slot])
+            own = slice(*shard.types.bounds[slot : slot + 2])
+            backprop_embed(ops.d_embedded[own], shard.types.table_rows[own], dropout.masks[slot], self._d_tables[slot])

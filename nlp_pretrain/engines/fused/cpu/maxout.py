@@ -28,7 +28,7 @@ class Activations(NamedTuple):
 
 
 @helper
-def _take_best(outputs: Array, t: int, small: Array, best: Array, winners: Array, row: int) -> None:
+def take_best(outputs: Array, t: int, small: Array, best: Array, winners: Array, row: int) -> None:
     """Under Winograd's method it writes three rows, for which there is room even after a short tile."""
     width = small.shape[1]
     for j in range(0, width, LANES):
@@ -54,7 +54,7 @@ def _take_best(outputs: Array, t: int, small: Array, best: Array, winners: Array
 
 
 @helper
-def _normalise(i: int, small: Array, n_units: int, drop: Drop, activations: Activations, out: Array) -> None:
+def normalise(i: int, small: Array, n_units: int, drop: Drop, activations: Activations, out: Array) -> None:
     normed, (n_small, width) = activations.normed, small.shape
     sums, squares, per_unit = floats(0), floats(0), np.float32(1 / n_units)
     for j in range(0, width, LANES):
@@ -95,15 +95,15 @@ def maxout(
         count = min(CHUNK, n_tiles - first)
         multiply_chunk(first, count, packed, kept, scratch)
         for t in range(count):
-            _take_best(scratch.outputs, t, small, activations.normed, activations.winners, bounds[first + t])
+            take_best(scratch.outputs, t, small, activations.normed, activations.winners, bounds[first + t])
         for i in range(bounds[first], bounds[first + count]):
-            _normalise(i, small, n_units, drop, activations, out)
+            normalise(i, small, n_units, drop, activations, out)
             for j in range(0, out.shape[1] if residual >= 0 else 0, LANES):
                 store(out, (i, j), load(out, (i, j)) + load(inputs, (starts[i] + residual, j)))
 
 
 @helper
-def _backprop_norm(
+def backprop_norm(
     i: int,
     d_out: Array,
     small: Array,
@@ -136,10 +136,11 @@ def _backprop_norm(
 @helper
 def _backprop_best(t: int, i: int, n_rows: int, place: int, winners: Array, scratch: Scratch, d_small: Array) -> None:
     """The tile's rows start at `i` among the winners, and at `place` in `d_best`."""
-    d_best, operand, width, nothing = scratch.d_best, scratch.gradients, d_small.shape[1], len(scratch.d_best) - 1
-    second, third = place + 1 if n_rows > 1 else nothing, place + 2 if n_rows > 2 else nothing
+    d_best, operand, width = scratch.d_best, scratch.gradients, d_small.shape[1]
     for j in range(0, width, LANES):
-        a, b, c = load(d_best, (place, j)), load(d_best, (second, j)), load(d_best, (third, j))
+        a = load(d_best, (place * width + j,))
+        b = load(d_best, ((place + 1) * width + j,)) if n_rows > 1 else floats(0)
+        c = load(d_best, ((place + 2) * width + j,)) if n_rows > 2 else floats(0)
         a_won, b_won, c_won = load(winners, (i, j)), load(winners, (i + 1, j)), load(winners, (i + 2, j))
         noise = dither(operand, i, j)
         for piece in range(len(d_small) + GAIN):
@@ -171,6 +172,7 @@ def backprop_maxout(
     d_inputs: Array,
 ) -> None:
     n_tiles, bounds = kept.entry[0], kept.bounds
+    width = small.shape[1]
     clear(d_small)
     clear(d_inputs)
     for first in range(0, n_tiles, CHUNK):
@@ -178,8 +180,8 @@ def backprop_maxout(
         if first % BLOCK == 0:
             top = words(0)
             for i in range(first_row, bounds[min(first + BLOCK, n_tiles)]):
-                own = _backprop_norm(
-                    i, d_out, small, n_units, drop, activations, d_small, scratch.d_best[i - first_row]
+                own = backprop_norm(
+                    i, d_out, small, n_units, drop, activations, d_small, scratch.d_best[(i - first_row) * width :]
                 )
                 top = where(own > top, own, top)
                 for j in range(0, d_out.shape[1] if residual >= 0 else 0, LANES):

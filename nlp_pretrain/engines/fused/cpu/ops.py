@@ -1,6 +1,8 @@
-"""The fused network's ops on a CPU. Each is one kernel each way, so that threads seldom need the GIL."""
+"""The fused network's ops on a CPU. Each is a kernel or a few, so that threads seldom need the GIL."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from thinc.api import Model
@@ -13,12 +15,14 @@ from ..buffers import Buffers
 from ..dropout import Drop
 from ..network import Array, Step
 from ..recognise import Architecture, Block
-from . import dense, embedding
+from . import dense, embedding, mixing
 from .maxout import Activations, backprop_maxout, maxout
 from .shards import Types
 from .stage import padded
 from .stages import Stages
 from .winograd import ROWS
+
+_NO_BIAS = np.zeros((0, 0), np.float32)
 
 
 class CpuOps:
@@ -29,26 +33,29 @@ class CpuOps:
         self._get = Buffers(aligned_zeros).get
         self.d_embedded: Array = None
 
-    def embed(self, types: Types, masks: Array) -> Step:
-        static, (n_slots, width) = self._architecture.static_vectors, masks.shape
-        embedded = self._get("embedded", len(types.words), n_slots, padded(width))
-        for slot, table in enumerate(self._architecture.tables):
-            embedding.embed(table.get_param("E"), types.table_rows, masks, slot, embedded)
-        if static is not None:
-            vectors = self._get("vectors", len(embedded), padded(static.get_dim("nM")))
-            vectors[:, : static.get_dim("nM")] = self._vectors[types.words]
-            projected, backprop_static = self._linear(static, None, vectors, np.arange(len(vectors)))
-            embedded[:, -1, :width], embedded[:, -1, width:] = projected * masks[-1], 0
+    def embed(self, block: Block, types: Types, masks: Array) -> Step:
+        name, width, get = block.maxout.id, masks.shape[1], self._get
+        small, spans = self._stages.vectors[name], [slice(*bounds) for bounds in pairwise(types.bounds)]
+        embedded = get("embedded", types.bounds[-1], padded(width))
+        terms = get("terms", len(embedded), self._stages.matrices[name, 0].shape[2])
+        for table, span, mask in zip(self._architecture.tables, spans, masks, strict=False):
+            embedding.embed(table.get_param("E"), types.table_rows[span], mask, embedded[span])
+        backprop_static = self._project(types.words, masks[-1], embedded[spans[-1]])
+        rows = np.arange(len(embedded))
+        products = [self._linear((name, slot), embedded, rows[span], terms[span]) for slot, span in enumerate(spans)]
+        outputs, activations = self._room(name, len(types.words), padded(width))
+        common, sums = (types.values, small.values, width, Drop(rows, 0, 0.0)), get("sums", 1, 1, terms.shape[1])
+        mixing.mix(terms, *common, sums, activations, outputs)
 
-        def backprop(d_embedded: Array) -> None:
+        def backprop(d_outputs: Array) -> None:
+            mixing.backprop_mix(d_outputs, *common, sums[0, 0], activations, small.gradients[self._shard], terms)
+            embedded.fill(0)
+            for backprop_product in products:
+                backprop_product(embedded)
+            backprop_static()
             self.d_embedded = embedded
-            if static is not None:
-                backprop_static(embedded[:, -1, :width] * masks[-1], self._get("unused", *vectors.shape))
 
-        return embedded.reshape(len(embedded), -1), backprop
-
-    def block(self, block: Block, inputs: Array, drop: Drop) -> Step:
-        return self._maxout(block, inputs, np.arange(len(inputs)), -1, drop)
+        return outputs, backprop
 
     def spread(self, by_type: Array, types: Ids, drop: Drop) -> Step:
         states = self._get("spread", len(types), by_type.shape[1])
@@ -63,26 +70,29 @@ class CpuOps:
     def layer(self, block: Block, inputs: Array, starts: Ids, drop: Drop) -> Step:
         return self._maxout(block, inputs, starts, self._architecture.window, drop)
 
+    def block(self, block: Block, inputs: Array, drop: Drop) -> Step:
+        return self._maxout(block, inputs, np.arange(len(inputs)), -1, drop)
+
     def linear(self, linear: Model, inputs: Array, patches: Sequence[Patch]) -> Step:
-        rows = np.arange(len(inputs))
-        steps = [self._linear(linear, patch.columns.start, inputs, rows[patch.rows]) for patch in patches]
+        outputs, products = [], []
+        for patch in patches:
+            rows, key = np.arange(len(inputs))[patch.rows], patch.targets
+            outputs.append(self._get(key, len(rows), self._stages.matrices[key].n_real_outputs))
+            products.append(self._linear(key, inputs, rows, outputs[-1]))
 
         def backprop(d_outputs: list[Array]) -> Array:
             inputs.fill(0)
-            for (_, backprop_patch), gradient in zip(steps, d_outputs, strict=True):
-                backprop_patch(gradient, inputs)
+            for backprop_product in products:
+                backprop_product(inputs)
             return inputs
 
-        return [outputs for outputs, _ in steps], backprop
+        return outputs, backprop
 
     def _maxout(self, block: Block, inputs: Array, starts: Ids, residual: int, drop: Drop) -> Step:
-        name, get = block.maxout.id, self._get
-        stage, small = self._stages.all[name, None]
-        outputs, shape = get((name, "outputs"), len(starts), stage.width), (len(starts) + ROWS, stage.width)
-        activations = Activations(
-            get((name, "winners"), *shape, dtype=np.uint8), get((name, "normed"), *shape), get(name, len(starts))
-        )
-        weights = stage.packed, small.values, len(stage.weights)
+        name = block.maxout.id
+        stage, small = self._stages.matrices[name], self._stages.vectors[name]
+        outputs, activations = self._room(name, len(starts), small.values.shape[1])
+        weights = stage.packed, small.values, block.maxout.get_dim("nO")
         room = stage.kept(self._shard, len(starts)), self._stages.scratch(stage), activations
         maxout(inputs, starts, residual, *weights, drop, *room, outputs)
 
@@ -92,12 +102,30 @@ class CpuOps:
 
         return outputs, backprop
 
-    def _linear(self, node: Model, column: int | None, inputs: Array, rows: Ids) -> tuple[Array, Array]:
-        """Its backward function adds to a gradient that it is given."""
-        stage, small = self._stages.all[node.id, column]
-        outputs = self._get((node.id, column), len(rows), len(stage.weights))
-        room, d_bias = (stage.kept(self._shard, len(rows)), self._stages.scratch(stage)), small.gradients[self._shard]
-        dense.linear(inputs, rows, stage.packed, small.values[0], *room, outputs)
-        return outputs, lambda d_out, d_inputs: dense.backprop_linear(
-            d_out, rows, stage.packed, *room, d_bias, d_inputs
-        )
+    def _linear(self, key: Any, inputs: Array, rows: Ids, outputs: Array) -> Callable[[Array], None]:
+        """Returns a function that finds the gradient in `outputs`, and adds that of the inputs to an array."""
+        stage, small = self._stages.matrices[key], self._stages.vectors.get(key)
+        bias, d_bias = (small.values, small.gradients[self._shard]) if small else (_NO_BIAS, _NO_BIAS)
+        weights = rows, stage.packed, stage.kept(self._shard, len(rows)), self._stages.scratch(stage)
+        dense.linear(inputs, *weights, bias, outputs)
+        return lambda d_inputs: dense.backprop_linear(outputs, *weights, d_bias, d_inputs)
+
+    def _project(self, words: Ids, mask: Array, embedded: Array) -> Callable[[], None]:
+        """The static vectors' slot, if there is one. The function returned finds its gradient in `embedded`."""
+        if (static := self._architecture.static_vectors) is None:
+            return lambda: None
+        vectors = self._get("vectors", len(words), padded(static.get_dim("nM")))
+        vectors[:, : static.get_dim("nM")] = self._vectors[words]
+        backprop_product = self._linear(static.id, vectors, np.arange(len(words)), embedded)
+        embedded[:, : len(mask)] *= mask
+
+        def backprop() -> None:
+            embedded[:, : len(mask)] *= mask
+            backprop_product(self._get("d_vectors", *vectors.shape))
+
+        return backprop
+
+    def _room(self, name: int, n_rows: int, width: int) -> tuple[Array, Activations]:
+        get, shape = self._get, (n_rows + ROWS, width)
+        winners, normed = get((name, "winners"), *shape, dtype=np.uint8), get((name, "normed"), *shape)
+        return get((name, "outputs"), n_rows, width), Activations(winners, normed, get((name, "deviations"), n_rows))

@@ -19,8 +19,13 @@ from .product import Array
 
 @dataclass(frozen=True)
 class Types:
+    """Each slot's distinct values are numbered in turn, from `bounds[slot]` on."""
+
     words: Ids
-    # For each type and table, the four rows to sum.
+    # For each slot and type, its value's number.
+    values: Ids
+    bounds: list[int]
+    # For each of the tables' values, the four rows to sum.
     table_rows: Array
 
 
@@ -46,7 +51,16 @@ class Layout:
         table_rows = self._features.table_rows.take(words, axis=0)
         for slot, values in self._positional.items():
             table_rows[:, slot] = self._features.hashed(slot, values[examples])
-        return Shard(cone, Types(words, table_rows), type_of_row)
+        return Shard(cone, self._types(words, table_rows, slots), type_of_row)
+
+    def _types(self, words: Ids, table_rows: Array, slots: Ids) -> Types:
+        n_tables, n_slots = table_rows.shape[1], len(self._architecture.embeddings)
+        values, bounds = np.empty((n_slots, len(words)), np.int64), np.zeros(n_slots + 1, np.int64)
+        distinct = np.empty((n_tables * len(words), 4), np.uint32)
+        _find_values(table_rows.view(np.int64), slots, values, bounds, distinct.view(np.int64))
+        if n_slots > n_tables:
+            values[-1], bounds[-1] = bounds[-2] + np.arange(len(words)), bounds[-2] + len(words)
+        return Types(words, values, bounds.tolist(), distinct)
 
 
 def receptive_cone(scored_rows: Ids, window: int, depth: int) -> Cone:
@@ -92,3 +106,21 @@ def _find_types(
             count += 1
         type_of_row[i] = slots[slot]
     return count
+
+
+@kernel
+def _find_values(table_rows: Array, slots: Array, values: Array, bounds: Array, distinct: Array) -> None:
+    """Four rows are compared as two long words."""
+    count, last = 0, len(slots) - 1
+    for table in range(table_rows.shape[1]):
+        slots[:] = -1
+        for i in range(len(table_rows)):
+            first, second = table_rows[i, table, 0], table_rows[i, table, 1]
+            slot = (first * 0x9E3779B1 >> 29) & last
+            while slots[slot] >= 0 and (distinct[slots[slot], 0] != first or distinct[slots[slot], 1] != second):
+                slot = (slot + 1) & last
+            if slots[slot] < 0:
+                slots[slot], distinct[count, 0], distinct[count, 1] = count, first, second
+                count += 1
+            values[table, i] = slots[slot]
+        bounds[table + 1] = count

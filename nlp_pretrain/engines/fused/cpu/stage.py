@@ -28,6 +28,19 @@ def zeros(dtype: Any, *shape: int) -> Array:
     return aligned_zeros(int(np.prod(shape)), dtype).reshape(shape)
 
 
+class Source(NamedTuple):
+    """Where a stage's weights and their gradients are in the store. An output's weights are `size` rows together.
+
+    Output i's start at each of `rows[bounds[i] : bounds[i + 1]]`: nowhere for padding, and twice or more if folded.
+    """
+
+    values: Array
+    gradients: Array
+    size: int
+    bounds: Array
+    rows: Array
+
+
 class Packed(NamedTuple):
     """For each part: the panels for the forward product, those for the backward one, and the step."""
 
@@ -52,23 +65,20 @@ class Scratch(NamedTuple):
     outputs: Array
     gradients: Array
     d_inputs: Array
-    # A block's rows' gradient before the maxout, and a last row of zeros.
+    # Room for a block's rows' gradient before the layer norm.
     d_best: Array
     inverses: Array
 
 
 class Stage:
-    """`weights` and `gradients` are views of the store, as (unit, piece, place in the window, input)."""
-
-    def __init__(self, weights: Array, gradients: Array, is_winograd: bool, precision: str, n_shards: int) -> None:
-        self.weights, self.gradients = weights, gradients
-        units, pieces, size, width = weights.shape
-        self.width, self._dtype = padded(units), OPERAND_TYPES[precision]
+    def __init__(self, source: Source, is_winograd: bool, precision: str, n_shards: int) -> None:
+        self.source, self._dtype = source, OPERAND_TYPES[precision]
         self._pair = pair = 4 // np.dtype(self._dtype).itemsize
+        self.n_real_outputs = int(np.count_nonzero(np.diff(source.bounds)))
         self.shape = parts, n_inputs, n_outputs = (
             PARTS if is_winograd else 1,
-            padded(width) * (1 if is_winograd else size),
-            pieces * self.width,
+            padded(source.values.shape[1]) * (1 if is_winograd else source.size),
+            len(source.bounds) - 1,
         )
         self.n_groups = padded(n_outputs, GROUP) // GROUP
         self.packed = Packed(
@@ -99,6 +109,6 @@ class Stage:
             zeros(np.float32, parts, CHUNK, n_outputs),
             zeros(self._dtype, parts, CHUNK, self.n_groups * GROUP),
             zeros(np.float32, parts, GROUP, n_inputs),
-            zeros(np.float32, ROWS * BLOCK + 1, self.width),
+            zeros(np.float32, ROWS * BLOCK * n_outputs),
             zeros(np.float32, parts),
         )

@@ -1,18 +1,20 @@
 """A network's stages: what all its shards share in a step."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from thinc.api import Model
 
-from ....objectives import Patch
+from ....objectives import Patch, Targets
 from ...parameters import Parameters
 from ..recognise import Architecture, Block
+from .folding import Folding
 from .maxout import GAIN, IS_UNIT, SHIFT
 from .product import Array
-from .stage import Scratch, Stage, zeros
+from .stage import Scratch, Source, Stage, padded, zeros
 from .weights import add_weight_gradients, pack
 
 Task = Callable[[], None]
@@ -21,89 +23,117 @@ Task = Callable[[], None]
 class Small:
     """Some of the store's vectors as padded rows of one array, with a gradient like it for each shard."""
 
-    def __init__(self, rows: dict[int, tuple[Array, Array]], shape: tuple[int, int], n_shards: int) -> None:
-        self._rows = rows
+    def __init__(self, store: Parameters, shape: tuple[int, int], sources: Array, places: Array, n_shards: int) -> None:
+        """The store's value at each of `sources` belongs at that of `places`. A place may stand for several."""
+        self._store, self._sources, self._places = store, sources, places
+        counts = np.bincount(places)[places]
+        self._shares, self._offsets = (1 / counts).astype(np.float32), np.log(counts).astype(np.float32)
         self.values, self.gradients = zeros(np.float32, *shape), zeros(np.float32, n_shards, *shape)
 
     def refresh(self) -> None:
-        for row, (values, _) in self._rows.items():
-            self.values[row, : len(values)] = values
+        self.values.put(self._places, self._store.values[self._sources] + self._offsets)
 
     def add_gradients(self, n_shards: int) -> None:
-        sums = self.gradients[:n_shards].sum(axis=0)
-        for row, (_, gradients) in self._rows.items():
-            gradients += sums[row, : len(gradients)]
+        self._store.gradients[self._sources] += self.gradients[:n_shards].sum(axis=0).take(self._places) * self._shares
 
 
 class Stages:
-    def __init__(self, net: Architecture, patches: Sequence[Patch], store: Parameters, precision: str, n_shards: int):
+    """`matrices` and `vectors` are by node id. The mixing block has a matrix for each slot, the head for each patch."""
+
+    def __init__(self, store: Parameters, precision: str, n_shards: int) -> None:
         self._store, self._precision, self._n_shards = store, precision, n_shards
         self._local = threading.local()
-        # By node id and first output column.
-        self.all: dict[tuple[int, int | None], tuple[Stage, Small]] = {}
-        self._add_block(net.mix, len(net.embeddings), is_winograd=False)
+        self.matrices: dict[Any, Stage] = {}
+        self.vectors: dict[Any, Small] = {}
+
+    def add_body(self, net: Architecture, targets: Targets) -> None:
+        """All but the head's last layer."""
+        for slot in range(len(net.embeddings)):
+            self._add_maxout((net.mix.maxout.id, slot), net.mix, range(slot, slot + 1), net.width, False)
         for block in net.layers:
             # Masked tokens seldom stand together, so the last layer's tiles would be mostly empty.
-            has_runs = block is not net.layers[-1] or not all(patch.targets.only_masked for patch in patches)
-            self._add_block(block, 2 * net.window + 1, is_winograd=net.window == 1 and has_runs)
+            is_winograd = net.window == 1 and not (block is net.layers[-1] and targets.only_masked)
+            self._add_maxout(block.maxout.id, block, range(2 * net.window + 1), net.width, is_winograd)
         if net.hidden:
-            self._add_block(net.hidden, 1, is_winograd=False)
-        for patch in patches:
-            self._add_linear(net.output, patch.columns)
-        if net.static_vectors:
-            self._add_linear(net.static_vectors, slice(None))
-        self._largest_first = sorted(self.all.values(), key=lambda both: -both[0].packed.forward.size)
+            self._add_maxout(net.hidden.maxout.id, net.hidden, range(1), net.width, False)
+        for block in net.blocks:
+            self._add_norm(block)
+        if static := net.static_vectors:
+            self._add_linear(static.id, static, *[np.arange(net.width)] * 2)
+
+    def add_patch(self, output: Model, patch: Patch, *, folding: Folding | None = None) -> None:
+        rows = np.arange(output.get_dim("nO"))[patch.columns]
+        self._add_linear(patch.targets, output, rows, folding.folded_of if folding else np.arange(len(rows)))
 
     def scratch(self, stage: Stage) -> Scratch:
         """Each thread has its own, which stages of one shape share."""
-        own, shape = vars(self._local), (stage.shape, stage.width)
-        if shape not in own:
-            own[shape] = stage.new_scratch()  # type: ignore[index]
-        return own[shape]  # type: ignore[index]
+        own = vars(self._local).setdefault("by_shape", {})
+        if stage.shape not in own:
+            own[stage.shape] = stage.new_scratch()
+        return own[stage.shape]
 
-    def packing(self) -> list[Task]:
-        return [partial(self._pack, *both) for both in self._largest_first]
+    def pack(self, key: Any) -> None:
+        if stage := self.matrices.get(key):
+            pack(stage.source, stage.packed, self.scratch(stage))
+        if small := self.vectors.get(key):
+            small.refresh()
 
-    def collecting(self, n_shards: int, n_threads: int) -> Iterator[Task]:
+    def collecting(self, keys: list[Any], n_shards: int, n_threads: int) -> Iterator[Task]:
         """Tasks that add the shards' gradients to the store. No two touch the same place."""
-        work = {stage: stage.register[:n_shards, 0].sum() * stage.packed.forward.size for stage, _ in self.all.values()}
+        stages = [self.matrices[key] for key in keys if key in self.matrices]
+        work = {stage: sum(stage.register[:n_shards, 0].tolist()) * stage.packed.forward.size for stage in stages}
         left = sum(work.values())
-        for stage in sorted(work, key=work.__getitem__, reverse=True):
+        for stage in sorted(stages, key=work.__getitem__, reverse=True):
             group, per_group = 0, max(1, work[stage] // stage.n_groups)
             while group < stage.n_groups:
                 # Tasks shrink as the work runs out, so that they are few and yet the threads end together.
                 stop = min(stage.n_groups, group + 1 + left // (2 * n_threads * per_group))
                 yield partial(self._collect, stage, n_shards, group, stop)
                 group, left = stop, max(0, left - (stop - group) * per_group)
-        yield from (partial(small.add_gradients, n_shards) for _, small in self.all.values())
-
-    def _pack(self, stage: Stage, small: Small) -> None:
-        small.refresh()
-        pack(stage.weights, stage.weights.reshape(1, -1), stage.packed, self.scratch(stage))
+        yield from (partial(self.vectors[key].add_gradients, n_shards) for key in keys if key in self.vectors)
 
     def _collect(self, stage: Stage, n_shards: int, group: int, stop: int) -> None:
         add_weight_gradients(
-            stage.register[:n_shards], stage.kept(0, 0), group, stop, self.scratch(stage), stage.gradients
+            stage.register[:n_shards], stage.kept(0, 0), group, stop, self.scratch(stage), stage.source
         )
 
-    def _add_block(self, block: Block, size: int, is_winograd: bool) -> None:
-        weights, biases = self._views(block.maxout, "W"), self._views(block.maxout, "b")
-        units, n_pieces = biases[0].shape
-        stage = self._stage([each.reshape(units, n_pieces, size, -1) for each in weights], is_winograd)
-        rows = {piece: (biases[0][:, piece], biases[1][:, piece]) for piece in range(n_pieces)}
-        rows |= {GAIN: self._views(block.norm, "G"), SHIFT: self._views(block.norm, "b")}
-        small = Small(rows, (n_pieces - GAIN, stage.width), self._n_shards)
-        small.values[IS_UNIT, :units] = 1
-        self.all[block.maxout.id, None] = stage, small
+    def _add_maxout(self, key: Any, block: Block, places: range, width: int, is_winograd: bool) -> None:
+        """Its inputs are side by side, each `width` long, and this stage takes those at `places`."""
+        n_inputs = block.maxout.get_dim("nI") // width
+        outputs = _by_piece(block)
+        rows = np.arange(len(outputs)) * n_inputs + places.start
+        self._add_matrix(key, block.maxout, width, len(places), rows, outputs, is_winograd)
 
-    def _add_linear(self, node: Model, columns: slice) -> None:
-        stage = self._stage([each[columns, None, None] for each in self._views(node, "W")], is_winograd=False)
-        rows = {0: self._views(node, "b", columns)} if "b" in node.param_names else {}
-        self.all[node.id, columns.start] = stage, Small(rows, (1, stage.width), self._n_shards)
+    def _add_norm(self, block: Block) -> None:
+        n_units, n_pieces = block.maxout.get_dim("nO"), block.maxout.get_dim("nP")
+        shape = n_rows, width = n_pieces - GAIN, padded(n_units)
+        sources = [self._indices(*each) for each in [(block.maxout, "b"), (block.norm, "G"), (block.norm, "b")]]
+        places = [_by_piece(block), *((n_rows + row) * width + np.arange(n_units) for row in (GAIN, SHIFT))]
+        small = Small(self._store, shape, np.concatenate(sources), np.concatenate(places), self._n_shards)
+        small.values[IS_UNIT, :n_units] = 1
+        self.vectors[block.maxout.id] = small
 
-    def _stage(self, views: list[Array], is_winograd: bool) -> Stage:
-        return Stage(views[0], views[1], is_winograd, self._precision, self._n_shards)
+    def _add_linear(self, key: Any, node: Model, rows: Array, outputs: Array) -> None:
+        self._add_matrix(key, node, node.get_param("W").shape[1], 1, rows, outputs, False)
+        if "b" in node.param_names:
+            shape = 1, self.matrices[key].shape[2]
+            self.vectors[key] = Small(self._store, shape, self._indices(node, "b")[rows], outputs, self._n_shards)
 
-    def _views(self, node: Model, key: str, part: slice = slice(None)) -> tuple[Array, Array]:
-        tensor = self._store.find(node, key)
-        return tensor.of(self._store.values)[part], tensor.of(self._store.gradients)[part]
+    def _add_matrix(
+        self, key: Any, node: Model, width: int, size: int, rows: Array, outputs: Array, is_winograd: bool
+    ) -> None:
+        store, span, order = self._store, self._store.find(node, "W").span, np.argsort(outputs, kind="stable")
+        bounds = np.searchsorted(outputs[order], np.arange(padded(outputs.max() + 1) + 1))
+        views = (flat[span].reshape(-1, width) for flat in (store.values, store.gradients))
+        source = Source(next(views), next(views), size, bounds, rows[order])
+        self.matrices[key] = Stage(source, is_winograd, self._precision, self._n_shards)
+
+    def _indices(self, node: Model, key: str) -> Array:
+        span = self._store.find(node, key).span
+        return np.arange(span.start, span.stop)
+
+
+def _by_piece(block: Block) -> Array:
+    """Thinc has a maxout's outputs by unit and then piece. This is where each stands when the pieces come first."""
+    n_units, n_pieces = block.maxout.get_dim("nO"), block.maxout.get_dim("nP")
+    return (np.arange(n_units)[:, None] + padded(n_units) * np.arange(n_pieces)).ravel()

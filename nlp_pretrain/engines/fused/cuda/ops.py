@@ -53,7 +53,7 @@ class CudaOps:
         self._buffers.clear()
         self._fixed.fill(0)
 
-    def embed(self, types: RowInputs, masks: Array) -> Step:
+    def embed(self, block: Block, types: RowInputs, masks: Array) -> Step:
         card, static = self._card, self._architecture.static_vectors
         n_rows, (n_slots, width) = len(types.lookups[0][1]), masks.shape
         embedded = self._buffers.get("embedded", n_rows, n_slots * width)
@@ -67,8 +67,10 @@ class CudaOps:
             vectors = self._windows("vectors", *types.vectors, size=1)
             projected = self._multiply(static, vectors, self._buffers.get("projected", n_rows, width))
             card.xp.multiply(projected, masks[-1], out=embedded[:, -width:])
+        outputs, backprop_block = self.block(block, embedded, Drop(types.lookups[0][1], 0, 0.0))
 
-        def backprop(d_embedded: Array) -> None:
+        def backprop(d_outputs: Array) -> None:
+            d_embedded = backprop_block(d_outputs)
             for name, column, arguments in tables:
                 card.for_rows("backprop_embed", n_rows, d_embedded[0, column:], *arguments, self._d_fixed[name])
             if static is not None:
@@ -76,7 +78,7 @@ class CudaOps:
                 d_projected = self._operand("d_projected", projected)
                 card.product(d_projected, vectors, self._d_product[static.id, "W"], _FIRST_TRANSPOSED)
 
-        return embedded, backprop
+        return outputs, backprop
 
     def spread(self, by_type: Array, types: Array, drop: Drop) -> Step:
         """Here a row's type is its own number, or -1."""

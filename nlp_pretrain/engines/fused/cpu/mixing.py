@@ -1,0 +1,53 @@
+"""The block that mixes the embeddings, whose product is a sum of one product for each slot.
+
+A batch has far fewer shapes or prefixes than words, so each slot's product is made for its own distinct values.
+These kernels sum them for each type, and do the rest of the block.
+"""
+
+from ....jit.compiling import kernel
+from ....jit.simd import clear, floats, load, store, where
+from ....jit.target import LANES
+from ..dropout import Drop
+from .maxout import GAIN, Activations, backprop_norm, normalise, take_best
+from .product import Array
+
+
+@kernel
+def mix(
+    terms: Array, rows: Array, small: Array, n_units: int, drop: Drop, sums: Array, activations: Activations, out: Array
+) -> None:
+    """`rows` has, for each slot and type, the row of `terms` to add."""
+    for i in range(len(out)):
+        for j in range(0, terms.shape[1], LANES):
+            summed = floats(0)
+            for slot in range(len(rows)):
+                summed += load(terms, (rows[slot, i], j))
+            store(sums, (0, 0, j), summed)
+        take_best(sums, 0, small, activations.normed, activations.winners, i)
+        normalise(i, small, n_units, drop, activations, out)
+
+
+@kernel
+def backprop_mix(
+    d_out: Array,
+    rows: Array,
+    small: Array,
+    n_units: int,
+    drop: Drop,
+    d_best: Array,
+    activations: Activations,
+    d_small: Array,
+    d_terms: Array,
+) -> None:
+    clear(d_small)
+    clear(d_terms)
+    width = small.shape[1]
+    for i in range(len(d_out)):
+        backprop_norm(i, d_out, small, n_units, drop, activations, d_small, d_best)
+        for piece in range(len(small) + GAIN):
+            for j in range(0, width, LANES):
+                gradient = where(load(activations.winners, (i, j)) == piece, load(d_best, (j,)), 0)
+                store(d_small, (piece, j), load(d_small, (piece, j)) + gradient)
+                for slot in range(len(rows)):
+                    place = rows[slot, i], piece * width + j
+                    store(d_terms, place, load(d_terms, place) + gradient)
