@@ -68,6 +68,9 @@ def _multiply_tile(code: Code, *arguments: Any) -> None:
     sums = {place: cgutils.alloca_once_value(code.builder, WORDS.llvm(None)) for place in places}
     with code.rolled_loop(depth) as index:
         seconds = {column: code.read(at(second, index, size(PANEL), column), WORDS.llvm) for column in (0, LANES)}
+        # The next panel follows this one.
+        ahead = at(second, code.add(index, depth), size(PANEL))
+        code.call_llvm("prefetch.p0", ir.VoidType(), ahead, word(0), word(3), word(1))
         for (row, column), slot in sums.items():
             own = code.spread(code.read(at(at(first, size(row), row_stride), index, inner_stride), word))
             code.store(_add_products(code, dtype, code.load(slot), own, seconds[column]), slot)
