@@ -54,21 +54,21 @@ def measure(name: str, command: list[str], output: Path) -> Measurement:
     return result
 
 
-def variants(gpu_id: int) -> dict[str, list[object]]:
+def variants(gpu_id: int, is_brief: bool) -> dict[str, list[object]]:
     if gpu_id >= 0:
         # Asked for by name, the fused engine stops rather than give way to the generic one.
         fused: list[object] = ["--run.engine", "fused", "--run.precision"]
         return {f"nlp-pretrain, precision {name}": [*fused, name] for name in ("fp32", "auto")}
-    counts = sorted({1, available_cpus()})
-    return {f"nlp-pretrain, {count} thread{'s' * (count > 1)}": ["--run.threads", count] for count in counts}
+    chosen: dict[str, list[object]] = {f"nlp-pretrain, {available_cpus()} threads": []}
+    others = {"the same in fp32": ["--run.precision", "fp32"], "nlp-pretrain, one thread": ["--run.threads", 1]}
+    return chosen if is_brief else chosen | others
 
 
-def run(
-    corpus: Path, config: Path, peer_share: int, gpu_id: int, epochs: int, work: Path
-) -> dict[str, list[Measurement]]:
+def run(args: argparse.Namespace, work: Path) -> dict[str, list[Measurement]]:
+    corpus, config, gpu_id = args.corpus, args.config, args.gpu_id
     output, cache, peer_corpus = work / "out", work / "cache", work / "corpus.jsonl"
     # spaCy can't read gzip.
-    peer_corpus.write_bytes(b"".join(read_lines(corpus)[::peer_share]))
+    peer_corpus.write_bytes(b"".join(read_lines(corpus)[:: args.peer_share]))
     options = ["--gpu-id", str(gpu_id), "--pretraining.max_epochs"]
     peer = ["pretrain", str(config), str(output), "--paths.raw_text", str(peer_corpus), *options, "1"]
     peers = {SHIPPED: [sys.executable, "-m", "spacy", *peer]}
@@ -77,9 +77,9 @@ def run(
     results: dict[str, list[Measurement]] = {name: [] for name in peers}
 
     def run_ours() -> None:
-        for name, variant in variants(gpu_id).items():
+        for name, variant in variants(gpu_id, args.brief).items():
             shutil.rmtree(cache)
-            command = our_command(config, output, corpus, cache, *options, epochs, *variant)
+            command = our_command(config, output, corpus, cache, *options, args.epochs, *variant)
             results.setdefault(name, []).append(measure(name, command, output))
 
     # The kernels are compiled once for an installation, so not on the clock.
@@ -99,10 +99,11 @@ def main() -> None:
     parser.add_argument("--peer-share", type=int, default=1, metavar="N", help="give spaCy only every Nth text")
     parser.add_argument("--gpu-id", type=int, default=-1, help="run both programs on this GPU")
     parser.add_argument("--epochs", type=int, default=1, help="ours, where one is too short to time")
+    parser.add_argument("--brief", action="store_true", help="run ours only with its defaults")
     args = parser.parse_args()
     print_machine(args.gpu_id)
     with tempfile.TemporaryDirectory() as work:
-        results = run(args.corpus, args.config, args.peer_share, args.gpu_id, args.epochs, Path(work))
+        results = run(args, Path(work))
     shipped, rows = results[SHIPPED][0], []
     for name, runs in results.items():
         epoch, command = (sorted(getattr(each, rate) for each in runs) for rate in ("epoch_rate", "command_rate"))

@@ -85,10 +85,25 @@ def test_the_manual_lists_every_run_setting():
     assert re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE) == list(RunSettings.model_fields)
 
 
+KERNEL = "from nlp_pretrain.jit.compiling import kernel\nprint(kernel(lambda number: number + 1)(1))"
+
+
+def test_kernels_compile_again_if_their_cache_is_damaged_or_a_neighbour_changes(tmp_path):
+    def run():
+        assert subprocess.check_output([sys.executable, tmp_path / "kernels.py"], env=environment).strip() == b"2"
+        return sorted(tmp_path.rglob("*.nbc"))
+
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    (tmp_path / "kernels.py").write_text(KERNEL)
+    (cached,) = run()
+    cached.write_bytes(b"damaged")
+    assert run() == [cached]
+    (tmp_path / "helpers.py").write_text("CHANGED = True")
+    assert len(run()) == 2
+
+
 def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
-    (tmp_path / "kernels.py").write_text(
-        "from nlp_pretrain.jit import kernel\nprint(kernel('i8(i8)')(lambda number: number + 1)(1))"
-    )
+    (tmp_path / "kernels.py").write_text(KERNEL)
     # A file in each cache folder's place stops even root.
     blocker = tmp_path / "__pycache__"
     blocker.touch()

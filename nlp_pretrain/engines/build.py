@@ -75,7 +75,7 @@ def check_engine(learner: Learner, settings: Settings) -> None:
 def build_engine(
     learner: Learner, settings: Settings, material: Material, team: Team, probe: Batch, emit: Emit
 ) -> Engine:
-    """On a GPU, the fused engine is first tried on `probe`."""
+    """The fused engine is first tried on `probe`."""
     _set_dropout(learner, 0.0)
     engine = _choose(learner, settings, material, team, probe, emit)
     # Only now, since loading weights also loads the rate that they were saved with.
@@ -98,7 +98,9 @@ def _choose(learner: Learner, settings: Settings, material: Material, team: Team
         from .fused.cpu.engine import FusedEngine, cpu_precision
 
         precision = cpu_precision(settings.run.precision)
-        return FusedEngine(_architecture(learner), targets, material, parameters, team, precision)
+        fused = FusedEngine(_architecture(learner), targets, material, parameters, team, precision)
+        fused.warm_up(probe, emit)
+        return fused
     try:
         engine = CudaEngine(parameters.card, _architecture(learner), targets, material, parameters, emit)
         check_against(engine, generic, parameters, probe)

@@ -1,31 +1,35 @@
 """Compiling a kernel when it is first called, to code that releases the GIL and is cached on disk."""
 
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, wraps
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
+
+from ..notices import Emit, Notice
 
 # Values are not promised to be finite, since divergence must stay visible, and sums keep their order. With no
 # runtime, kernels can't allocate, and don't pay to count references.
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False}
+_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_compiler: Any = partial(numba.njit, **_OPTIONS)
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """For what only kernels call. It is inlined, since a call would copy every array's description."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return _compiler(forceinline=True, no_cpython_wrapper=True)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     # Numba's cache notices changes to the kernel's own file only, but goes by this name.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):x}"
-    uncached = compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    uncached = compiled = _compiler()(function)
     # Raised where neither the package's folder nor the user's can be written.
     with suppress(RuntimeError):
-        compiled = numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        compiled = _compiler(cache=True)(function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -38,6 +42,23 @@ def kernel(function: Callable[..., Any]) -> Any:
             return compiled(*arguments)
 
     return call
+
+
+@contextmanager
+def telling_of_compiling(emit: Emit) -> Iterator[None]:
+    class Teller(event.Listener):
+        has_told = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.has_told:
+                self.has_told = True
+                emit(Notice("Compiling for this processor. It takes about 15 seconds, and is done only once."))
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Teller()):
+        yield
 
 
 @cache

@@ -37,7 +37,7 @@ class Features:
         return _OPS.hash(np.ascontiguousarray(values, np.uint64), seed) % np.uint32(n_rows)
 
     def _rows_of(self, words: Doc) -> NDArray[np.uint32]:
-        columns = words.to_array([*self._attributes]).reshape(len(words), -1).T
+        columns: Ids = words.to_array([*self._attributes]).reshape(len(words), -1).T
         return np.stack([self.hashed(slot, values) for slot, values in enumerate(columns)], axis=1)
 
     def _values(self, batch: Batch, attribute: int) -> Ids:

@@ -1,5 +1,6 @@
 """A step on all threads: pack the weights, run each shard forwards and back, then make the weights' gradients."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from ....data.batch import Batch
 from ....data.lexicon import Ids
 from ....errors import ConfigError
+from ....jit.compiling import telling_of_compiling
+from ....notices import Emit
 from ....objectives import Material, Score, Targets
 from ....threads import Team
 from ...parameters import Parameters
@@ -23,6 +26,9 @@ from .stages import Stages
 
 # A smaller shard would leave most of a chunk empty.
 MIN_SHARD_TOKENS = 24
+# Each shard holds the GIL for about half a millisecond. With n shards, the waits for it outgrow the products once
+# the batch's words times the packed weights fall below n squared times this. Up to eight shards, it hardly matters.
+_WORK_PER_TURN, _HARMLESS_SHARDS = 56e6, 8
 
 
 def cpu_precision(asked: str) -> str:
@@ -56,11 +62,20 @@ class FusedEngine:
             stages.add_patch(net.output, patch)
         if folding:
             stages.add_patch(net.output, *folding.targets.whole_patches(), folding=folding)
+        self._n_packed = sum(stage.packed.forward.size for stage in stages.matrices.values())
         self._ops = [CpuOps(net, self._stages, shard, material.vectors) for shard in range(team.size)]
         self._d_tables = [parameters.find(table, "E").of(parameters.gradients) for table in net.tables]
         if net.static_vectors is not None:
             # Builds its tables now, rather than in several threads at once.
             material.vectors[np.zeros(1, np.int64)]
+
+    def warm_up(self, batch: Batch, emit: Emit) -> None:
+        """Load or compile the kernels now, so that no step is timed with that."""
+        reached = self._parameters.reached.copy()
+        with telling_of_compiling(emit):
+            self.train(batch.start(100), 0.0)
+        self._parameters.gradients.fill(0)
+        self._parameters.reached[:] = reached
 
     def count(self, batch: Batch) -> int:
         return len(self._targets.scored(batch))
@@ -95,7 +110,8 @@ class FusedEngine:
             return score, shard
 
         # Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up.
-        n_shards = min(team.size, max(1, len(scored) // MIN_SHARD_TOKENS))
+        worthwhile = max(_HARMLESS_SHARDS, int(math.sqrt(len(batch) * self._n_packed / _WORK_PER_TURN)))
+        n_shards = min(team.size, worthwhile, max(1, len(scored) // MIN_SHARD_TOKENS))
         shares = zip(self._ops, np.array_split(scored, n_shards), strict=False)
         scores, shards = zip(*team.run([partial(run_shard, *share) for share in shares]), strict=True)
         if scale is not None:

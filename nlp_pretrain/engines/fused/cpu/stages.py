@@ -114,7 +114,7 @@ class Stages:
         self.vectors[block.maxout.id] = small
 
     def _add_linear(self, key: Any, node: Model, rows: Array, outputs: Array) -> None:
-        self._add_matrix(key, node, node.get_param("W").shape[1], 1, rows, outputs, False)
+        self._add_matrix(key, node, node.get_param("W").shape[-1], 1, rows, outputs, False)
         if "b" in node.param_names:
             shape = 1, self.matrices[key].shape[2]
             self.vectors[key] = Small(self._store, shape, self._indices(node, "b")[rows], outputs, self._n_shards)

@@ -112,7 +112,9 @@ class Card:
         return self.xp.asarray(np.ascontiguousarray(array, dtype))
 
     def free_bytes(self) -> int:
-        return int(self._device.mem_info[0] + self.xp.get_default_memory_pool().free_bytes())
+        # training.gpu_allocator puts another pool in the default one's place.
+        pool = getattr(self.xp.cuda.get_allocator(), "__self__", None) or self.xp.get_default_memory_pool()
+        return int(self._device.mem_info[0] + pool.free_bytes())
 
     def adjust_loss_scale(self, gradient_norm: Array) -> None:
         if self.precision == "fp16":

@@ -1,0 +1,142 @@
+"""The CPU's lower precisions, its larger shapes, its shortcuts, and processors other than this one."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nlp_pretrain.engines.fused.cpu import dense
+from nlp_pretrain.engines.fused.cpu.product import HAS_INT16, MAX_TERMS
+from nlp_pretrain.engines.fused.cpu.stage import Source, Stage
+from nlp_pretrain.engines.fused.cpu.weights import add_weight_gradients, pack
+from nlp_pretrain.jit.target import LANES
+
+from .networks import assert_same_gradients, cases, engine_of, project_of, train
+from .support import ENCODE, OBJECTIVE, interrupt, json_lines, make_texts, outcome, read_json_lines
+
+# Wider than a sum of integers may be long, and with several blocks and groups.
+WIDE = {f"{ENCODE}.width": 140, f"{ENCODE}.maxout_pieces": 3, f"{OBJECTIVE}.hidden_size": 400}
+
+
+def linear_stage(weights, inputs, d_outputs, precision):
+    """The outputs, and the gradients of the inputs and of the weights."""
+    (n_outputs, _), rows = weights.shape, np.arange(len(inputs))
+    source = Source(weights, np.zeros_like(weights), 1, np.arange(n_outputs + 1), np.arange(n_outputs))
+    stage, no_bias = Stage(source, False, precision, 1), np.zeros((0, 0), "f")
+    outputs, d_inputs, scratch = np.empty_like(d_outputs), np.zeros_like(inputs), stage.new_scratch()
+    pack(source, stage.packed, scratch)
+    common = rows, stage.packed, stage.kept(0, len(rows)), scratch
+    dense.linear(inputs, *common, no_bias, outputs)
+    dense.backprop_linear(d_outputs, *common, no_bias, d_inputs)
+    add_weight_gradients(stage.register, stage.kept(0, 0), 0, stage.n_groups, scratch, source)
+    return outputs, d_inputs, source.gradients
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-6), ("int16", 1.5e-3), ("bf16", 3e-3)])
+@given(st.integers(1, 230), st.sampled_from([32, 96, 800]), st.sampled_from([32, 416]), st.sampled_from([1e-7, 1, 1e6]))
+def test_the_three_products_at_any_magnitude(precision, tolerance, n_rows, n_inputs, n_outputs, size):
+    shapes = (n_outputs, n_inputs), (n_rows, n_inputs), (n_rows, n_outputs)
+    weights, inputs, d_outputs = ((size * np.random.default_rng(0).normal(size=each)).astype("f") for each in shapes)
+    expected = inputs @ weights.T.astype(float), d_outputs @ weights.astype(float), d_outputs.T @ inputs.astype(float)
+    for actual, exact in zip(linear_stage(weights, inputs, d_outputs, precision), expected, strict=True):
+        assert np.linalg.norm(actual - exact) < tolerance * np.linalg.norm(exact)
+
+
+def test_integer_sums_do_not_overflow_when_every_term_is_the_largest():
+    ones = np.ones((2 * MAX_TERMS, 2 * MAX_TERMS), "f")
+    for result in linear_stage(ones, ones, ones, "int16"):
+        np.testing.assert_allclose(result, 2 * MAX_TERMS, rtol=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["int16", "bf16"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("operand", range(3))
+def test_what_is_not_finite_shows_in_both_of_its_products(precision, value, operand):
+    operands = [np.ones((32, 32), "f") for _ in range(3)]
+    operands[operand][5, 7] = value
+    is_finite = [np.isfinite(result).all() for result in linear_stage(*operands, precision)]
+    assert is_finite == [index == 2 - operand for index in range(3)]
+
+
+def test_gradients_below_half_a_step_are_kept_on_average():
+    d_outputs = np.full((96, 320), 1e-4, "f")
+    d_outputs[:, 0] = -1
+    _, _, d_weights = linear_stage(np.ones((320, 32), "f"), np.ones((96, 32), "f"), d_outputs, "int16")
+    assert d_weights[1:].mean() == pytest.approx(96e-4, rel=0.1)
+
+
+@pytest.mark.parametrize("precision", ["int16", "bf16"])
+@settings(max_examples=12)
+@given(case=cases(), threads=st.integers(1, 3))
+def test_16_bits_give_nearly_fp32s_gradients(vectors, precision, case, threads):
+    with project_of(case, vectors) as (project, overrides):
+        # With one piece in all but the first block, rounding seldom changes a winner.
+        overrides |= {f"{ENCODE}.maxout_pieces": 1, f"{OBJECTIVE}.maxout_pieces": 1, f"{ENCODE}.width": 20}
+        results = []
+        for each in ("fp32", precision):
+            with engine_of(project, overrides | {"run.precision": each, "pretraining.dropout": 0.2}, threads) as built:
+                results.append(train(*built))
+    (expected_score, expected), (score, gradients) = results
+    assert score.loss == pytest.approx(expected_score.loss, rel=0.01)
+    assert np.linalg.norm(gradients - expected) <= 0.06 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("window", [1, 2])
+def test_a_wide_network_equals_the_generic_one_on_many_threads(project, window):
+    overrides = WIDE | {f"{ENCODE}.window_size": window, f"{ENCODE}.maxout_pieces": 1, "run.mask_rate": 0.6}
+    with engine_of(project, overrides | {"run.engine": "generic"}) as built:
+        _, expected = train(*built)
+    for threads in (1, 64):
+        with engine_of(project, overrides, threads) as (engine, store, batch):
+            assert_same_gradients(store, train(engine, store, batch)[1], expected)
+
+
+def test_classes_that_never_occur_are_folded_while_their_weights_are_equal(project):
+    with engine_of(project, {}) as (engine, _, _):
+        twins, results = engine._folding.twins, {"generic": [], "fused": []}
+    assert twins.shape[1] > 200 and not set(b"Td.") & set(twins[0].tolist())
+    for name, own in results.items():
+        with engine_of(project, {"run.engine": name}) as (engine, store, batch):
+            weights, bias = (each.of(store.values) for each in store.tensors if each.name.startswith("head.linear"))
+            weights[twins], bias[twins] = weights[twins[:, :1]], bias[twins[:, :1]]
+            assert name == "generic" or engine._pack_head(may_fold=True) is engine._folding.targets
+            own.append(train(engine, store, batch))
+            weights[twins[1, -1]] += 1
+            own.append(train(engine, store, batch))
+    for (score, gradients), (expected_score, expected) in zip(results["fused"], results["generic"], strict=True):
+        assert score.loss == pytest.approx(expected_score.loss, rel=1e-5)
+        assert_same_gradients(store, gradients, expected)
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32", "bf16"])
+def test_resuming_is_exact_in_each_precision(project, precision):
+    summary = project.run({"run.precision": precision}, project.folder / "whole")
+    assert summary["precision"] == {"auto": "int16" if HAS_INT16 else "fp32"}.get(precision, precision)
+    interrupt(project, 5, {"run.precision": precision})
+    project.run({"run.precision": precision})
+    assert outcome(project.out) == outcome(project.folder / "whole")
+
+
+@pytest.mark.parametrize("processor", ["with no extensions", "with other vectors"])
+def test_another_processor_learns_the_same(project, tmp_path, processor):
+    """The first takes the path that Arm does. The second has AVX-512's tiles or, on such a machine, AVX2's."""
+    project.write("corpus.jsonl", json_lines(make_texts(200)))
+    overrides = {f"{ENCODE}.width": 40, "pretraining.max_epochs": 1}
+    project.run(overrides | {"run.precision": "fp32"}, tmp_path / "here")
+    environment, start = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, ""
+    if processor == "with no extensions":
+        environment |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    else:
+        start = f"from nlp_pretrain.jit import target; target.LANES = {8 if LANES == 16 else 16}; "
+        overrides |= {"run.precision": "int16"}
+    words = project.command(*(f"--{name}={json.dumps(value)}" for name, value in overrides.items()))[3:]
+    command = [sys.executable, "-c", f"{start}from nlp_pretrain.cli import main; main()", *words]
+    assert "Compiling for this processor" in subprocess.check_output(command, env=environment, encoding="utf-8")
+    assert json.loads((project.out / "summary.json").read_text())["precision"] == overrides.get("run.precision", "fp32")
+    (expected,), (actual,) = read_json_lines(tmp_path / "here" / "log.jsonl"), project.log
+    assert actual["valid_loss"] == pytest.approx(expected["valid_loss"], rel=1e-3 if start else 1e-5)
