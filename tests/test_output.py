@@ -11,6 +11,7 @@ from spacy.util import load_config
 from thinc.api import get_current_ops
 
 import nlp_pretrain
+from nlp_pretrain.engines.fused.cpu.engine import cpu_precision
 
 from .support import outcome, script_validation
 
@@ -36,7 +37,8 @@ def test_the_files_of_a_run(project):
     ]
     assert project.weights() == project.weights("model2.bin") != project.weights("model1.bin")
     assert summary == json.loads((project.out / "summary.json").read_text())
-    assert (summary["engine"], summary["precision"], summary["stop_reason"]) == ("fused", "fp32", "max_epochs")
+    assert (summary["engine"], summary["stop_reason"]) == ("fused", "max_epochs")
+    assert summary["precision"] == cpu_precision("auto")
     assert summary["words_per_second"] == pytest.approx(summary["words"] / summary["seconds"], rel=1e-3)
     per_epoch = summary["corpus"]["words"] - summary["corpus"]["valid_words"]
     assert [(entry["epoch"], entry["nr_word"]) for entry in project.log] == [(n, (n + 1) * per_epoch) for n in range(3)]

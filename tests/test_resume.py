@@ -10,6 +10,10 @@ from spacy.training.pretrain import pretrain as spacy_pretrain
 
 from nlp_pretrain import InputError
 from nlp_pretrain.config.load import load_settings
+from nlp_pretrain.data import order
+from nlp_pretrain.data.batch import Batch
+from nlp_pretrain.data.corpus import read_spans
+from nlp_pretrain.data.lexicon import MASK_WORD
 from nlp_pretrain.training.events import Finished, Stepped
 
 from .support import (
@@ -318,13 +322,30 @@ def test_a_state_from_a_later_release_is_refused(project):
         project.run(FIVE)
 
 
-def test_a_run_saved_in_state_format_1_continues(tmp_path):
+def mask_as_in_the_fixture(corpus, spans, rate, random):
+    """Its uninterrupted run drew its masks from the generator itself. No part of a state depends on how."""
+    words, _ = read_spans(spans)
+    draws = random.random(len(words))
+    masked = (draws < rate) | (draws == draws.min())
+    chosen, inputs = np.flatnonzero(masked), words.copy()
+    fates = random.random(len(chosen))
+    replaced = chosen[fates >= 0.9]
+    inputs[chosen[fates < 0.8]] = MASK_WORD
+    places = random.integers(len(corpus.train[0].tokens), size=len(replaced))
+    inputs[replaced] = corpus.random_words(places.astype(np.uint64))
+    batch = Batch(corpus, spans, np.array([len(span) for span in spans]), rate, int(random.integers(2**32)))
+    vars(batch).update(masked=masked, inputs=inputs)
+    return batch
+
+
+def test_a_run_saved_in_state_format_1_continues(tmp_path, monkeypatch):
     """Never regenerate this fixture. A new format gets one of its own."""
+    monkeypatch.setattr(order, "mask_batch", mask_as_in_the_fixture)
     shutil.copytree(ROOT / "tests/fixtures/state-v1", tmp_path, dirs_exist_ok=True)
     project = Project(tmp_path / "unused", [])
     project.config, project.corpus, project.out = tmp_path / "config.cfg", tmp_path / "corpus.txt", tmp_path / "out"
     saved = project.log
-    project.run()
+    project.run({"run.precision": "fp32"})
     assert not project.cautions
     expected = read_json_lines(tmp_path / "uninterrupted.jsonl")
     assert project.log[: len(saved)] == saved

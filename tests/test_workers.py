@@ -39,7 +39,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks processes
 
 OPTIMIZER = "pretraining.optimizer"
 # 11 batches in an epoch, so the last step is ragged for two workers and for three.
-SMALL = {"pretraining.batcher.size": 60, "pretraining.max_epochs": 2}
+SMALL = {"pretraining.batcher.size": 60, "pretraining.max_epochs": 2, "run.precision": "fp32"}
 TWO = SMALL | {"run.workers": 2}
 ENDLESS = TWO | {"pretraining.max_epochs": 10_000, "run.keep_last": 0}
 # Adam would hide a gradient of the wrong size.
@@ -49,7 +49,11 @@ DESCENT = {f"{OPTIMIZER}.@optimizers": "nlp_pretrain.SGD.v1", f"{OPTIMIZER}.grad
 @pytest.fixture(autouse=True)
 def forked(monkeypatch):
     monkeypatch.setattr(child, "START_METHOD", "fork")
+    # OpenMP's threads, which another test may have started, don't survive a fork.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     yield
+    torch.set_num_threads(threads)
     assert not multiprocessing.active_children()
 
 

@@ -72,9 +72,9 @@ class TeacherTargets(Targets):
         """The teacher's, in int8. A token that it has not read has zeros."""
         states = np.zeros((len(batch), self._width), np.int8)
         for span, start in zip(batch.spans, np.cumsum(batch.lengths) - batch.lengths, strict=True):
-            lesson = self._lessons[span.part]
-            read = lesson.targets[lesson.rows(span)]
-            states[start : start + len(read)] = read
+            if lesson := self._lessons.get(span.part):
+                read = lesson.targets[lesson.rows(span)]
+                states[start : start + len(read)] = read
         return states
 
     def _gather(self, batch: Batch) -> tuple[Any, Ids]:

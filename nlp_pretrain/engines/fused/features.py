@@ -1,5 +1,7 @@
 """The embedding tables' rows, by word id instead of from a Doc."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from spacy.attrs import ID, IDX, LENGTH, SENT_START, SPACY
@@ -37,7 +39,7 @@ class Features:
         return _OPS.hash(np.ascontiguousarray(values, np.uint64), seed) % np.uint32(n_rows)
 
     def _rows_of(self, words: Doc) -> NDArray[np.uint32]:
-        columns: Ids = words.to_array([*self._attributes]).reshape(len(words), -1).T
+        columns: Any = words.to_array([*self._attributes]).reshape(len(words), -1).T
         return np.stack([self.hashed(slot, values) for slot, values in enumerate(columns)], axis=1)
 
     def _values(self, batch: Batch, attribute: int) -> Ids:

@@ -73,7 +73,7 @@ class FusedEngine:
         """Load or compile the kernels now, so that no step is timed with that."""
         reached = self._parameters.reached.copy()
         with telling_of_compiling(emit):
-            self.train(batch.start(100), 0.0)
+            self._run(batch.start(100), 0.0)
         self._parameters.gradients.fill(0)
         self._parameters.reached[:] = reached
 
