@@ -23,7 +23,7 @@ MAX_TERMS, MAX_INTEGER = 384, 2363
 _HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 _PAIR_PRODUCT = {16: ("avx512bw", "x86.avx512.pmaddw.d.512"), 8: ("avx2", "x86.avx2.pmadd.wd")}.get(LANES, ("", ""))
 HAS_INT16 = _PAIR_PRODUCT[0] in FEATURES
-HAS_BF16 = LANES == 16 and "avx512bf16" in FEATURES
+_HAS_VNNI, _HAS_BF16 = (LANES == 16 and name in FEATURES for name in ("avx512vnni", "avx512bf16"))
 
 
 @instructions(lambda operand: types.intp)
@@ -34,14 +34,17 @@ def per_word(code: Code, operand: Any) -> Any:
 def _add_products(code: Code, dtype: Any, sums: Any, first: Any, second: Any) -> Any:
     """All three are words."""
     sixteen, pair = WORDS.llvm(16), (first, second)
+    if dtype == types.int16 and _HAS_VNNI:
+        # Asked for in any other way, LLVM splits it in two for Intel's processors, which halves its speed.
+        kind = ir.FunctionType(WORDS.llvm, [WORDS.llvm] * 3)
+        return code.asm(kind, "vpdpwssd $3, $2, $0", "=v,0,v,v", [sums, *pair], side_effect=False)
     if dtype == types.int16 and HAS_INT16:
-        # LLVM makes one instruction of the two where there is VNNI.
         return code.add(sums, code.call_llvm(_PAIR_PRODUCT[1], WORDS.llvm, *(code.bitcast(x, _HALVES) for x in pair)))
     if dtype == types.int16:
         lows = (code.ashr(code.shl(each, sixteen), sixteen) for each in pair)
         return code.add(sums, code.add(code.mul(*lows), code.mul(*(code.ashr(each, sixteen) for each in pair))))
     sums = code.bitcast(sums, FLOATS.llvm)
-    if dtype == types.uint16 and HAS_BF16:
+    if dtype == types.uint16 and _HAS_BF16:
         return code.bitcast(code.call_llvm("x86.avx512bf16.dpbf16ps.512", FLOATS.llvm, sums, *pair), WORDS.llvm)
     terms: list[Any] = [pair]
     if dtype == types.uint16:
