@@ -1,10 +1,12 @@
 import json
+import os
 import re
 import subprocess
 
 import pytest
 
 from nlp_pretrain import ConfigError, __version__
+from nlp_pretrain.cli.startup import may_need_torch
 
 from .support import CONFIG, CUSTOM_CODE, ENCODE, json_lines, run_program
 
@@ -72,3 +74,53 @@ def test_a_closed_pipe_does_not_end_the_run(project):
         process.stdout.close()
     assert process.returncode == 0
     assert json.loads((project.out / "summary.json").read_text())["stop_reason"] == "max_epochs"
+
+
+def imported_by(*words, **options):
+    result = run_program(*words, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, **options)
+    assert result.returncode == 0, result.stderr
+    return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_a_command_imports_only_what_it_needs(project):
+    training = imported_by(*project.command("--run.max_steps", 1)[3:])
+    assert "spacy.language" in training and "torch.nn" not in training
+    for words in (["--help"], ["report", project.out], ["cache", "--cache-dir", project.cache]):
+        assert "spacy" not in imported_by(*words)
+
+
+def test_a_torch_layer_still_trains_from_the_command(project):
+    pytest.importorskip("torch")
+    lstm = [f"--{ENCODE}.@architectures", "spacy.TorchBiLSTMEncoder.v1", f"--{ENCODE}.dropout", 0.0]
+    assert "torch.nn" in imported_by(*project.command(*lstm, "--run.max_steps", 1)[3:])
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_suspect"),
+    [
+        ("vectors = null\nvectors = ${paths.vectors}\ninclude_static_vectors = false", False),
+        ('[nlp.vectors]\n@vectors = "spacy.Vectors.v1"\nvectors = {"@vectors":"spacy.Vectors.v1"}', False),
+        ('@architectures = "spacy.TorchBiLSTMEncoder.v1"', True),
+        ('gpu_allocator = "pytorch"', True),
+        ('source = "a_pipeline"', True),
+        ('tok2vec = {"source": "a_pipeline"}', True),
+        ('vectors = "a_pipeline"', True),
+        ("vectors = ${paths.other}", True),
+        ('@callbacks = "spacy.copy_from_base_model.v1"', True),
+        ("workers = 2", True),
+    ],
+)
+def test_a_config_that_may_need_torch_is_told_by_its_text(project, setting, is_suspect):
+    assert may_need_torch(project.write("new.cfg", f"{CONFIG}\n{setting}"), []) == is_suspect
+
+
+def test_torch_is_kept_in_any_doubt(project, monkeypatch):
+    assert may_need_torch("-", []) and may_need_torch(project.write("wide.cfg", CONFIG.encode("utf-16-le")), [])
+    assert may_need_torch(project.config, ["--paths.vectors", "a_pipeline"])
+    with monkeypatch.context() as patch:
+        patch.setenv("SPACY_CONFIG_OVERRIDES", "--components.tok2vec.source a_pipeline")
+        assert may_need_torch(project.config, [])
+    project.write("site/plugin-1.dist-info/METADATA", "Name: plugin\nVersion: 1\n")
+    project.write("site/plugin-1.dist-info/entry_points.txt", "[spacy_factories]\nmine = plugin:make\n")
+    monkeypatch.syspath_prepend(project.folder / "site")
+    assert may_need_torch(project.config, [])

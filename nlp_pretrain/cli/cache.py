@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..reporting.printing import say
 from .common import running
 
 
@@ -18,11 +19,10 @@ def cache(
     ] = False,
 ) -> None:
     """Show where the cache is and how large, or clear it."""
-    with running():
+    with running(is_resumable=False):
         from ..data.cache import Cache, cache_root
         from ..files import format_size
         from ..notices import ignore
-        from ..reporting.terminal import say
 
         say(str(cache_root(folder)))
         if not cache_root(folder).is_dir():

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from .common import CodeOption, import_all, overrides_of, running
+from ..reporting.printing import say
+from .common import CodeOption, import_all, load_spacy, overrides_of, running
 
 
 def check(
@@ -19,8 +20,8 @@ def check(
     It takes --section.key VALUE overrides. The exit status is 2 if they don't fit.
     """
     with running(is_resumable=False):
+        load_spacy(ctx, config, code_paths)
         from ..evaluation.fit import check_fit
-        from ..reporting.terminal import say
 
         import_all(code_paths)
         fit = check_fit(weights, config, overrides_of(ctx))

@@ -1,7 +1,6 @@
 """What the commands share: options, overrides, signals and errors."""
 
 import os
-import shlex
 import signal
 import sys
 from collections.abc import Iterator
@@ -15,6 +14,8 @@ import typer
 from typer.core import TyperCommand
 
 from ..errors import Interrupted, PretrainError
+from ..reporting.printing import command_line, say
+from .startup import import_spacy
 
 ConfigArgument = Annotated[
     str, typer.Argument(metavar="CONFIG", help="A spaCy config with a [pretraining] block, or - for standard input.")
@@ -55,6 +56,13 @@ class TakesOverrides(TyperCommand):
         return [name for parameter in self.params for name in parameter.opts if name.startswith("-")]
 
 
+def load_spacy(
+    ctx: typer.Context, config: str | Path | None, code_paths: list[Path] | None, gpu_id: int | None = None
+) -> None:
+    """Call it before importing the library. That is done inside commands, so that --help doesn't wait for spaCy."""
+    import_spacy(config, ctx.meta.get(_OVERRIDES, []), may_use_torch=bool(code_paths) or gpu_id not in (None, -1))
+
+
 def overrides_of(ctx: typer.Context) -> dict[str, Any]:
     from ..config.overrides import parse_overrides
 
@@ -73,13 +81,10 @@ def running(is_resumable: bool = True) -> Iterator[None]:
     """Around a command's work: turns signals and our errors into a message and an exit status."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, partial(_stop_at_once, is_resumable))
-    # The library is imported inside commands, so that --help doesn't wait for spaCy.
-    from ..reporting.terminal import say
-
     try:
         yield
     except Interrupted as stop:
-        command = shlex.join(["nlp-pretrain", *sys.argv[1:]])
+        command = command_line("nlp-pretrain", *sys.argv[1:])
         # Under torchrun, the command that the user gave is not ours to know.
         again = "." if "TORCHELASTIC_RUN_ID" in os.environ else f":\n{command}"
         if not stop.is_echo:

@@ -1,13 +1,13 @@
 """`nlp-pretrain evaluate OUT --train T --dev D`."""
 
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from .common import CodeOption, GpuOption, import_all, overrides_of, running
+from ..reporting.printing import command_line, say
+from .common import CodeOption, GpuOption, import_all, load_spacy, overrides_of, running
 
 
 def evaluate(
@@ -33,9 +33,9 @@ def evaluate(
     The pipeline is OUT/train.cfg, which takes --section.key VALUE overrides. The scores go to OUT/evaluation.json.
     """
     with running(is_resumable=False):
+        load_spacy(ctx, folder / "train.cfg", code_paths, gpu_id)
         from ..evaluation import lift
         from ..reporting.narrator import Narrator
-        from ..reporting.terminal import say
 
         import_all(code_paths)
         request = lift.Request(folder, train, dev, checkpoints or [], seeds, steps, overrides_of(ctx), gpu_id)
@@ -44,7 +44,7 @@ def evaluate(
         say(*_verdict(result))
         weights = folder / result["best"] if (folder / result["best"]).exists() else result["best"]
         if result["gain"] > 0:
-            say(f"To start from it, give spacy train --paths.init_tok2vec {shlex.quote(str(weights))}")
+            say(f"To start from it, give spacy train --paths.init_tok2vec {command_line(weights)}")
         say(f"Wrote {folder / lift.EVALUATION}")
 
 

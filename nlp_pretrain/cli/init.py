@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +9,12 @@ from typing import Annotated
 import typer
 
 from ..errors import ConfigError, InputError
-from .common import CodeOption, import_all, running
+from ..reporting.printing import command_line, say
+from .common import CodeOption, import_all, load_spacy, running
 
 
 def init(
+    ctx: typer.Context,
     path: Annotated[Path, typer.Argument(metavar="NEW.cfg", help="The config to write, or - for standard output.")],
     source: Annotated[
         str | None, typer.Option("--from", metavar="CONFIG", help="A training config, whose pipeline is kept as it is.")
@@ -39,9 +40,9 @@ def init(
 ) -> None:
     """Write a config with the best recipe that we know."""
     with running(is_resumable=False):
+        load_spacy(ctx, source, code_paths)
         from ..config import recipe
         from ..files import write_file, writing
-        from ..reporting.terminal import say
 
         if source is not None and (lang or pipeline):
             raise ConfigError("Give either --from, or --lang and --pipeline. A config names its own.")
@@ -67,4 +68,4 @@ def init(
         if teacher and not all(map(importlib.util.find_spec, ["torch", "transformers"])):
             say("A teacher needs the extra: pip install 'nlp-pretrain[teacher]'", "warn")
         code = [word for each in code_paths or [] for word in ("--code", str(each))]
-        say(f"Next: {shlex.join(['nlp-pretrain', str(path), 'out', *code])} --paths.raw_text TEXTS")
+        say(f"Next: {command_line('nlp-pretrain', path, 'out', *code)} --paths.raw_text TEXTS")

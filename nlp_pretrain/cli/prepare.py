@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .common import CodeOption, ConfigArgument, overrides_of, running
+from ..reporting.printing import say
+from .common import CodeOption, ConfigArgument, load_spacy, overrides_of, running
 
 if TYPE_CHECKING:
     from ..data.statistics import Statistics
@@ -23,10 +24,11 @@ def prepare(
 
     It takes the same --section.key VALUE overrides as training.
     """
-    with running():
+    with running(is_resumable=False):
+        load_spacy(ctx, config, code_paths)
         from ..assembly import prepare_job
         from ..data.cache import cache_root
-        from ..reporting.terminal import Terminal, say
+        from ..reporting.terminal import Terminal
         from ..training.job import Job
 
         job = Job(config, Path(), overrides_of(ctx), code_paths or [])

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..reporting.printing import say
 from .common import running
 
 
@@ -12,8 +13,7 @@ def report(
     folders: Annotated[list[Path], typer.Argument(metavar="OUT...", help="The folders of the runs to plot together.")],
 ) -> None:
     """Plot one or more runs in report.html, in the first folder."""
-    with running():
+    with running(is_resumable=False):
         from ..reporting.page import write_report
-        from ..reporting.terminal import say
 
         say(f"Wrote {write_report(folders)}", "good")

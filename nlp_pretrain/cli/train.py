@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .common import CodeOption, ConfigArgument, overrides_of, running
+from .common import CodeOption, ConfigArgument, load_spacy, overrides_of, running
 
 
 def train(
@@ -52,6 +52,7 @@ def train(
     """
     began = time.perf_counter()
     with running():
+        load_spacy(ctx, config, code_paths, gpu_id)
         from ..launch import run_job
         from ..reporting.terminal import Terminal
         from ..training.job import Job

@@ -5,7 +5,7 @@ import sys
 
 from ..notices import Caution, Event, Notice
 from ..training.events import Abandoned
-from .terminal import say
+from .printing import say
 
 logger = logging.getLogger("nlp_pretrain")
 logger.addHandler(logging.NullHandler())

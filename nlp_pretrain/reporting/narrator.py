@@ -1,8 +1,6 @@
 """Putting events into words, once, for both the terminal and `run.log`."""
 
 import os
-import re
-import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,11 +13,11 @@ from ..data.events import CorpusReady, Taught, Teaching, Tokenising
 from ..notices import Caution, Event, Notice
 from ..objectives import Score
 from ..training.events import Finished, Reported, Started, Stepped
+from .printing import command_line
 
 _COLUMNS = {"Epoch": 5, "Words": 13, "Total loss": 13, "Loss": 8, "Words/s": 9, "Left": 8, "Valid loss": 10, "Acc.": 5}
 # Rows come quickly at first, then at a pace that keeps a long run's log short.
 _FIRST_INTERVAL, _LAST_INTERVAL = 2.0, 60.0
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,6 @@ class Line(Event):
 
     text: str
     kind: str | None = None
-
-    @property
-    def printable(self) -> str:
-        """File names, keys and samples come from users' data, and must not drive the terminal."""
-        return _CONTROL.sub(lambda match: repr(match[0])[1:-1], self.text)
 
 
 class Pace:
@@ -140,10 +133,10 @@ class Narrator:
         if (test := summary["test"]) and test["loss"] is not None:
             accuracy = "" if test["accuracy"] is None else f", accuracy {test['accuracy']:.1%}"
             self._say(f"Test loss with the best weights: {test['loss']:.4f}{accuracy}", "good")
-        command = ["python", "-m", "spacy", "train", str(event.train_config)]
-        command += [word for path in self._code_paths for word in ("--code", os.fspath(path))]
+        code = [word for path in self._code_paths for word in ("--code", path)]
+        command = command_line("python", "-m", "spacy", "train", event.train_config, *code)
         self._say("Next, train your pipeline from the best weights:")
-        self._say(f"{shlex.join(command)} --paths.train TRAIN.spacy --paths.dev DEV.spacy")
+        self._say(f"{command} --paths.train TRAIN.spacy --paths.dev DEV.spacy")
 
     def _show_row(self, valid: Score) -> None:
         if step := self._latest:

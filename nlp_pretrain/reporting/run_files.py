@@ -8,6 +8,7 @@ from pathlib import Path
 from ..files import write_file, writing
 from ..training.events import Claimed
 from .narrator import Line
+from .printing import printable
 from .records import Record
 from .tensorboard import TensorBoard, remove_event_files
 
@@ -38,7 +39,7 @@ class RunFiles:
         self._open_log()
 
     def add_line(self, line: Line) -> None:
-        text = {"warn": "Warning: ", "fail": "Error: "}.get(line.kind or "", "") + f"{line.printable}\n"
+        text = {"warn": "Warning: ", "fail": "Error: "}.get(line.kind or "", "") + f"{printable(line.text)}\n"
         if self._is_claimed:
             self._append(RUN_LOG, text)
         else:
@@ -50,9 +51,6 @@ class RunFiles:
         if self.has_started and not self._is_claimed:
             self._open_log()
 
-    def _open_log(self) -> None:
-        self._append(RUN_LOG, "".join([time.strftime("--- %Y-%m-%d %H:%M:%S\n"), *self._held_lines]))
-
     def add_report(self, report: Record) -> None:
         if not self._is_claimed:
             # The line before may have been cut short.
@@ -61,6 +59,9 @@ class RunFiles:
         self._append(METRICS, f"{json.dumps(report)}\n")
         if self.tensorboard:
             self.tensorboard.add([report])
+
+    def _open_log(self) -> None:
+        self._append(RUN_LOG, "".join([time.strftime("--- %Y-%m-%d %H:%M:%S\n"), *self._held_lines]))
 
     def _kept_reports(self, event: Claimed) -> list[Record]:
         """Not those that came after the save that the run goes on from, nor a line that a crash cut short."""

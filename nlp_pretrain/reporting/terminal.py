@@ -1,35 +1,19 @@
-"""Printing: plain lines anywhere, and progress bars on a terminal."""
+"""The command's reporter: plain lines anywhere, and progress bars on a terminal."""
 
 import os
 import sys
-from typing import Any, TextIO
+from typing import Any
 
 from tqdm import tqdm
-from wasabi import Printer
 
 from ..data.events import CorpusReady, Taught, Teaching, Tokenising
 from ..notices import Event
 from ..training.events import Abandoned, Finished, Stepped
 from .narrator import Line, Pace
+from .printing import say
 
-_ICONS = ("good", "info", "warn", "fail")
 _REDRAW_SECONDS = float(os.environ.get("TQDM_MININTERVAL", 0.5))
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {unit}"
-
-
-def say(text: str, kind: str | None = None, stream: TextIO | None = None) -> None:
-    stream = stream or sys.stdout
-    text = Line(text).printable
-    if kind in _ICONS:
-        # Only the icon goes through wasabi, which would break a long path over lines.
-        text = f"{Printer(no_print=True).text('', color=kind if stream.isatty() else None, icon=kind)} {text}"
-    encoding = stream.encoding or "utf-8"
-    try:
-        tqdm.write(text.encode(encoding, "replace").decode(encoding), file=stream)
-        stream.flush()
-    except OSError:
-        # A closed pipe or terminal is no reason to lose a run.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _has_size() -> bool:
