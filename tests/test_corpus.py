@@ -2,17 +2,21 @@
 
 import json
 import random
+import re
 import subprocess
+import sys
 
+import numpy as np
 import pytest
 import spacy
 from hypothesis import given
 from hypothesis import strategies as st
+from spacy.attrs import NORM
 from spacy.tokens import Doc, DocBin
 
 from nlp_pretrain import InputError
 from nlp_pretrain.config.functions import import_code
-from nlp_pretrain.data import from_files, tokenise, workers
+from nlp_pretrain.data import chunks, from_files, tokenise, workers
 from nlp_pretrain.data.events import Tokenising
 
 from .support import CUSTOM_CODE, json_lines, make_texts, outcome
@@ -51,6 +55,52 @@ def test_the_cache_is_the_same_however_the_work_is_divided(project, monkeypatch)
     monkeypatch.setattr(workers, "TASKS_PER_WORKER", 4)
     with project.parts({f"{READER}.limit": 250, "run.cache_dir": str(project.folder / "other")}, workers=3) as parts:
         assert parts.corpus.train[0].provenance.tokens == expected
+
+
+def set_up_tokenizer(nlp):
+    nlp.tokenizer.infix_finditer = re.compile("AM", re.IGNORECASE).finditer
+    nlp.tokenizer.add_special_case("piano", [{"ORTH": "pi"}, {"ORTH": "ano", "NORM": "year"}])
+
+
+@pytest.mark.parametrize(
+    ("change", "is_portable"),
+    [
+        (lambda nlp: None, True),
+        (set_up_tokenizer, True),
+        (lambda nlp: nlp.vocab.lookups.add_table("lexeme_norm", {"boats": "ships"}), False),
+        (lambda nlp: setattr(nlp.tokenizer, "token_match", lambda text: text == "didn't"), False),
+        (lambda nlp: nlp.vocab.lex_attr_getters.update({NORM: lambda text: text.lower().replace("z", "s")}), False),
+    ],
+)
+def test_spawned_workers_give_the_same_tokens_or_are_not_used(monkeypatch, change, is_portable):
+    change(nlp := spacy.blank("en"))
+    items, done_here = [make_texts(20, seed) for seed in range(9)], []
+
+    def task(chunk):
+        done_here.append(chunk)
+        return chunks.tokenise_chunk(nlp, 1, chunk)
+
+    for name, value in {"START_METHOD": "spawn", "ITEMS_BEFORE_SPAWNING": 2, "TASKS_PER_WORKER": 3}.items():
+        monkeypatch.setattr(workers, name, value)
+    results = list(workers.map_in_workers(task, items, 2, lambda: chunks.PortableTokenizer.of(nlp, 1)))
+    assert len(done_here) == (2 if is_portable else 9)
+    np.testing.assert_equal([vars(tokens) for _, tokens in results], [vars(task(chunk)) for chunk in items])
+
+
+def test_a_script_with_no_main_guard_can_spawn_tokenizers(project):
+    project.write("corpus.jsonl", json_lines(make_texts(300)))
+    overrides = project.overrides({"run.cache_dir": str(project.folder / "other"), "run.max_steps": 2})
+    script = f"""
+import nlp_pretrain
+from nlp_pretrain.data import from_files, workers
+from_files.CHUNK_CHARACTERS, workers.START_METHOD = 500, "spawn"
+print(nlp_pretrain.pretrain({str(project.config)!r}, "spawned", overrides={overrides!r})["steps"])
+"""
+    assert subprocess.check_output([sys.executable, project.write("run.py", script)], cwd=project.folder).split() == [
+        b"2"
+    ]
+    project.run({"run.max_steps": 2})
+    assert outcome(project.folder / "spawned") == outcome(project.out)
 
 
 def test_the_key_covers_content_tokenizer_and_settings_but_not_the_name(project):

@@ -15,7 +15,7 @@ from ..files import digest, file_digest
 
 # Catches what the rest can't see, such as a change in a module that the user's tokenizer imports.
 _PROBE = "Don't re-run Dr. O'Neil's 2 tests (e.g. https://a.org/b?c=1), U.S.-made; l'été, 東京に行く, $3.50! :)"
-_RULES = ("prefix_search", "suffix_search", "infix_finditer", "token_match", "url_match")
+RULES = ("prefix_search", "suffix_search", "infix_finditer", "token_match", "url_match")
 
 
 def tokenizer_settings(config: Section) -> dict[str, Any]:
@@ -25,19 +25,25 @@ def tokenizer_settings(config: Section) -> dict[str, Any]:
 
 def tokenizer_fingerprint(nlp: Language, config: Section) -> str:
     settings = tokenizer_settings(config)
+    rules, norms, probe, sources = behaviour(nlp)
+    calls = (call for where, section in _sections(config).items() for call in called_functions(section, where))
+    sources |= {source_digest(function) for _, _, function in calls}
+    named_files = [_stamp(value) for value in settings.values() if isinstance(value, str)]
+    return digest(spacy.__version__, settings, rules, norms, probe, named_files, sorted(sources))
+
+
+def behaviour(nlp: Language) -> tuple[Any, bytes, bytes, set[str]]:
+    """What a built pipeline tells: its tokenizer's rules, its norms, a sample of its output, and whose code it runs."""
     code = [
         type(nlp),
         type(nlp.tokenizer),
-        *(getattr(nlp.tokenizer, name, None) for name in _RULES),
+        *(getattr(nlp.tokenizer, name, None) for name in RULES),
         *nlp.vocab.lex_attr_getters.values(),  # type: ignore[attr-defined]
-        *(call[2] for where, section in _sections(config).items() for call in called_functions(section, where)),
     ]
     lookups = nlp.vocab.lookups
     norms = lookups.get_table("lexeme_norm").to_bytes() if lookups.has_table("lexeme_norm") else b""
     probe = nlp.tokenizer(_PROBE).to_array([ORTH, NORM, LOWER, SHAPE, PREFIX, SUFFIX]).tobytes()
-    named_files = [_stamp(value) for value in settings.values() if isinstance(value, str)]
-    sources = sorted({source_digest(thing) for thing in code})
-    return digest(spacy.__version__, settings, _rules(nlp.tokenizer), norms, probe, named_files, sources)
+    return _rules(nlp.tokenizer), norms, probe, set(map(source_digest, code))
 
 
 def _sections(config: Section) -> dict[str, Section]:
@@ -51,7 +57,7 @@ def _sections(config: Section) -> dict[str, Section]:
 
 def _rules(tokenizer: Any) -> Any:
     if hasattr(tokenizer, "rules"):
-        patterns = [getattr(getattr(tokenizer, name, None), "__self__", None) for name in _RULES]
+        patterns = [getattr(getattr(tokenizer, name, None), "__self__", None) for name in RULES]
         return [[getattr(pattern, "pattern", None) for pattern in patterns], repr(tokenizer.rules)]
     # A user's tokenizer need not be serialisable.
     with suppress(Exception):

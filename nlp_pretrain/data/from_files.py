@@ -2,15 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import IO, Any, TypeGuard
-
-from spacy.tokenizer import Tokenizer
+from typing import IO, Any
 
 from ..config.functions import called_functions
 from ..config.tree import Section
@@ -18,6 +16,7 @@ from ..errors import ConfigError, InputError
 from ..files import digest, file_digest
 from ..notices import Caution
 from .cache import Entry
+from .chunks import Chunk, PortableTokenizer, chunks, has_text, tokenise_chunk
 from .context import ReadingContext
 from .corpus import Provenance
 from .events import Tokenising
@@ -25,22 +24,18 @@ from .fingerprint import source_digest
 from .readers import TextFiles, check_encoding, read_records
 from .readers.formats import detect_format
 from .readers.lines import read_plain
-from .readers.records import BadLine, Record, Source, Text
+from .readers.records import BadLine, Record, Source
 from .readers.sources import find_files, readable_copy
 from .tally import Tally, strict_error
-from .tokenise import Tokens, tokenise
+from .tokenise import Tokens
 from .transforms import apply_transforms, join_lines
 from .workers import map_in_workers
 from .writer import CorpusWriter
 
 CHUNK_CHARACTERS = 400_000
-# spaCy's default of 10,000 stops remembering long before a corpus's common words are in.
-_TOKENIZER_CACHE_SIZE = 100_000
 _HASHED_BYTES_PER_SECOND = 2e8
 # A kept cut serves budgets up to 16 times as long. The tokenizer is far more than that ahead of a teacher.
 _CUT_DOUBLINGS = 4
-
-Chunk = list[Record | InputError]
 
 
 class FileCorpus:
@@ -110,15 +105,13 @@ class FileCorpus:
 
     def _build(self, folder: Path, contents: list[str], deadline: float = math.inf) -> dict[str, Any]:
         reader, nlp, tally = self._reader, self._context.nlp, Tally()
-        if isinstance(nlp.tokenizer, Tokenizer):
-            nlp.tokenizer.max_cache_size = _TOKENIZER_CACHE_SIZE
-
-        def tokenise_chunk(chunk: Chunk) -> Tokens:
-            return tokenise(nlp, [record for record in chunk if _has_text(record)], reader.min_length)
-
         dropped: dict[str, int] = {}
         was_cut = self._limit != reader.limit
-        results = map_in_workers(tokenise_chunk, _chunks(self._records(dropped)), self._context.workers)
+        task = partial(tokenise_chunk, nlp, reader.min_length)
+        portable = partial(PortableTokenizer.of, nlp, reader.min_length)
+        results = map_in_workers(
+            task, chunks(self._records(dropped), CHUNK_CHARACTERS), self._context.workers, portable
+        )
         with CorpusWriter(folder, nlp.vocab) as writer, closing(results):
             for chunk, tokens in results:
                 if chunk and tally.texts and time.perf_counter() > deadline:
@@ -153,38 +146,13 @@ class FileCorpus:
             if isinstance(record, InputError):
                 raise record
             if not isinstance(record, BadLine):
-                length = next(lengths) if _has_text(record) else 0
+                length = next(lengths) if has_text(record) else 0
                 pieces += tally.use(length, self._reader.min_length, self._reader.max_length)
             elif self._context.run.strict:
                 raise strict_error(record, [source.name for source in self.sources])
             else:
                 tally.skip_line(record)
         return pieces
-
-
-def _has_text(record: Record | InputError) -> TypeGuard[Text]:
-    return bool(record) and (isinstance(record, list) or (isinstance(record, str) and not record.isspace()))
-
-
-def _chunks(records: Iterable[Record]) -> Iterator[Chunk]:
-    """An error travels with the records, so that one beyond `limit` is never raised."""
-    chunk: Chunk = []
-    size = 0
-    try:
-        for record in records:
-            chunk.append(record)
-            size += _cost(record)
-            if size >= CHUNK_CHARACTERS:
-                yield chunk
-                chunk, size = [], 0
-    except InputError as error:
-        chunk.append(error)
-    yield chunk
-
-
-def _cost(record: Record) -> int:
-    """Roughly, in characters."""
-    return 20 if isinstance(record, BadLine) else 20 + len(record) * (5 if isinstance(record, list) else 1)
 
 
 def _stamp(path: Path) -> str:

@@ -1,0 +1,90 @@
+"""Records in chunks, and the task that tokenises one, in this process or another."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeGuard
+
+import spacy
+from spacy.language import Language
+from spacy.tokenizer import Tokenizer
+
+from ..config.functions import is_stock
+from ..errors import InputError
+from .fingerprint import RULES, behaviour
+from .readers.records import BadLine, Record, Text
+from .tokenise import Tokens, tokenise
+
+# spaCy's default of 10,000 stops remembering long before a corpus's common words are in.
+_TOKENIZER_CACHE_SIZE = 100_000
+
+Chunk = list[Record | InputError]
+
+
+def chunks(records: Iterable[Record], characters: int) -> Iterator[Chunk]:
+    """An error travels with the records, so that one beyond `limit` is never raised."""
+    chunk: Chunk = []
+    size = 0
+    try:
+        for record in records:
+            chunk.append(record)
+            size += _cost(record)
+            if size >= characters:
+                yield chunk
+                chunk, size = [], 0
+    except InputError as error:
+        chunk.append(error)
+    yield chunk
+
+
+def _cost(record: Record) -> int:
+    """Roughly, in characters."""
+    return 20 if isinstance(record, BadLine) else 20 + len(record) * (5 if isinstance(record, list) else 1)
+
+
+def has_text(record: Record | InputError) -> TypeGuard[Text]:
+    return bool(record) and (isinstance(record, list) or (isinstance(record, str) and not record.isspace()))
+
+
+def tokenise_chunk(nlp: Language, min_length: int, chunk: Chunk) -> Tokens:
+    if isinstance(nlp.tokenizer, Tokenizer):
+        nlp.tokenizer.max_cache_size = _TOKENIZER_CACHE_SIZE
+    return tokenise(nlp, [record for record in chunk if has_text(record)], min_length)
+
+
+@dataclass
+class PortableTokenizer:
+    """`tokenise_chunk` for a process that has neither the pipeline nor the user's code."""
+
+    lang: str
+    special_cases: dict[str, Any]
+    arguments: dict[str, Any]
+    min_length: int
+
+    @classmethod
+    def of(cls, nlp: Language, min_length: int) -> "PortableTokenizer | None":
+        """None unless it is spaCy's rule-based tokenizer, and a copy is seen to be the same. A copy has no lookups."""
+        tokenizer: Any = nlp.tokenizer
+        if type(tokenizer) is not Tokenizer or not is_stock(type(nlp)) or not nlp.lang:
+            return None
+        rules = {name: getattr(tokenizer, name) for name in RULES}
+        if not all(rule is None or isinstance(getattr(rule, "__self__", None), re.Pattern) for rule in rules.values()):
+            return None
+        arguments = rules | {"faster_heuristics": getattr(tokenizer, "faster_heuristics", True)}
+        portable = cls(nlp.lang, tokenizer.rules, arguments, min_length)
+        return portable if behaviour(portable._build()) == behaviour(nlp) else None
+
+    def __call__(self, chunk: Chunk) -> Tokens:
+        return tokenise_chunk(self._nlp, self.min_length, chunk)
+
+    @cached_property
+    def _nlp(self) -> Language:
+        return self._build()
+
+    def _build(self) -> Language:
+        nlp = spacy.blank(self.lang)
+        nlp.tokenizer = tokenizer = Tokenizer(nlp.vocab, **self.arguments)
+        for text, tokens in self.special_cases.items():
+            tokenizer.add_special_case(text, tokens)
+        return nlp
