@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import IO, Any
 from .errors import PretrainError
 
 PARTIAL_SUFFIX = ".partial"
+# Windows can't replace a file while it is open, as it is for a moment in `report`, `evaluate` or a virus scanner.
+REPLACE_PAUSES = (0.1, 0.3, 1.0, 3.0) if os.name == "nt" else ()
 
 
 @contextmanager
@@ -35,7 +38,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     _sync_folder(path.parent)
@@ -48,6 +51,15 @@ def write_file(path: Path, content: bytes) -> None:
             return
     with replacing(path) as file:
         file.write(content)
+
+
+def _replace(source: Path, path: Path) -> None:
+    for pause in REPLACE_PAUSES:
+        with suppress(PermissionError):
+            source.replace(path)
+            return
+        time.sleep(pause)
+    source.replace(path)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import srsly
 
-from nlp_pretrain import InputError, PretrainError
+from nlp_pretrain import InputError, PretrainError, files
 
 from .support import CUSTOM_CODE, ENCODE, Crash, outcome, posix_only, snapshot, tensors
 
@@ -185,3 +185,21 @@ def test_an_absurd_rate_diverges_and_spares_the_run_before(project, engine, vali
     assert b"Error: The run diverged" in after.pop("run.log").removeprefix(before.pop("run.log"))
     after.pop(".metrics.held", None)
     assert after == before
+
+
+def test_a_file_that_a_reader_holds_open_is_waited_for(project, monkeypatch):
+    path, refusals, replace = project.write("held", "old"), [], pathlib.Path.replace
+
+    def refuse_at_first(self, target):
+        if refusals:
+            raise refusals.pop()
+        return replace(self, target)
+
+    monkeypatch.setattr(pathlib.Path, "replace", refuse_at_first)
+    monkeypatch.setattr(files, "REPLACE_PAUSES", (0, 0))
+    refusals += [PermissionError()] * 2
+    files.write_file(path, b"new")
+    refusals += [PermissionError()] * 3
+    with pytest.raises(PretrainError, match="Can't write"):
+        files.write_file(path, b"newer")
+    assert path.read_bytes() == b"new"
