@@ -124,3 +124,9 @@ def test_torch_is_kept_in_any_doubt(project, monkeypatch):
     project.write("site/plugin-1.dist-info/entry_points.txt", "[spacy_factories]\nmine = plugin:make\n")
     monkeypatch.syspath_prepend(project.folder / "site")
     assert may_need_torch(project.config, [])
+
+
+@pytest.mark.parametrize("command", ["train", "init", "prepare", "evaluate", "check", "report", "cache"])
+def test_each_commands_help_is_plain(command):
+    text = run_program(command, "--help").stdout
+    assert text.startswith(f"Usage: nlp-pretrain {command} ") and not re.search("[<>{}]", text)

@@ -1,48 +1,30 @@
 """The command line. Each command parses, calls the library, and prints."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 from .. import __version__
 from . import cache, check, evaluate, init, prepare, report, train
-from .common import TakesOverrides
-
-
-class _TrainByDefault(TyperGroup):
-    """`nlp-pretrain CONFIG OUT` means `nlp-pretrain train CONFIG OUT`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if args and args[0] not in (*self.commands, "--version", "--help"):
-            args = ["train", *args]
-        return super().parse_args(ctx, args)
-
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        """The program's help is mostly that of training, with the other commands after it."""
-        default = self.commands["train"]
-        default.format_help(type(ctx)(default, info_name=ctx.info_name), formatter)
-        self.format_commands(ctx, formatter)
-        formatter.write_paragraph()
-        formatter.write_text("COMMAND --help describes a command, and --version prints the version.")
-
+from .parsing import Command, TakesOverrides, TrainByDefault
 
 app = typer.Typer(
-    cls=_TrainByDefault,
+    cls=TrainByDefault,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train", cls=TakesOverrides, no_args_is_help=True, short_help="Pretrain. This is the default command.")(
-    train.train
-)
-app.command("init", no_args_is_help=True)(init.init)
-app.command("prepare", cls=TakesOverrides, no_args_is_help=True)(prepare.prepare)
-app.command("evaluate", cls=TakesOverrides, no_args_is_help=True)(evaluate.evaluate)
-app.command("check", cls=TakesOverrides, no_args_is_help=True)(check.check)
-app.command("report", no_args_is_help=True)(report.report)
-app.command("cache")(cache.cache)
+for function, kind, summary in (
+    (train.train, TakesOverrides, "Pretrain. This is the default command."),
+    (init.init, Command, "Write a config with the best recipe that we know."),
+    (prepare.prepare, TakesOverrides, "Tokenise the corpus into the cache, and describe it."),
+    (evaluate.evaluate, TakesOverrides, "Did it help, and which weights are best?"),
+    (check.check, TakesOverrides, "Will these weights load into this pipeline?"),
+    (report.report, Command, "Plot runs on one offline page."),
+    (cache.cache, Command, "Show where the cache is and how large, or clear it."),
+):
+    app.command(cls=kind, short_help=summary, no_args_is_help=function is not cache.cache)(function)
 
 
 def _show_version(wanted: bool) -> None:

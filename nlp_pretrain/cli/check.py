@@ -17,7 +17,7 @@ def check(
 ) -> None:
     """Say whether weights fit a config, and whether spacy train would use them.
 
-    It takes --section.key VALUE overrides. The exit status is 2 if they don't fit.
+    The exit status is 2 if they don't fit.
     """
     with running(is_resumable=False):
         load_spacy(ctx, config, code_paths)

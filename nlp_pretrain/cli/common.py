@@ -11,10 +11,10 @@ from types import FrameType
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from ..errors import Interrupted, PretrainError
 from ..reporting.printing import command_line, say
+from .parsing import OVERRIDES
 from .startup import import_spacy
 
 ConfigArgument = Annotated[
@@ -22,51 +22,24 @@ ConfigArgument = Annotated[
 ]
 CodeOption = Annotated[
     list[Path] | None,
-    typer.Option("--code-path", "--code", "-c", help="A Python file with registered functions. May be repeated."),
+    typer.Option(
+        "--code-path", "--code", "-c", metavar="FILE", help="A Python file with registered functions. May be repeated."
+    ),
 ]
-GpuOption = Annotated[int, typer.Option("--gpu-id", "-g", help="The GPU to use, or -1 for the CPU.")]
-_OVERRIDES = "overrides"
-
-
-class TakesOverrides(TyperCommand):
-    """Sets `--section.key VALUE` aside before the options are parsed, so that it may stand anywhere."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        others: list[str] = []
-        overrides: list[str] = []
-        awaits_value = False
-        for word in args:
-            name = word.partition("=")[0]
-            is_override = word.startswith("--") and "." in name
-            is_value = awaits_value and not word.startswith("--") and word not in self._short_options()
-            (overrides if is_override or is_value else others).append(word)
-            awaits_value = is_override and name == word
-        ctx.meta[_OVERRIDES] = overrides
-        for name, value, extra in zip(args, args[1:], args[2:], strict=False):
-            if (
-                name.startswith("--paths.")
-                and "=" not in name
-                and extra in others
-                and Path(extra).suffix == Path(value).suffix != ""
-            ):
-                ctx.fail(f"{name} takes one value. Put a glob in quotation marks, so that the shell leaves it.")
-        return super().parse_args(ctx, others)
-
-    def _short_options(self) -> list[str]:
-        return [name for parameter in self.params for name in parameter.opts if name.startswith("-")]
+GpuOption = Annotated[int, typer.Option("--gpu-id", "-g", metavar="N", help="The GPU to use, or -1 for the CPU.")]
 
 
 def load_spacy(
     ctx: typer.Context, config: str | Path | None, code_paths: list[Path] | None, gpu_id: int | None = None
 ) -> None:
     """Call it before importing the library. That is done inside commands, so that --help doesn't wait for spaCy."""
-    import_spacy(config, ctx.meta.get(_OVERRIDES, []), may_use_torch=bool(code_paths) or gpu_id not in (None, -1))
+    import_spacy(config, ctx.meta.get(OVERRIDES, []), may_use_torch=bool(code_paths) or gpu_id not in (None, -1))
 
 
 def overrides_of(ctx: typer.Context) -> dict[str, Any]:
     from ..config.overrides import parse_overrides
 
-    return parse_overrides(ctx.meta[_OVERRIDES])
+    return parse_overrides(ctx.meta[OVERRIDES])
 
 
 def import_all(code_paths: list[Path] | None) -> None:

@@ -13,24 +13,26 @@ from .common import CodeOption, GpuOption, import_all, load_spacy, overrides_of,
 def evaluate(
     ctx: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="OUT", help="A run's folder.")],
-    train: Annotated[Path, typer.Option(help="Labelled training data: a .spacy file or a folder of them.")],
-    dev: Annotated[Path, typer.Option(help="Labelled data to score on.")],
+    train: Annotated[
+        Path, typer.Option(metavar="PATH", help="Labelled training data: a .spacy file or a folder of them.")
+    ],
+    dev: Annotated[Path, typer.Option(metavar="PATH", help="Labelled data to score on.")],
     checkpoints: Annotated[
         list[str] | None,
         typer.Option(
             "--checkpoint",
             metavar="NAME",
-            help='A weights file in OUT, or "all". May be repeated.  [default: model-best.bin]',
+            help='A weights file, or "all" for those in OUT. May be repeated.  [default: model-best.bin]',
         ),
     ] = None,
-    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="How many times to train from each.")] = 3,
-    steps: Annotated[int, typer.Option(min=1, metavar="N", help="How long to train each time.")] = 600,
+    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="How many times to train from each checkpoint.")] = 3,
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="How many steps to train each time.")] = 600,
     gpu_id: GpuOption = -1,
     code_paths: CodeOption = None,
 ) -> None:
     """Did it help? Train your pipeline with and without the weights, and compare.
 
-    The pipeline is OUT/train.cfg, which takes --section.key VALUE overrides. The scores go to OUT/evaluation.json.
+    The pipeline is OUT/train.cfg, with any overrides. The scores go to OUT/evaluation.json.
     """
     with running(is_resumable=False):
         load_spacy(ctx, folder / "train.cfg", code_paths, gpu_id)

@@ -19,7 +19,9 @@ def init(
     source: Annotated[
         str | None, typer.Option("--from", metavar="CONFIG", help="A training config, whose pipeline is kept as it is.")
     ] = None,
-    lang: Annotated[str | None, typer.Option("--lang", "-l", help="A new pipeline's language.  [default: en]")] = None,
+    lang: Annotated[
+        str | None, typer.Option("--lang", "-l", metavar="CODE", help="A new pipeline's language.  [default: en]")
+    ] = None,
     pipeline: Annotated[
         str | None,
         typer.Option(
@@ -30,7 +32,7 @@ def init(
         ),
     ] = None,
     preset: Annotated[
-        str, typer.Option(metavar="SIZE", help="Its size and the budget: small, medium or large.")
+        str, typer.Option(metavar="SIZE", help="The network's size and the time budget: small, medium or large.")
     ] = "small",
     teacher: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Learn from this Hugging Face encoder, by name or folder.")
@@ -38,7 +40,10 @@ def init(
     overwrite: Annotated[bool, typer.Option("--overwrite", "--force", help="Replace NEW.cfg if it exists.")] = False,
     code_paths: CodeOption = None,
 ) -> None:
-    """Write a config with the best recipe that we know."""
+    """Write a config with the best recipe that we know.
+
+    It is for a new pipeline (--lang, --pipeline), or for one that you train already (--from).
+    """
     with running(is_resumable=False):
         load_spacy(ctx, source, code_paths)
         from ..config import recipe

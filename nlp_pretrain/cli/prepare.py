@@ -22,7 +22,7 @@ def prepare(
 ) -> None:
     """Tokenise the corpus into the cache, and describe it.
 
-    It takes the same --section.key VALUE overrides as training.
+    Give it the overrides that training will have, such as --paths.raw_text.
     """
     with running(is_resumable=False):
         load_spacy(ctx, config, code_paths)

@@ -10,7 +10,7 @@ from .common import running
 
 
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="OUT...", help="The folders of the runs to plot together.")],
+    folders: Annotated[list[Path], typer.Argument(metavar="OUT", help="The folders of the runs to plot together.")],
 ) -> None:
     """Plot one or more runs in report.html, in the first folder."""
     with running(is_resumable=False):

@@ -19,19 +19,22 @@ def train(
         typer.Option(
             "--gpu-id",
             "-g",
-            help="The GPU to use, or -1 for the CPU, one worker's default. Several take a GPU each, from this one on.",
+            metavar="N",
+            help="The GPU to use, or -1 for the CPU. One worker uses the CPU unless told otherwise. "
+            "Several (--run.workers) take a GPU each, from this one on.",
         ),
     ] = None,
     code_paths: CodeOption = None,
     resume_path: Annotated[
         Path | None,
-        typer.Option("--resume-path", "-r", help="A weights file, or a run's folder, to go on from."),
+        typer.Option("--resume-path", "-r", metavar="PATH", help="A weights file, or a run's folder, to go on from."),
     ] = None,
     epoch_resume: Annotated[
         int | None,
         typer.Option(
             "--epoch-resume",
             "-er",
+            metavar="N",
             help="The epoch to count from, where neither the file's name nor a saved state tells.",
         ),
     ] = None,
@@ -45,10 +48,11 @@ def train(
     """Pretrain a spaCy pipeline's tok2vec layer on raw text.
 
     Running the same command again continues an interrupted run. Any setting of the config can be
-    overridden as --section.key VALUE:
+    overridden as --section.key VALUE. With no config yet, begin with init:
 
     \b
-        nlp-pretrain config.cfg out --paths.raw_text texts.jsonl --pretraining.max_epochs 5
+        nlp-pretrain init config.cfg --lang en --pipeline tagger,parser
+        nlp-pretrain config.cfg out --paths.raw_text texts.jsonl --run.max_minutes 10
     """
     began = time.perf_counter()
     with running():
