@@ -1,6 +1,6 @@
 """Errors that a user can act on. A message says what is wrong, where, and what to do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -38,6 +38,15 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]}?"
     return f"Known: {', '.join(by_folded.values())}." if 0 < len(by_folded) <= 12 else ""
+
+
+def bullets(lines: Sequence[str], shown: int = 6) -> str:
+    more = [f"and {len(lines) - shown} more"] * (len(lines) > shown)
+    return "".join(f"\n- {line}" for line in [*lines[:shown], *more])
+
+
+def some_names(names: Sequence[str], shown: int = 5) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def brief(error: BaseException, limit: int = 400) -> str:

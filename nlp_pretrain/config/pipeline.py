@@ -46,9 +46,13 @@ class Pipeline:
     @property
     def where(self) -> str:
         """The section of the config that builds `saved`, or the nearest one above it."""
+        return self.section_of(self.layer, self.nlp.config)
+
+    def section_of(self, layer: str, config: Config) -> str:
+        """That layer's own section, if the config has one, or else the component's."""
         component = f"components.{self.component}"
-        inner = f"{component}.model.{self.layer}"
-        return inner if self.layer and isinstance(lookup(self.nlp.config, inner), dict) else component
+        inner = f"{component}.model.{layer}"
+        return inner if layer and isinstance(lookup(config, inner), dict) else component
 
 
 def build_pipeline(settings: Settings) -> Pipeline:

@@ -42,9 +42,8 @@ def prepare_corpus(
     run, fingerprint = settings.run, tokenizer_fingerprint(nlp, settings.config)
     context = ReadingContext(run, nlp, fingerprint, cache, workers, earlier, emit, keeps_cuts)
     blocks, weights = _training_blocks(settings)
-    seconds = run.max_minutes and 60 * run.max_minutes * READING_SHARE / (
-        len(blocks) + bool(run.valid) + bool(run.test)
-    )
+    n_corpora = len(blocks) + bool(run.valid) + bool(run.test)
+    seconds = run.max_minutes and 60 * run.max_minutes * READING_SHARE / n_corpora
     train = [_read(where, block, settings, context, seconds) for where, block in blocks.items()]
     # Read as the training texts are, where those come from one set of files.
     like = settings.reader if settings.reader["@readers"] == OUR_READER else {"@readers": OUR_READER}

@@ -57,7 +57,7 @@ class Reading:
         self._corpus_words = sum(len(part.tokens) for part in corpus.train)
         # The states that the projection was fitted to, until their turn comes.
         self._sample: dict[tuple[Lesson, int], tuple[Any, float]] = {}
-        self._is_calibrated = False
+        self._is_calibrated, self._allowance = False, Allowance()
         self._seconds, self._new_words, self._planned_words = 0.0, 0, 0.0
         self._projection = Projection.read(folder / _PROJECTION) or self._fit_projection()
         self._fingerprint = self._projection.fingerprint
@@ -65,15 +65,16 @@ class Reading:
     def run(self, allowance: Allowance, earlier: Mapping[str, Provenance]) -> dict[Part, Lesson]:
         """A run that is continued gets the words that it had before, whatever the allowance now is."""
         quotas = [_taught_before(lesson.part, earlier) for lesson in self._train]
+        self._allowance = Allowance(sum(quotas)) if all(quotas) else allowance
         if all(quotas):
             for lesson, words in zip(self._train, quotas, strict=True):
-                self._advance_to(lesson, words, Allowance(sum(quotas)))
+                self._advance_to(lesson, words)
             self._warn_if_far_short(allowance)
         else:
-            self._advance_within(allowance)
+            self._advance_within_allowance()
         cached = self._words - self._new_words
         for part in self._corpus.parts[len(self._train) :]:
-            self._advance_to(self._lessons[part], _SCORING_SHARE * self._words, allowance)
+            self._advance_to(self._lessons[part], _SCORING_SHARE * self._words)
         for lesson in self._lessons.values():
             lesson.map()
         self._emit(Taught(self._words, self._corpus_words, cached))
@@ -90,24 +91,24 @@ class Reading:
             kept = f"This run continues one whose teacher read only {self._words:,} words, and keeps to those."
             self._emit(Caution(f"{kept}\nTo let it read further, use a new folder or add --overwrite."))
 
-    def _advance_within(self, allowance: Allowance) -> None:
+    def _advance_within_allowance(self) -> None:
         """Take turns among the corpora, in the shares that training will use."""
         weights = self._corpus.weights or [len(part.tokens) for part in self._corpus.train]
-        going = dict(zip(self._train, weights, strict=True))
+        going, allowance = dict(zip(self._train, weights, strict=True)), self._allowance
         end = max(allowance.deadline, time.perf_counter() + _CACHE_SECONDS)
         while going:
             lesson, now = min(going, key=lambda each: each.words / going[each]), time.perf_counter()
             is_over = self._words >= allowance.words or now >= end
             may_read = not lesson.words or (self._seconds < allowance.seconds and now < allowance.deadline)
             is_done = lesson.words == len(lesson.part.tokens) or (lesson.words and is_over)
-            if is_done or not self._advance(lesson, allowance, may_read):
+            if is_done or not self._advance(lesson, may_read):
                 del going[lesson]
 
-    def _advance_to(self, lesson: Lesson, words: float, allowance: Allowance) -> None:
+    def _advance_to(self, lesson: Lesson, words: float) -> None:
         while lesson.words < min(words, len(lesson.part.tokens)):
-            self._advance(lesson, allowance, may_read=True)
+            self._advance(lesson, may_read=True)
 
-    def _advance(self, lesson: Lesson, allowance: Allowance, may_read: bool) -> bool:
+    def _advance(self, lesson: Lesson, may_read: bool) -> bool:
         """Add a chunk to the lesson, from the cache if it is there."""
         chunk = lesson.chunks
         seconds = lesson.seconds_if_kept(chunk, self._fingerprint)
@@ -117,7 +118,7 @@ class Reading:
             sampled = self._sample.pop((lesson, chunk), None)
             states, seconds = sampled or self._read(lesson, chunk)
             if not self._new_words:
-                self._announce(allowance, len(states) / max(seconds, 1e-6))
+                self._announce(len(states) / max(seconds, 1e-6))
             lesson.keep(chunk, self._fingerprint, self._projection.targets(states), seconds)
             self._new_words += len(states)
         lesson.chunks += 1
@@ -145,8 +146,9 @@ class Reading:
         projection.write(self._folder / _PROJECTION)
         return projection
 
-    def _announce(self, allowance: Allowance, rate: float) -> None:
+    def _announce(self, rate: float) -> None:
         """Say what the reading will cost, now that its speed is known, and refuse what the disk can't hold."""
+        allowance = self._allowance
         seconds = max(0.0, min(allowance.seconds - self._seconds, allowance.deadline - time.perf_counter()))
         in_time = self._words + max(CHUNK_WORDS, rate * seconds)
         words = self._planned_words = min(self._corpus_words, allowance.words, in_time)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from ..config.load import Settings
 from ..config.tree import leaves
 from ..engines.base import Engine
-from ..errors import ConfigError
+from ..errors import ConfigError, bullets
 from ..notices import Caution, Emit
 from .crew import Crew
-from .identity import Identity, differences
-from .start import bullets
+from .differences import differences
+from .identity import Identity
 
 # What may differ between machines. Corpora and teachers are compared later, by their content.
 _OWN_SETTINGS = {"threads", "cache_dir", "valid", "test", "prefetch", "tensorboard", "logger", "hang_seconds"}

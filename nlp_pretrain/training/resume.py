@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 from ..data.corpus import Provenance
-from ..errors import InputError
+from ..errors import InputError, some_names
 from ..notices import Caution, Emit
 from .budget import Budget
+from .differences import differences
 from .folder import RunFolder
-from .identity import Identity, differences
+from .identity import Identity
 from .resume_path import Resumption
-from .start import Start, another_run, continuation, some_names
+from .start import Start, another_run, continuation
 from .state import Origin, Record
 
 

@@ -5,24 +5,20 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, bullets, some_names
 from ..files import digest
 from ..notices import Caution, Emit, Notice
+from .differences import differences, model_differences, validates_alike
 from .folder import LAST, LOG, RunFolder, epoch_after
-from .identity import Identity, differences, model_differences, validates_alike
-from .start import Start, another_run, bullets, continuation, exact_start, find_best_weights, some_names
+from .identity import Identity
+from .start import Start, another_run, continuation, exact_start, find_best_weights
 from .state import Origin, Progress, Record, State
 
 
 class Resumption:
     def __init__(self, folder: RunFolder, own: State | None, identity: Identity, origin: Origin, emit: Emit) -> None:
-        self._folder, self._own, self._identity, self._origin, self._emit = (
-            folder,
-            own,
-            identity,
-            origin,
-            emit,
-        )
+        self._folder, self._own, self._emit = folder, own, emit
+        self._identity, self._origin = identity, origin
         self._path = path = Path(origin.resume_path or "")
         self._source = RunFolder.of(path)
         self._is_here = self._source.path == folder.path.resolve()

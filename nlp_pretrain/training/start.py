@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from ..config.pipeline import Pipeline
-from ..errors import InputError
+from ..errors import InputError, bullets
 from ..files import digest
 from ..notices import Emit, Notice, ignore
 from .folder import LAST, RunFolder, epoch_after
@@ -11,8 +11,6 @@ from .identity import Identity
 from .optimizers import Arrays, Updater
 from .state import Record, State
 from .weights import load_weights
-
-_DIFFERENCES_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -50,15 +48,8 @@ def exact_start(source: RunFolder, state: State, record: Record) -> Start:
         record.best = replace(record.best, valid_loss=None)
     is_current = record.progress.spikes.snapshot_step == record.progress.step
     snapshot = state.arrays if is_current else state.snapshot
-    return Start(
-        record,
-        state.weights,
-        str(source.state_folder),
-        state.arrays,
-        True,
-        best_weights or state.weights,
-        snapshot,
-    )
+    name, best_weights = str(source.state_folder), best_weights or state.weights
+    return Start(record, state.weights, name, state.arrays, best_weights=best_weights, snapshot=snapshot)
 
 
 def find_best_weights(source: RunFolder, state: State) -> bytes | None:
@@ -79,12 +70,3 @@ def another_run(folder: RunFolder, changes: list[str] | None) -> InputError:
         f"Go on from them with --resume-path {folder.path / example}, "
         "start afresh with --overwrite, or use another folder."
     )
-
-
-def bullets(lines: list[str]) -> str:
-    more = [f"and {len(lines) - _DIFFERENCES_SHOWN} more"] * (len(lines) > _DIFFERENCES_SHOWN)
-    return "".join(f"\n- {line}" for line in lines[:_DIFFERENCES_SHOWN] + more)
-
-
-def some_names(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

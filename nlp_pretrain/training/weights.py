@@ -6,7 +6,7 @@ import srsly
 
 from ..config.pipeline import Pipeline
 from ..config.tree import lookup
-from ..errors import InputError
+from ..errors import InputError, bullets
 from .mismatch import layer_mismatches, setting_mismatches, tensors
 
 
@@ -27,11 +27,10 @@ def load_weights(pipeline: Pipeline, content: bytes, name: str) -> None:
     except (ValueError, TypeError, KeyError, IndexError, AttributeError, StopIteration):
         raise InputError(f"{name} is not a tok2vec weights file, or is damaged.") from None
     if mismatch:
-        lines = [
-            f"The weights in {name} don't fit the config's model: {mismatch}.",
-            *(f"- {each}" for each in settings),
-        ]
-        raise InputError("\n".join([*lines, "Use the config that they were trained with."]))
+        raise InputError(
+            f"The weights in {name} don't fit the config's model: {mismatch}.{bullets(settings, len(settings))}\n"
+            "Use the config that they were trained with."
+        )
     if not is_finite:
         raise InputError(f"The weights in {name} are not finite: that run diverged. Use an earlier file.")
     try:

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ...errors import InputError, suggest
+from ...errors import InputError, some_names, suggest
 from ...files import writing
 from ...notices import Caution, Emit
 from .formats import format_by_name
@@ -55,9 +55,8 @@ def _corpus_files(folder: Path, emit: Emit) -> list[Path]:
     if not files:
         raise InputError(f"The folder {folder} holds no text files.")
     if others := sorted(set(visible) - set(files)):
-        names = ", ".join(str(path.relative_to(folder)) for path in others[:5])
-        more = f" and {len(others) - 5} more" if len(others) > 5 else ""
-        emit(Caution(f"Not reading {names}{more} in {folder}. To choose the files yourself, give a glob."))
+        names = some_names([str(path.relative_to(folder)) for path in others])
+        emit(Caution(f"Not reading {names} in {folder}. To choose the files yourself, give a glob."))
     return files
 
 
