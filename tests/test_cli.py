@@ -19,6 +19,11 @@ def test_version_and_help():
         assert option in result.stdout
 
 
+def test_a_misspelt_command_is_not_taken_for_a_config():
+    result = run_program("evalute", "out")
+    assert result.returncode == 2 and "Did you mean 'evaluate'" in result.stderr
+
+
 def test_the_console_shows_the_table_and_the_next_command(project):
     project.write("corpus.jsonl", json_lines([*project.texts, ""]) + '{"\\u001b[2Jkey": 1}')
     result = project.run_command()

@@ -1,6 +1,8 @@
 """Where our command line differs from Typer's: the default command, overrides, and plainer help."""
 
+import os
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,13 @@ class TrainByDefault(TyperGroup):
     """`nlp-pretrain CONFIG OUT` means `nlp-pretrain train CONFIG OUT`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if args and args[0] not in (*self.commands, "--version", "--help"):
+        if args and args[0] not in (*self.commands, "--version", "--help") and not self._is_misspelt(args[0]):
             args = ["train", *args]
         return super().parse_args(ctx, args)
+
+    def _is_misspelt(self, word: str) -> bool:
+        """Typer then names the command that was meant."""
+        return word.isalpha() and not os.path.exists(word) and bool(get_close_matches(word, self.commands, 1, 0.7))
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         """The program's help is mostly that of training, with the other commands after it."""
