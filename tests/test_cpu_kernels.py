@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 
@@ -120,6 +122,28 @@ def test_resuming_is_exact_in_each_precision(project, precision):
     interrupt(project, 5, {"run.precision": precision})
     project.run({"run.precision": precision})
     assert outcome(project.out) == outcome(project.folder / "whole")
+
+
+COMPILE_ONLY = """
+import numba
+from nlp_pretrain.engines.fused.cpu.product import multiply
+for kind in ("f4", "i2", "u2"):
+    signature = f"void({kind}[:, ::1], {kind}[:, :, ::1], f4, f4[:, ::1])"
+    built = numba.njit(signature)(lambda rows, panels, scale, out: multiply(rows, 0, len(out), panels, scale, out))
+    print(built.inspect_asm(built.signatures[0]))
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="compiles for x86")
+@pytest.mark.parametrize(
+    ("name", "more", "expected"),
+    [("skylake-avx512", "", ["vpmaddwd"]), ("sapphirerapids", ",+avx512vnni,+avx512bf16", ["vpdpwssd", "vdpbf16ps"])],
+)
+def test_the_products_compile_to_each_avx512_processors_own_instructions(name, more, expected):
+    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": f"+64bit,+avx2,+fma,+avx512f,+avx512bw{more}"}
+    assembly = subprocess.check_output([sys.executable, "-c", COMPILE_ONLY], env=os.environ | target, encoding="utf-8")
+    found = [each for each in ("vpmaddwd", "vpdpwssd", "vdpbf16ps") if re.search(rf"{each}\s.*zmm", assembly)]
+    assert found == expected
 
 
 @pytest.mark.parametrize("processor", ["with no extensions", "with other vectors"])

@@ -7,7 +7,7 @@ in panels, as (panel, word along the inner dimension, the panel's columns' words
 
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
@@ -36,6 +36,7 @@ def _add_products(code: Code, dtype: Any, sums: Any, first: Any, second: Any) ->
     sixteen, pair = WORDS.llvm(16), (first, second)
     if dtype == types.int16 and _HAS_VNNI:
         # Asked for in any other way, LLVM splits it in two for Intel's processors, which halves its speed.
+        binding.initialize_native_asmparser()
         kind = ir.FunctionType(WORDS.llvm, [WORDS.llvm] * 3)
         return code.asm(kind, "vpdpwssd $3, $2, $0", "=v,0,v,v", [sums, *pair], side_effect=False)
     if dtype == types.int16 and HAS_INT16:
