@@ -88,6 +88,17 @@ def test_16_bits_give_nearly_fp32s_gradients(vectors, precision, case, threads):
     assert np.linalg.norm(gradients - expected) <= 0.06 * np.linalg.norm(expected)
 
 
+def test_padding_does_not_crowd_out_the_other_rows_while_the_bias_is_zero(project):
+    results = []
+    for precision in ("fp32", "int16"):
+        overrides = {f"{ENCODE}.depth": 4, f"{ENCODE}.maxout_pieces": 1, "run.precision": precision}
+        with engine_of(project, overrides) as (engine, store, batch):
+            first = engine._net.layers[0].maxout
+            first.get_param("b").fill(0)
+            results.append(store.find(first, "W").of(train(engine, store, batch)[1]))
+    assert np.linalg.norm(results[1] - results[0]) < 0.03 * np.linalg.norm(results[0])
+
+
 @pytest.mark.parametrize("window", [1, 2])
 def test_a_wide_network_equals_the_generic_one_on_many_threads(project, window):
     overrides = WIDE | {f"{ENCODE}.window_size": window, f"{ENCODE}.maxout_pieces": 1, "run.mask_rate": 0.6}

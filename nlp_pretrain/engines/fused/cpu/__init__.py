@@ -7,7 +7,7 @@ stage       one weight matrix's packed copies, and what each shard keeps for its
 stages      all of a network's stages
 folding     one output for all the classes that never occur
 dense       a linear layer's kernels
-maxout      a block's kernels
+maxout      a block's forward kernel; maxout_gradient has the backward one
 mixing      the first block's kernels
 weights     packing the weights, and summing their gradients over the shards
 embedding   the tables' kernels, and the dropout's hash

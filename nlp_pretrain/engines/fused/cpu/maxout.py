@@ -1,19 +1,18 @@
-"""A block's kernels: its product, bias, maxout, layer norm, dropout and residual, in one pass each way."""
+"""A block's forward pass: its product, bias, maxout, layer norm, dropout and residual."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ....jit.compiling import helper, kernel
-from ....jit.simd import clear, floats, load, store, total, where, words
+from ....jit.simd import floats, load, store, total, where, words
 from ....jit.target import LANES
 from ..dropout import Drop
-from .dense import backprop_chunk, list_tiles, multiply_chunk, take_block
+from .dense import list_tiles, multiply_chunk, take_block
 from .embedding import dropout_factors, row_dropout
-from .operands import dither, raise_top, set_steps
 from .product import Array
 from .stage import BLOCK, CHUNK, Kept, Packed, Scratch
-from .winograd import GRADIENT_GAINS, PARTS, ROWS, join_outputs, split_gradients
+from .winograd import ROWS, join_outputs
 
 # Thinc's LayerNorm.
 _NORM_EPSILON = np.float32(1e-8)
@@ -54,6 +53,26 @@ def take_best(outputs: Array, t: int, small: Array, best: Array, winners: Array,
 
 
 @helper
+def reads_only_padding(types: Array, start: int, side: int) -> bool:
+    """Such a row is its bias alone. That starts at zero, so the layer norm magnifies any rounding in it both ways."""
+    count = 0
+    for row in range(start, min(start + 2 * side + 1, len(types))):
+        count += types[row] < 0
+    return count == 2 * side + 1
+
+
+@helper
+def _take_best_bias(small: Array, best: Array, winners: Array, row: int) -> None:
+    for j in range(0, small.shape[1], LANES):
+        top, won = load(small, (0, j)), words(0)
+        for piece in range(1, len(small) + GAIN):
+            bias = load(small, (piece, j))
+            top, won = where(bias > top, bias, top), where(bias > top, piece, won)
+        store(best, (row, j), top)
+        store(winners, (row, j), won)
+
+
+@helper
 def normalise(i: int, small: Array, n_units: int, drop: Drop, activations: Activations, out: Array) -> None:
     normed, (n_small, width) = activations.normed, small.shape
     sums, squares, per_unit = floats(0), floats(0), np.float32(1 / n_units)
@@ -85,9 +104,13 @@ def maxout(
     kept: Kept,
     scratch: Scratch,
     activations: Activations,
+    types: Array,
     out: Array,
 ) -> None:
-    """Row i reads the inputs from `starts[i]` on. Unless `residual` is -1, the one so far along is added to it."""
+    """Row i reads the inputs from `starts[i]` on. Unless `residual` is -1, the one so far along is added to it.
+
+    `types` is -1 for an input row of padding. Only the first layer has those, and for the others it is empty.
+    """
     n_tiles, bounds = list_tiles(starts, packed, kept), kept.bounds
     for first in range(0, n_tiles, CHUNK):
         if first % BLOCK == 0:
@@ -97,99 +120,8 @@ def maxout(
         for t in range(count):
             take_best(scratch.outputs, t, small, activations.normed, activations.winners, bounds[first + t])
         for i in range(bounds[first], bounds[first + count]):
+            if reads_only_padding(types, starts[i], residual):
+                _take_best_bias(small, activations.normed, activations.winners, i)
             normalise(i, small, n_units, drop, activations, out)
             for j in range(0, out.shape[1] if residual >= 0 else 0, LANES):
                 store(out, (i, j), load(out, (i, j)) + load(inputs, (starts[i] + residual, j)))
-
-
-@helper
-def backprop_norm(
-    i: int,
-    d_out: Array,
-    small: Array,
-    n_units: int,
-    drop: Drop,
-    activations: Activations,
-    d_small: Array,
-    d_best: Array,
-) -> Any:
-    """Writes the row's gradient before the layer norm to `d_best`, and returns its largest magnitudes."""
-    normed, (n_small, width), dropout = activations.normed, small.shape, row_dropout(drop, i)
-    gain, shift, sums, along, top = n_small + GAIN, n_small + SHIFT, floats(0), floats(0), words(0)
-    for j in range(0, width, LANES):
-        gradient, value = load(d_out, (i, j)) * dropout_factors(dropout, j), load(normed, (i, j))
-        store(d_small, (shift, j), load(d_small, (shift, j)) + gradient)
-        store(d_small, (gain, j), load(d_small, (gain, j)) + gradient * value)
-        gradient *= load(small, (gain, j))
-        store(d_best, (j,), gradient)
-        sums += gradient
-        along += gradient * value
-    mean, mean_along = total(sums) / np.float32(n_units), total(along) / np.float32(n_units)
-    for j in range(0, width, LANES):
-        gradient = load(d_best, (j,)) - mean * load(small, (n_small + IS_UNIT, j)) - load(normed, (i, j)) * mean_along
-        gradient *= activations.inverse_deviations[i]
-        store(d_best, (j,), gradient)
-        top = raise_top(top, gradient)
-    return top
-
-
-@helper
-def _backprop_best(t: int, i: int, n_rows: int, place: int, winners: Array, scratch: Scratch, d_small: Array) -> None:
-    """The tile's rows start at `i` among the winners, and at `place` in `d_best`."""
-    d_best, operand, width = scratch.d_best, scratch.gradients, d_small.shape[1]
-    for j in range(0, width, LANES):
-        a = load(d_best, (place * width + j,))
-        b = load(d_best, ((place + 1) * width + j,)) if n_rows > 1 else floats(0)
-        c = load(d_best, ((place + 2) * width + j,)) if n_rows > 2 else floats(0)
-        a_won, b_won, c_won = load(winners, (i, j)), load(winners, (i + 1, j)), load(winners, (i + 2, j))
-        noise = dither(operand, i, j)
-        for piece in range(len(d_small) + GAIN):
-            summed, column = where(a_won == piece, a, 0), piece * width + j
-            if len(operand) == 1:
-                store(operand, (0, t, column), summed * scratch.inverses[0] + noise)
-            else:
-                parts = split_gradients((summed, where(b_won == piece, b, 0), where(c_won == piece, c, 0)))
-                for part in range(PARTS):
-                    store(operand, (part, t, column), parts[part] * scratch.inverses[part] + noise)
-                # The part at the point 1 is the three rows' sum.
-                summed = parts[1]
-            store(d_small, (piece, j), load(d_small, (piece, j)) + summed)
-
-
-@kernel
-def backprop_maxout(
-    d_out: Array,
-    starts: Array,
-    residual: int,
-    packed: Packed,
-    small: Array,
-    n_units: int,
-    drop: Drop,
-    kept: Kept,
-    scratch: Scratch,
-    activations: Activations,
-    d_small: Array,
-    d_inputs: Array,
-) -> None:
-    n_tiles, bounds = kept.entry[0], kept.bounds
-    width = small.shape[1]
-    clear(d_small)
-    clear(d_inputs)
-    for first in range(0, n_tiles, CHUNK):
-        first_row = bounds[first - first % BLOCK]
-        if first % BLOCK == 0:
-            top = words(0)
-            for i in range(first_row, bounds[min(first + BLOCK, n_tiles)]):
-                own = backprop_norm(
-                    i, d_out, small, n_units, drop, activations, d_small, scratch.d_best[(i - first_row) * width :]
-                )
-                top = where(own > top, own, top)
-                for j in range(0, d_out.shape[1] if residual >= 0 else 0, LANES):
-                    row = starts[i] + residual
-                    store(d_inputs, (row, j), load(d_inputs, (row, j)) + load(d_out, (i, j)))
-            set_steps(scratch.gradients, top, GRADIENT_GAINS, kept.steps[first // BLOCK, 1], scratch.inverses)
-        count = min(CHUNK, n_tiles - first)
-        for t in range(count):
-            i, n_rows = bounds[first + t], bounds[first + t + 1] - bounds[first + t]
-            _backprop_best(t, i, n_rows, i - first_row, activations.winners, scratch, d_small)
-        backprop_chunk(first, count, starts, packed, kept, scratch, d_inputs)

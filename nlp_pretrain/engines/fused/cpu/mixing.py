@@ -8,7 +8,8 @@ from ....jit.compiling import kernel
 from ....jit.simd import clear, floats, load, store, where
 from ....jit.target import LANES
 from ..dropout import Drop
-from .maxout import GAIN, Activations, backprop_norm, normalise, take_best
+from .maxout import GAIN, Activations, normalise, take_best
+from .maxout_gradient import backprop_norm
 from .product import Array
 
 

@@ -16,13 +16,14 @@ from ..dropout import Drop
 from ..network import Array, Step
 from ..recognise import Architecture, Block
 from . import dense, embedding, mixing
-from .maxout import Activations, backprop_maxout, maxout
+from .maxout import Activations, maxout
+from .maxout_gradient import backprop_maxout
 from .shards import Types
 from .stage import padded
 from .stages import Stages
 from .winograd import ROWS
 
-_NO_BIAS = np.zeros((0, 0), np.float32)
+_NO_BIAS, _NO_TYPES = np.zeros((0, 0), np.float32), np.zeros(0, np.int64)
 
 
 class CpuOps:
@@ -31,6 +32,7 @@ class CpuOps:
     def __init__(self, architecture: Architecture, stages: Stages, shard: int, vectors: WordVectors) -> None:
         self._architecture, self._stages, self._shard, self._vectors = architecture, stages, shard, vectors
         self._get = Buffers(aligned_zeros).get
+        self._type_of_row: Ids = _NO_TYPES
         self.d_embedded: Array = None
 
     def embed(self, block: Block, types: Types, masks: Array) -> Step:
@@ -58,7 +60,7 @@ class CpuOps:
         return outputs, backprop
 
     def spread(self, by_type: Array, types: Ids, drop: Drop) -> Step:
-        states = self._get("spread", len(types), by_type.shape[1])
+        states, self._type_of_row = self._get("spread", len(types), by_type.shape[1]), types
         embedding.spread(by_type, types, drop, states)
 
         def backprop(d_states: Array) -> Array:
@@ -93,7 +95,8 @@ class CpuOps:
         stage, small = self._stages.matrices[name], self._stages.vectors[name]
         outputs, activations = self._room(name, len(starts), small.values.shape[1])
         weights = stage.packed, small.values, block.maxout.get_dim("nO")
-        room = stage.kept(self._shard, len(starts)), self._stages.scratch(stage), activations
+        types = self._type_of_row if block is self._architecture.layers[0] else _NO_TYPES
+        room = stage.kept(self._shard, len(starts)), self._stages.scratch(stage), activations, types
         maxout(inputs, starts, residual, *weights, drop, *room, outputs)
 
         def backprop(d_outputs: Array) -> Array:

@@ -92,7 +92,7 @@ class Stage:
 
     def kept(self, shard: int, n_rows: int) -> Kept:
         if shard not in self._kept or len(self._kept[shard].bounds) <= n_rows:
-            (parts, n_inputs, _), pair, blocks = self.shape, self._pair, 2 * n_rows // BLOCK + 1
+            (parts, n_inputs, _), pair, blocks = self.shape, self._pair, (n_rows + n_rows // 4) // BLOCK + 1
             self._kept[shard] = Kept(
                 zeros(np.int64, blocks * BLOCK),
                 zeros(self._dtype, blocks, parts, n_inputs // PANEL, BLOCK // pair, PANEL * pair),

@@ -33,6 +33,8 @@ class Small:
     def refresh(self) -> None:
         self.values.put(self._places, self._store.values[self._sources] + self._offsets)
 
+    # The loop deals with values that are not finite.
+    @np.errstate(all="ignore")
     def add_gradients(self, n_shards: int) -> None:
         self._store.gradients[self._sources] += self.gradients[:n_shards].sum(axis=0).take(self._places) * self._shares
 
