@@ -1,12 +1,14 @@
-"""How many CPUs there are to use, and a team of threads to use them."""
+"""How many CPUs there are to use, and the threads and processes that use them."""
 
 import itertools
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -34,6 +36,16 @@ def cpu_quotas(root: Path, membership: Path) -> Iterator[int]:
                 quota, period = (int(word) for file in files for word in file.read_text().split())
                 if quota > 0:
                     yield math.ceil(quota / period)
+
+
+@contextmanager
+def main_hidden() -> Iterator[None]:
+    """A spawned process would run the caller's script again, and with it the call that starts the workers."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 class Team:

@@ -13,10 +13,10 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from itertools import chain, islice
-from types import ModuleType
 from typing import Any, TypeVar
 
 from ..errors import PretrainError
+from ..threads import main_hidden
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -104,16 +104,6 @@ def _quiet_fork() -> Iterator[None]:
         # The other threads are BLAS's, which is safe across a fork.
         warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
         yield
-
-
-@contextmanager
-def main_hidden() -> Iterator[None]:
-    """A spawned process would run the caller's script again, and with it the call that starts the workers."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
 
 
 def _start_worker(task: Task[Any, Any]) -> None:

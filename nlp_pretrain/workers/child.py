@@ -5,15 +5,14 @@ import os
 import pickle
 import shutil
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from types import ModuleType
+from contextlib import suppress
 from typing import Any
 
 from ..errors import PretrainError
 from ..notices import Emit, Event
+from ..threads import main_hidden
 from .failures import Failure, died
 from .seat import Seat
 
@@ -33,7 +32,7 @@ class Child:
         self._pipe, sender = context.Pipe(duplex=False)
         # As bytes, since unpickling it imports spaCy.
         self._process = context.Process(target=_run, args=(pickle.dumps(work), seat, sender))
-        with sender, _main_hidden():
+        with sender, main_hidden():
             self._process.start()
 
     @property
@@ -58,23 +57,14 @@ class Child:
             self.result = died(self._rank, exit_code)
 
     def signal(self, number: int) -> None:
-        if self._process.is_alive():
+        # On Windows this would kill it, and the console has already given it Ctrl-C.
+        if self._process.is_alive() and os.name == "posix":
             os.kill(self._process.pid, number)
 
     def end(self) -> None:
         self._process.kill()
         self._process.join()
         self._pipe.close()
-
-
-@contextmanager
-def _main_hidden() -> Iterator[None]:
-    """A spawned process would run the caller's script again, and with it the call that starts the workers."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
 
 
 def _run(work: bytes, seat: Seat, pipe: Any) -> None:

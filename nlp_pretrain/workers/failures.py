@@ -49,5 +49,5 @@ def died(rank: int, exit_code: int) -> PretrainError:
         return Interrupted("Stopped.", -exit_code)
     if exit_code >= 0:
         return PretrainError(f"Worker {rank} exited with status {exit_code}.\n{GO_ON}")
-    hint = ", perhaps for lack of memory" if -exit_code == signal.SIGKILL else ""
+    hint = ", perhaps for lack of memory" if -exit_code == getattr(signal, "SIGKILL", None) else ""
     return PretrainError(f"Worker {rank} was killed by signal {-exit_code}{hint}.\n{GO_ON}")
