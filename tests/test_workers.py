@@ -314,7 +314,7 @@ def test_workers_on_gpus_skip_the_same_steps_in_fp16(project, two_gpus):
     overrides = SMALL | mix({"a": 1000}, a=("Words", {"n_words": 20, "n_endings": 5})) | {"run.precision": "fp16"}
     project.run(overrides | {"run.accumulate": 2}, project.folder / "alone", gpu_id=0)
     alone = project.cautions
-    project.run(overrides | TWO, gpu_id=0)
+    project.run(TWO | overrides, gpu_id=0)
     assert project.cautions == alone and alone.startswith("Skipped step 0:")
 
 

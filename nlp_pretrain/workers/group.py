@@ -1,11 +1,14 @@
 """The crew's exchanges, as collectives. A step has two: a row of figures, then the gradients."""
 
+import os
 import re
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import astuple
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -40,7 +43,7 @@ class Group(Crew):
         self.watchdog = watchdog
         self._clock, self._signal = 0.0, 0
         self._gpus: Any = None
-        with self._exchanging(_NAME_THE_INTERFACE if self.machines > 1 else GO_ON):
+        with self._exchanging(_NAME_THE_INTERFACE if self.machines > 1 else GO_ON), _output_dropped():
             dist.init_process_group("gloo", store=store, rank=self.rank, world_size=self.size, timeout=_NO_LIMIT)
 
     def use_gpu(self, gpu_id: int) -> None:
@@ -134,3 +137,17 @@ def _stream_of(parameters: Parameters) -> AbstractContextManager[Any]:
     """NCCL takes its turn in torch's current stream, so that has to be CuPy's. Their default ones are the same."""
     pointer = parameters.ops.device_type == "gpu" and parameters.ops.xp.cuda.get_current_stream().ptr
     return torch.cuda.stream(torch.cuda.ExternalStream(pointer)) if pointer else nullcontext()
+
+
+@contextmanager
+def _output_dropped() -> Iterator[None]:
+    """Some releases of Gloo print a line from every worker as they connect."""
+    sys.stdout.flush()
+    output = os.dup(1)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
