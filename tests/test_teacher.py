@@ -162,7 +162,7 @@ def test_the_projection_does_not_hang_on_rounding():
 
 def test_a_student_learns_from_the_real_model_alike_on_both_engines(project):
     overrides = objective("Teacher", model=REAL, width=16) | {"pretraining.dropout": 0.0}
-    overrides |= {"pretraining.optimizer.learn_rate": 0.02, "pretraining.max_epochs": 10}
+    overrides |= {"pretraining.optimizer.learn_rate": 0.02, "pretraining.max_epochs": 10, "run.precision": "fp32"}
     losses = []
     for engine in ("fused", "generic"):
         summary = project.run(overrides | {"run.engine": engine}, overwrite=True)

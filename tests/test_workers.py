@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import nullcontext, suppress
 from types import SimpleNamespace
@@ -29,6 +30,7 @@ from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
 from nlp_pretrain.teacher import encoder, lesson, reading
 from nlp_pretrain.training import checkpoints, optimizers
 from nlp_pretrain.training.events import Started, Stepped
+from nlp_pretrain.training.signals import DeferredSignals
 from nlp_pretrain.workers import child, gpus, group, meeting
 from nlp_pretrain.workers.seat import LAUNCHER_VARIABLES
 
@@ -434,6 +436,18 @@ def test_a_launchers_variables_that_are_there_for_other_reasons(project, launche
         project.run(SMALL)
     monkeypatch.delenv("LOCAL_RANK")
     assert project.run(SMALL)["workers"] == 1
+
+
+def test_a_launchers_late_copy_of_a_signal_does_not_kill_a_worker_that_has_saved():
+    copies, before = [], signal.signal(signal.SIGTERM, lambda *_: copies.append("reached the earlier handler"))
+    try:
+        with DeferredSignals(counts_twice=False):
+            signal.raise_signal(signal.SIGTERM)
+            (relay := threading.Timer(0.05, send_self(signal.SIGTERM))).start()
+        relay.join()
+        assert not copies
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def test_python_passes_a_config_object(project):

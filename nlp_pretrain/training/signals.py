@@ -9,6 +9,8 @@ from typing import Any
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # `timeout` and some shells send one signal twice, to the process and to its group.
 _ECHO_SECONDS = 0.02
+# A launcher passes on a signal that its workers may have had already, within this time.
+_RELAY_SECONDS = 1.0
 
 
 class DeferredSignals:
@@ -28,6 +30,8 @@ class DeferredSignals:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self.received and not self._counts_twice:
+            time.sleep(max(0.0, self._received_at + _RELAY_SECONDS - time.monotonic()))
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 

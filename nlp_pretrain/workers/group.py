@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -142,7 +141,6 @@ def _stream_of(parameters: Parameters) -> AbstractContextManager[Any]:
 @contextmanager
 def _output_dropped() -> Iterator[None]:
     """Some releases of Gloo print a line from every worker as they connect."""
-    sys.stdout.flush()
     output = os.dup(1)
     try:
         with Path(os.devnull).open("wb") as nowhere:
