@@ -15,7 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from .target import LANES
 
-_I16, _I32 = ir.IntType(16), ir.IntType(32)
+_I32 = ir.IntType(32)
 # Adding it leaves the nearest integer in a float's low bits.
 _ROUNDER = 1.5 * 2**23
 
