@@ -13,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlp_pretrain.engines.fused.cpu import dense
-from nlp_pretrain.engines.fused.cpu.product import HAS_INT16, MAX_TERMS
+from nlp_pretrain.engines.fused.cpu.product import PANEL, RUN
 from nlp_pretrain.engines.fused.cpu.stage import Source, Stage
+from nlp_pretrain.engines.fused.cpu.terms import HAS_INTEGER_PRODUCTS
 from nlp_pretrain.engines.fused.cpu.weights import add_weight_gradients, pack
 from nlp_pretrain.jit.target import LANES
 
@@ -23,13 +24,14 @@ from .support import ENCODE, OBJECTIVE, interrupt, json_lines, make_texts, outco
 
 # Wider than a sum of integers may be long, and with several blocks and groups.
 WIDE = {f"{ENCODE}.width": 140, f"{ENCODE}.maxout_pieces": 3, f"{OBJECTIVE}.hidden_size": 400}
+TOLERANCES = {"fp32": 1e-6, "int16": 1.5e-3, "bf16": 3e-3, "int8": 0.08}
 
 
 def linear_stage(weights, inputs, d_outputs, precision):
     """The outputs, and the gradients of the inputs and of the weights."""
     (n_outputs, _), rows = weights.shape, np.arange(len(inputs))
     source = Source(weights, np.zeros_like(weights), 1, np.arange(n_outputs + 1), np.arange(n_outputs))
-    stage, no_bias = Stage(source, False, precision, 1), np.zeros((0, 0), "f")
+    stage, no_bias = Stage(source, False, PANEL, precision, 1), np.zeros((0, 0), "f")
     outputs, d_inputs, scratch = np.empty_like(d_outputs), np.zeros_like(inputs), stage.new_scratch()
     pack(source, stage.packed, scratch)
     common = rows, stage.packed, stage.kept(0, len(rows)), scratch
@@ -39,7 +41,7 @@ def linear_stage(weights, inputs, d_outputs, precision):
     return outputs, d_inputs, source.gradients
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-6), ("int16", 1.5e-3), ("bf16", 3e-3)])
+@pytest.mark.parametrize(("precision", "tolerance"), TOLERANCES.items())
 @given(st.integers(1, 230), st.sampled_from([32, 96, 800]), st.sampled_from([32, 416]), st.sampled_from([1e-7, 1, 1e6]))
 def test_the_three_products_at_any_magnitude(precision, tolerance, n_rows, n_inputs, n_outputs, size):
     shapes = (n_outputs, n_inputs), (n_rows, n_inputs), (n_rows, n_outputs)
@@ -50,12 +52,34 @@ def test_the_three_products_at_any_magnitude(precision, tolerance, n_rows, n_inp
 
 
 def test_integer_sums_do_not_overflow_when_every_term_is_the_largest():
-    ones = np.ones((2 * MAX_TERMS, 2 * MAX_TERMS), "f")
+    ones = np.ones((2 * RUN, 2 * RUN), "f")
     for result in linear_stage(ones, ones, ones, "int16"):
-        np.testing.assert_allclose(result, 2 * MAX_TERMS, rtol=1e-3)
+        np.testing.assert_allclose(result, 2 * RUN, rtol=1e-3)
 
 
-@pytest.mark.parametrize("precision", ["int16", "bf16"])
+@given(st.integers(0, 2**32), st.sampled_from([32, 96, 416, 800]), st.sampled_from([1, 2, 4, 32]), st.floats(0.01, 1))
+def test_sums_of_bytes_do_not_overflow_when_every_term_agrees(seed, size, period, density):
+    """Each operand's rows and columns are one pattern, which may lie all in one half of the sums."""
+    random = np.random.default_rng(seed)
+    pattern = random.choice([-1, 1], size) * (random.random(size) < density) * (np.arange(size) % period < 2)
+    pattern[0] = 1
+    matrix = np.outer(pattern, pattern).astype("f")
+    exact = matrix @ matrix
+    for result in linear_stage(matrix, matrix, matrix, "int8"):
+        assert np.abs(result - exact).max() < 0.15 * exact.max()
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_a_small_row_beside_large_ones_keeps_its_precision(precision):
+    weights, inputs, d_outputs = np.random.default_rng(0).normal(size=(3, 96, 96)).astype("f")
+    inputs[5] *= 1e-4
+    d_outputs[5] *= 1e-4
+    found = linear_stage(weights, inputs, d_outputs, precision)
+    for actual, exact in zip(found, (inputs @ weights.T, d_outputs @ weights), strict=False):
+        assert np.linalg.norm(actual[5] - exact[5]) < TOLERANCES[precision] * np.linalg.norm(exact[5])
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8", "bf16"])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("operand", range(3))
 def test_what_is_not_finite_shows_in_both_of_its_products(precision, value, operand):
@@ -65,11 +89,12 @@ def test_what_is_not_finite_shows_in_both_of_its_products(precision, value, oper
     assert is_finite == [index == 2 - operand for index in range(3)]
 
 
-def test_gradients_below_half_a_step_are_kept_on_average():
-    d_outputs = np.full((96, 320), 1e-4, "f")
+@pytest.mark.parametrize(("precision", "size"), [("int16", 1e-4), ("int8", 1e-3)])
+def test_gradients_below_half_a_step_are_kept_on_average(precision, size):
+    d_outputs = np.full((96, 320), size, "f")
     d_outputs[:, 0] = -1
-    _, _, d_weights = linear_stage(np.ones((320, 32), "f"), np.ones((96, 32), "f"), d_outputs, "int16")
-    assert d_weights[1:].mean() == pytest.approx(96e-4, rel=0.1)
+    _, _, d_weights = linear_stage(np.ones((320, 32), "f"), np.ones((96, 32), "f"), d_outputs, precision)
+    assert d_weights[1:].mean() == pytest.approx(96 * size, rel=0.1)
 
 
 @pytest.mark.parametrize("precision", ["int16", "bf16"])
@@ -126,10 +151,10 @@ def test_classes_that_never_occur_are_folded_while_their_weights_are_equal(proje
         assert_same_gradients(store, gradients, expected)
 
 
-@pytest.mark.parametrize("precision", ["auto", "fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["auto", "fp32", "int16", "bf16"])
 def test_resuming_is_exact_in_each_precision(project, precision):
     summary = project.run({"run.precision": precision}, project.folder / "whole")
-    assert summary["precision"] == {"auto": "int16" if HAS_INT16 else "fp32"}.get(precision, precision)
+    assert summary["precision"] == {"auto": "int8" if HAS_INTEGER_PRODUCTS else "fp32"}.get(precision, precision)
     interrupt(project, 5, {"run.precision": precision})
     project.run({"run.precision": precision})
     assert outcome(project.out) == outcome(project.folder / "whole")
@@ -138,9 +163,9 @@ def test_resuming_is_exact_in_each_precision(project, precision):
 COMPILE_ONLY = """
 import numba
 from nlp_pretrain.engines.fused.cpu.product import multiply
-for kind in ("f4", "i2", "u2"):
-    signature = f"void({kind}[:, ::1], {kind}[:, :, ::1], f4, f4[:, ::1])"
-    built = numba.njit(signature)(lambda rows, panels, scale, out: multiply(rows, 0, len(out), panels, scale, out))
+for first, second in [("f4", "f4"), ("i2", "i2"), ("u2", "u2"), ("u1", "i1")]:
+    signature = f"void({first}[:, ::1], f4[::1], i8, {second}[:, :, ::1], f4[:, ::1])"
+    built = numba.njit(signature)(lambda a, steps, n, b, out: multiply(a, steps, n, n, b, steps[0], out))
     print(built.inspect_asm(built.signatures[0]))
 """
 
@@ -148,13 +173,15 @@ for kind in ("f4", "i2", "u2"):
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="compiles for x86")
 @pytest.mark.parametrize(
     ("name", "more", "expected"),
-    [("skylake-avx512", "", ["vpmaddwd"]), ("sapphirerapids", ",+avx512vnni,+avx512bf16", ["vpdpwssd", "vdpbf16ps"])],
+    [
+        ("skylake-avx512", "", {"vpmaddwd", "vpmaddubsw"}),
+        ("sapphirerapids", ",+avx512vnni,+avx512bf16", {"vpdpwssd", "vpdpbusd", "vdpbf16ps"}),
+    ],
 )
 def test_the_products_compile_to_each_avx512_processors_own_instructions(name, more, expected):
     target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": f"+64bit,+avx2,+fma,+avx512f,+avx512bw{more}"}
     assembly = subprocess.check_output([sys.executable, "-c", COMPILE_ONLY], env=os.environ | target, encoding="utf-8")
-    found = [each for each in ("vpmaddwd", "vpdpwssd", "vdpbf16ps") if re.search(rf"{each}\s.*zmm", assembly)]
-    assert found == expected
+    assert set(re.findall(r"(vpmadd\w+|vp?dp\w+)\s.*zmm", assembly)) == expected
 
 
 @pytest.mark.parametrize("processor", ["with no extensions", "with other vectors"])

@@ -40,7 +40,7 @@ class RunSettings(_Strict):
     threads: int = Field(0, ge=0, le=4096)
     workers: int = Field(1, ge=1, le=1024)
     hang_seconds: float = Field(HANG_SECONDS, ge=1)
-    precision: Literal["auto", "fp32", "int16", "bf16", "fp16"] = "auto"
+    precision: Literal["auto", "fp32", "int16", "int8", "bf16", "fp16"] = "auto"
     cache_dir: str | None = None
     mask_rate: float = Field(0.15, gt=0, le=1)
     shuffle: bool = True

@@ -68,6 +68,10 @@ class Code:
         view = context.make_array(kind)(context, self.builder, array)
         return cgutils.get_item_pointer(context, self.builder, kind, view, indices)
 
+    def row_length(self, position: int, array: Any) -> Any:
+        view = self.context.make_array(self.kinds[position])(self.context, self.builder, array)
+        return cgutils.unpack_tuple(self.builder, view.shape)[-1]
+
     def read(self, pointer: Any, kind: Any) -> Any:
         return self.builder.load(self.bitcast(pointer, kind.as_pointer()), align=1, typ=kind)
 
@@ -162,6 +166,20 @@ def square_root(code: Code, vector: Any) -> Any:
     return code.call_llvm(f"sqrt.v{LANES}f32", FLOATS.llvm, vector)
 
 
+@instructions(lambda first, second: WORDS)
+def larger(code: Code, first: Any, second: Any) -> Any:
+    return code.select(code.icmp_unsigned(">", first, second), first, second)
+
+
+@instructions(lambda vector: FLOATS)
+def alternate_totals(code: Code, vector: Any) -> Any:
+    """Lanes 0, 1, 4, 5 and so on get their total, and the others get theirs."""
+    for distance in (1, 4, 8)[: LANES.bit_length() - 2]:
+        others = WORDS.llvm([lane ^ distance for lane in range(LANES)])
+        vector = code.fadd(vector, code.shuffle_vector(vector, vector, others))
+    return vector
+
+
 def _fold(code: Code, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     for shift in reversed(range(LANES.bit_length() - 1)):
         others = WORDS.llvm([lane ^ (1 << shift) for lane in range(LANES)])
@@ -188,14 +206,28 @@ def load(code: Code, array: Any, index: Any) -> Any:
     return vector if vector.type == code.result.llvm else code.zext(vector, WORDS.llvm)
 
 
+@instructions(lambda array, index: FLOATS)
+def load_number(code: Code, array: Any, index: Any) -> Any:
+    """The floats that `store` left, in an array of any type."""
+    dtype = code.kinds[0].dtype
+    vector = code.read(code.pointer(0, array, index), ir.VectorType(code.context.get_data_type(dtype), LANES))
+    if dtype == types.float32:
+        return vector
+    if dtype == types.uint16:
+        return code.bitcast(code.shl(code.zext(vector, WORDS.llvm), WORDS.llvm(16)), FLOATS.llvm)
+    if dtype == types.uint8:
+        return code.sitofp(code.sub(code.zext(vector, WORDS.llvm), WORDS.llvm(128)), FLOATS.llvm)
+    return code.sitofp(vector, FLOATS.llvm)
+
+
 @instructions(lambda array, index, vector: types.void)
 def store(code: Code, array: Any, index: Any, vector: Any) -> None:
-    """Words lose their high bits. Floats are rounded: to whole numbers for int16, and to bf16 for uint16."""
+    """Words lose their high bits. Floats are rounded: to bf16 for uint16, or to integers, raised by 128 for uint8."""
     dtype = code.kinds[0].dtype
-    if code.kinds[2] == FLOATS and dtype == types.int16:
-        vector = code.bitcast(code.fadd(vector, FLOATS.llvm(_ROUNDER)), WORDS.llvm)
-    elif code.kinds[2] == FLOATS and dtype == types.uint16:
+    if code.kinds[2] == FLOATS and dtype == types.uint16:
         vector = code.lshr(code.add(code.bitcast(vector, WORDS.llvm), WORDS.llvm(0x8000)), WORDS.llvm(16))
+    elif code.kinds[2] == FLOATS and dtype != types.float32:
+        vector = code.bitcast(code.fadd(vector, FLOATS.llvm(_ROUNDER + 128 * (dtype == types.uint8))), WORDS.llvm)
     if dtype.bitwidth < 32:
         vector = code.trunc(vector, ir.VectorType(ir.IntType(dtype.bitwidth), LANES))
     code.write(code.pointer(0, array, index), vector)
@@ -209,9 +241,7 @@ def clear(code: Code, array: Any) -> None:
 
 def _within(code: Code, position: int, array: Any, index: Any, whole: Any, partial: Any) -> Any:
     """Emit `whole`, or `partial` with a mask where the vector would pass the end of the array's row."""
-    view = code.context.make_array(code.kinds[position])(code.context, code.builder, array)
-    column = cgutils.unpack_tuple(code.builder, index)[-1]
-    room = code.sub(cgutils.unpack_tuple(code.builder, view.shape)[-1], column)
+    room = code.sub(code.row_length(position, array), cgutils.unpack_tuple(code.builder, index)[-1])
     pointer = code.bitcast(code.pointer(position, array, index), FLOATS.llvm.as_pointer())
     with code.if_else(code.icmp_signed(">=", room, room.type(LANES)), likely=True) as (fits, overhangs):
         with fits:

@@ -20,9 +20,9 @@ from ..recognise import Architecture
 from .embedding import backprop_embed
 from .folding import fold
 from .ops import CpuOps
-from .product import HAS_INT16
 from .shards import Layout
 from .stages import Stages
+from .terms import HAS_INTEGER_PRODUCTS
 
 # A smaller shard would leave most of a chunk empty.
 MIN_SHARD_TOKENS = 24
@@ -34,7 +34,7 @@ _WORK_PER_TURN, _HARMLESS_SHARDS = 56e6, 8
 def cpu_precision(asked: str) -> str:
     if asked == "fp16":
         raise ConfigError('run.precision = "fp16" is for GPUs. Use "auto", or give --gpu-id.')
-    return asked if asked != "auto" else "int16" if HAS_INT16 else "fp32"
+    return asked if asked != "auto" else "int8" if HAS_INTEGER_PRODUCTS else "fp32"
 
 
 class FusedEngine:

@@ -8,10 +8,10 @@ from ....jit.compiling import helper, kernel
 from ....jit.simd import floats, load, store, total, where, words
 from ....jit.target import LANES
 from ..dropout import Drop
-from .dense import list_tiles, multiply_chunk, take_block
+from .dense import list_tiles, multiply_chunk, take_inputs
 from .embedding import dropout_factors, row_dropout
-from .product import Array
-from .stage import BLOCK, CHUNK, Kept, Packed, Scratch
+from .product import PANEL, Array
+from .stage import CHUNK, Kept, Packed, Scratch
 from .winograd import ROWS, join_outputs
 
 # Thinc's LayerNorm.
@@ -27,14 +27,14 @@ class Activations(NamedTuple):
 
 
 @helper
-def take_best(outputs: Array, t: int, small: Array, best: Array, winners: Array, row: int) -> None:
-    """Under Winograd's method it writes three rows, for which there is room even after a short tile."""
-    width = small.shape[1]
-    for j in range(0, width, LANES):
+def take_best(outputs: Array, t: int, start: int, small: Array, best: Array, winners: Array, row: int) -> None:
+    """For a panel's width of units. Under Winograd's method it writes three rows, even for a short tile."""
+    n_pieces = len(small) + GAIN
+    for j in range(start, start + PANEL, LANES):
         a = b = c = floats(0)
         a_won = b_won = c_won = words(0)
-        for piece in range(len(small) + GAIN):
-            column, bias = piece * width + j, load(small, (piece, j))
+        for piece in range(n_pieces):
+            column, bias = (j - start) * n_pieces + piece * LANES, load(small, (piece, j))
             x = y = z = load(outputs, (0, t, column))
             if len(outputs) > 1:
                 parts = x, load(outputs, (1, t, column)), load(outputs, (2, t, column))
@@ -113,12 +113,12 @@ def maxout(
     """
     n_tiles, bounds = list_tiles(starts, packed, kept), kept.bounds
     for first in range(0, n_tiles, CHUNK):
-        if first % BLOCK == 0:
-            take_block(inputs, starts, first, min(BLOCK, n_tiles - first), kept, scratch)
         count = min(CHUNK, n_tiles - first)
-        multiply_chunk(first, count, packed, kept, scratch)
-        for t in range(count):
-            take_best(scratch.outputs, t, small, activations.normed, activations.winners, bounds[first + t])
+        take_inputs(inputs, starts, first, count, packed, kept, scratch)
+        for unit in range(0, small.shape[1], PANEL):
+            multiply_chunk(first, count, unit * (len(small) + GAIN), packed, kept, scratch)
+            for t in range(count):
+                take_best(scratch.outputs, t, unit, small, activations.normed, activations.winners, bounds[first + t])
         for i in range(bounds[first], bounds[first + count]):
             if reads_only_padding(types, starts[i], residual):
                 _take_best_bias(small, activations.normed, activations.winners, i)

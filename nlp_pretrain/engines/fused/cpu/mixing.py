@@ -10,7 +10,7 @@ from ....jit.target import LANES
 from ..dropout import Drop
 from .maxout import GAIN, Activations, normalise, take_best
 from .maxout_gradient import backprop_norm
-from .product import Array
+from .product import PANEL, Array
 
 
 @kernel
@@ -18,13 +18,15 @@ def mix(
     terms: Array, rows: Array, small: Array, n_units: int, drop: Drop, sums: Array, activations: Activations, out: Array
 ) -> None:
     """`rows` has, for each slot and type, the row of `terms` to add."""
+    n_pieces = len(small) + GAIN
     for i in range(len(out)):
-        for j in range(0, terms.shape[1], LANES):
-            summed = floats(0)
-            for slot in range(len(rows)):
-                summed += load(terms, (rows[slot, i], j))
-            store(sums, (0, 0, j), summed)
-        take_best(sums, 0, small, activations.normed, activations.winners, i)
+        for unit in range(0, small.shape[1], PANEL):
+            for j in range(0, n_pieces * PANEL, LANES):
+                summed = floats(0)
+                for slot in range(len(rows)):
+                    summed += load(terms, (rows[slot, i], unit * n_pieces + j))
+                store(sums, (0, 0, j), summed)
+            take_best(sums, 0, unit, small, activations.normed, activations.winners, i)
         normalise(i, small, n_units, drop, activations, out)
 
 
@@ -42,13 +44,13 @@ def backprop_mix(
 ) -> None:
     clear(d_small)
     clear(d_terms)
-    width = small.shape[1]
+    width, n_pieces = small.shape[1], len(small) + GAIN
     for i in range(len(d_out)):
         backprop_norm(i, d_out, small, n_units, drop, activations, d_small, d_best)
-        for piece in range(len(small) + GAIN):
+        for piece in range(n_pieces):
             for j in range(0, width, LANES):
                 gradient = where(load(activations.winners, (i, j)) == piece, load(d_best, (j,)), 0)
                 store(d_small, (piece, j), load(d_small, (piece, j)) + gradient)
                 for slot in range(len(rows)):
-                    place = rows[slot, i], piece * width + j
+                    place = rows[slot, i], j * n_pieces + piece * LANES
                     store(d_terms, place, load(d_terms, place) + gradient)

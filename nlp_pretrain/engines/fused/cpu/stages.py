@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from thinc.api import Model
 
+from ....jit.target import LANES
 from ....objectives import Patch, Targets
 from ...parameters import Parameters
 from ..recognise import Architecture, Block
 from .folding import Folding
 from .maxout import GAIN, IS_UNIT, SHIFT
-from .product import Array
+from .product import PANEL, Array
 from .stage import Scratch, Source, Stage, padded, zeros
 from .weights import add_weight_gradients, pack
 
@@ -70,9 +71,9 @@ class Stages:
     def scratch(self, stage: Stage) -> Scratch:
         """Each thread has its own, which stages of one shape share."""
         own = vars(self._local).setdefault("by_shape", {})
-        if stage.shape not in own:
-            own[stage.shape] = stage.new_scratch()
-        return own[stage.shape]
+        if (key := (stage.shape, stage.slab)) not in own:
+            own[key] = stage.new_scratch()
+        return own[key]
 
     def pack(self, key: Any) -> None:
         if stage := self.matrices.get(key):
@@ -102,40 +103,38 @@ class Stages:
     def _add_maxout(self, key: Any, block: Block, places: range, width: int, is_winograd: bool) -> None:
         """Its inputs are side by side, each `width` long, and this stage takes those at `places`."""
         n_inputs = block.maxout.get_dim("nI") // width
-        outputs = _by_piece(block)
+        n_units, n_pieces = block.maxout.get_dim("nO"), block.maxout.get_dim("nP")
+        # Thinc has the outputs by unit and then piece. Here each piece of a vector of units stands together.
+        vectors, lanes = np.divmod(np.arange(n_units)[:, None], LANES)
+        outputs = ((vectors * n_pieces + np.arange(n_pieces)) * LANES + lanes).ravel()
         rows = np.arange(len(outputs)) * n_inputs + places.start
-        self._add_matrix(key, block.maxout, width, len(places), rows, outputs, is_winograd)
+        self._add_matrix(key, block.maxout, width, len(places), rows, outputs, is_winograd, n_pieces)
 
     def _add_norm(self, block: Block) -> None:
         n_units, n_pieces = block.maxout.get_dim("nO"), block.maxout.get_dim("nP")
         shape = n_rows, width = n_pieces - GAIN, padded(n_units)
         sources = [self._indices(*each) for each in [(block.maxout, "b"), (block.norm, "G"), (block.norm, "b")]]
-        places = [_by_piece(block), *((n_rows + row) * width + np.arange(n_units) for row in (GAIN, SHIFT))]
+        biases = (np.arange(n_units)[:, None] + width * np.arange(n_pieces)).ravel()
+        places = [biases, *((n_rows + row) * width + np.arange(n_units) for row in (GAIN, SHIFT))]
         small = Small(self._store, shape, np.concatenate(sources), np.concatenate(places), self._n_shards)
         small.values[IS_UNIT, :n_units] = 1
         self.vectors[block.maxout.id] = small
 
     def _add_linear(self, key: Any, node: Model, rows: Array, outputs: Array) -> None:
-        self._add_matrix(key, node, node.get_param("W").shape[-1], 1, rows, outputs, False)
+        self._add_matrix(key, node, node.get_param("W").shape[-1], 1, rows, outputs, False, 1)
         if "b" in node.param_names:
             shape = 1, self.matrices[key].shape[2]
             self.vectors[key] = Small(self._store, shape, self._indices(node, "b")[rows], outputs, self._n_shards)
 
     def _add_matrix(
-        self, key: Any, node: Model, width: int, size: int, rows: Array, outputs: Array, is_winograd: bool
+        self, key: Any, node: Model, width: int, size: int, rows: Array, outputs: Array, is_winograd: bool, pieces: int
     ) -> None:
         store, span, order = self._store, self._store.find(node, "W").span, np.argsort(outputs, kind="stable")
-        bounds = np.searchsorted(outputs[order], np.arange(padded(outputs.max() + 1) + 1))
+        bounds = np.searchsorted(outputs[order], np.arange(padded(outputs.max() + 1, pieces * PANEL) + 1))
         views = (flat[span].reshape(-1, width) for flat in (store.values, store.gradients))
         source = Source(next(views), next(views), size, bounds, rows[order])
-        self.matrices[key] = Stage(source, is_winograd, self._precision, self._n_shards)
+        self.matrices[key] = Stage(source, is_winograd, PANEL * pieces, self._precision, self._n_shards)
 
     def _indices(self, node: Model, key: str) -> Array:
         span = self._store.find(node, key).span
         return np.arange(span.start, span.stop)
-
-
-def _by_piece(block: Block) -> Array:
-    """Thinc has a maxout's outputs by unit and then piece. This is where each stands when the pieces come first."""
-    n_units, n_pieces = block.maxout.get_dim("nO"), block.maxout.get_dim("nP")
-    return (np.arange(n_units)[:, None] + padded(n_units) * np.arange(n_pieces)).ravel()

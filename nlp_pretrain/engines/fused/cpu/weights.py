@@ -5,53 +5,77 @@ from typing import Any
 import numpy as np
 
 from ....jit.compiling import helper, kernel
-from ....jit.simd import Code, clear, floats, instructions, load, load_within, store, store_within, where, words
+from ....jit.simd import Code, clear, floats, instructions, load, load_within, store, store_within, total, words
 from ....jit.target import LANES
-from .operands import is_scaled, set_steps, to_panels, top_of
+from .operands import LEAST_STEP, is_scaled, largest, narrow_row, raise_top, room_beside, step_for
+from .panels import finish_panels, has_bytes, to_panels
 from .product import PANEL, Array, add_transposed_product
 from .stage import BLOCK, GROUP, Kept, Packed, Scratch, Source
-from .winograd import PARTS, WEIGHT_GAINS, join_weight_gradients, split_weights
+from .terms import per_word
+from .winograd import PARTS, join_weight_gradients, split_weights
+
+# Weights of this size, in steps, leave the other operand about as many bits as they have.
+_TYPICAL_BYTE = np.float32(16)
 
 
 @helper
-def _narrow_row(source: Source, output: int, inverses: Array, operand: Array, row: int) -> None:
-    values, n_inputs = source.values, operand.shape[2]
+def _take_row(source: Source, output: int, tile: Array) -> None:
     if source.bounds[output] == source.bounds[output + 1]:
-        for part in range(len(operand)):
-            for j in range(0, n_inputs, LANES):
-                store(operand, (part, row, j), floats(0))
+        clear(tile)
         return
-    first, width = source.rows[source.bounds[output]], n_inputs // source.size
-    if len(operand) == 1:
+    values, first, width = source.values, source.rows[source.bounds[output]], tile.shape[1] // source.size
+    if len(tile) == 1:
         for k in range(source.size):
             for j in range(0, width, LANES):
-                store(operand, (0, row, k * width + j), load_within(values, (first + k, j)) * inverses[0])
+                store(tile, (0, k * width + j), load_within(values, (first + k, j)))
         return
-    for j in range(0, n_inputs, LANES):
+    for j in range(0, tile.shape[1], LANES):
         before, middle = load_within(values, (first, j)), load_within(values, (first + 1, j))
         parts = split_weights((before, middle, load_within(values, (first + 2, j))))
         for part in range(PARTS):
-            store(operand, (part, row, j), parts[part] * inverses[part])
+            store(tile, (part, j), parts[part])
+
+
+@helper
+def _set_steps(source: Source, packed: Packed, scratch: Scratch) -> None:
+    tile, tallies, n_outputs = scratch.tile, scratch.tallies, len(source.bounds) - 1
+    clear(tallies)
+    for output in range(n_outputs if is_scaled(packed.forward) else 0):
+        _take_row(source, output, tile)
+        for part in range(len(tile)):
+            top, squares = words(load(tallies, (part, 0, 0))), floats(0)
+            for j in range(0, tile.shape[1], LANES):
+                value = load(tile, (part, j))
+                top, squares = raise_top(top, value), squares + value * value
+            store(tallies, (part, 0, 0), floats(top))
+            store(tallies, (part, 1, 0), load(tallies, (part, 1, 0)) + squares)
+    for part in range(len(tile)):
+        typical = np.sqrt(total(load(tallies, (part, 1, 0))) / np.float32(n_outputs * tile.shape[1]))
+        least = LEAST_STEP + (typical / _TYPICAL_BYTE if has_bytes(packed.forward) else np.float32(0))
+        packed.scales[part, 0] = step_for(packed.forward, largest(words(load(tallies, (part, 0, 0)))), least)
 
 
 @kernel
 def pack(source: Source, packed: Packed, scratch: Scratch) -> None:
-    operand, top = scratch.inputs, words(0)
-    for output in range(len(source.bounds) - 1 if is_scaled(operand) else 0):
-        if source.bounds[output] < source.bounds[output + 1]:
-            first = source.rows[source.bounds[output]]
-            own = top_of(source.values, first, first + source.size)
-            top = where(own > top, own, top)
-    set_steps(operand, top, WEIGHT_GAINS, packed.steps, scratch.inverses)
-    as_words, forward = operand.view(np.uint32), packed.forward.view(np.uint32)
+    _set_steps(source, packed, scratch)
+    tile, narrowed, scales = scratch.tile, scratch.narrowed, packed.scales
+    as_words, forward = narrowed.view(np.uint32), packed.forward.view(np.uint32)
+    n_inputs, n_outputs = tile.shape[1], len(source.bounds) - 1
     for panel in range(forward.shape[1]):
         for row in range(PANEL):
-            _narrow_row(source, panel * PANEL + row, scratch.inverses, operand, row)
-        for part in range(len(operand)):
-            to_panels(operand, part, PANEL, packed.backward[part], panel * PANEL)
-            for word in range(forward.shape[2]):
+            _take_row(source, panel * PANEL + row, tile)
+            for part in range(len(tile)):
+                narrow_row(tile[part], scales[part, 0], narrowed[part], row, -1)
+        for part in range(len(tile)):
+            to_panels(narrowed[part], PANEL, packed.backward[part], panel * PANEL)
+            for word in range(n_inputs // per_word(narrowed)):
                 for row in range(PANEL):
                     forward[part, panel, word, row] = as_words[part, row, word]
+    for part in range(len(tile)):
+        scales[part, 1] = room_beside(finish_panels(packed.forward[part], n_inputs), n_inputs)
+        room = room_beside(finish_panels(packed.backward[part], n_outputs), n_outputs)
+        # Larger gradients would leave the inputs too little room in the weights' gradient.
+        scales[part, 2] = min(room, _TYPICAL_BYTE * np.sqrt(np.float32(min(n_outputs, 128) // 2)))
 
 
 @instructions(lambda array, address: array)
@@ -80,7 +104,7 @@ def _add_row(sums: Array, row: int, share: float, source: Source, first: int) ->
 @kernel
 def add_weight_gradients(register: Array, like: Kept, first: int, stop: int, scratch: Scratch, source: Source) -> None:
     """Add some groups of outputs to the store's gradient, shard by shard. `like` is any one shard's."""
-    sums, bounds = scratch.d_inputs, source.bounds
+    sums, bounds = scratch.d_weights, source.bounds
     for group in range(first, stop):
         clear(sums)
         for shard in range(len(register)):
@@ -89,8 +113,8 @@ def add_weight_gradients(register: Array, like: Kept, first: int, stop: int, scr
             for block in range((n_tiles + BLOCK - 1) // BLOCK):
                 count = min(BLOCK, n_tiles - block * BLOCK)
                 for part in range(len(sums)):
-                    scale = steps[block, 0, part] * steps[block, 1, part]
-                    add_transposed_product(d_outputs[block, part, group], count, inputs[block, part], scale, sums[part])
+                    own = d_outputs[block, part, group]
+                    add_transposed_product(own, count, inputs[block, part], steps[block, part], sums[part])
         for output in range(group * GROUP, min((group + 1) * GROUP, len(bounds) - 1)):
             for index in range(bounds[output], bounds[output + 1]):
                 share = np.float32(1 / (bounds[output + 1] - bounds[output]))

@@ -17,10 +17,6 @@ ROWS, PARTS = 3, 5
 _INPUTS = np.array([[2, -1, -2, 1, 0], [0, -2, -1, 1, 0], [0, 2, -3, 1, 0], [0, -1, 0, 1, 0], [0, 2, -1, -2, 1]])
 _WEIGHTS = np.array([[3, 0, 0], [-3, -3, -3], [-1, 1, -1], [1, 2, 4], [0, 0, 6]]) / 6
 _OUTPUTS = np.array([[1, 1, 1, 1, 0], [0, 1, -1, 2, 0], [0, 1, 1, 4, 1]])
-# By how much each part can exceed the largest of what it is made from.
-INPUT_GAINS, WEIGHT_GAINS, GRADIENT_GAINS = (
-    np.abs(matrix).sum(axis=1).astype(np.float32) for matrix in (_INPUTS, _WEIGHTS, _OUTPUTS.T)
-)
 
 
 def _linear_map(matrix: Any) -> Any:

@@ -45,8 +45,8 @@ class Card:
         capability = int(self._device.compute_capability)
         if precision == "auto":
             precision = next((name for name, least in _NEEDS.items() if capability >= least), "fp32")
-        elif precision == "int16":
-            raise ConfigError('run.precision = "int16" is for CPUs. Use "auto".')
+        elif precision in ("int16", "int8"):
+            raise ConfigError(f'run.precision = "{precision}" is for CPUs. Use "auto".')
         elif capability < _NEEDS.get(precision, 0):
             raise ConfigError(
                 f'run.precision = "{precision}" needs a GPU of compute capability {_NEEDS[precision] / 10}, '
