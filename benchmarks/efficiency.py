@@ -22,27 +22,24 @@ print(2 * 1500**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=
 # FLOP a word, forwards and back: of plain products over the cone's rows and distinct words, and of those we make.
 COUNT = """
 from nlp_pretrain.cli import main
-from nlp_pretrain.engines.fused.cpu import engine
-sums, forward, train = [0, 0, 0], engine.forward, engine.FusedEngine.train
-
-def counting_forward(ops, net, shard, dropout, patches):
-    head = [*(block.maxout for block in [net.hidden] if block), net.output]
-    nodes = [net.mix.maxout, *(block.maxout for block in net.layers), *head]
-    rows = [shard.types.words, *shard.cone.rows[1:], *[shard.cone.rows[-1]] * len(head)]
-    sums[0] += sum(6 * len(own) * node.get_param("W").size for node, own in zip(nodes, rows))
-    return forward(ops, net, shard, dropout, patches)
+from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
+sums, train = [0, 0, 0], FusedEngine.train
 
 def counting_train(self, batch, scale):
-    stages, engine.forward = self._stages.matrices.values(), counting_forward
+    net, stages = self._net, self._stages.matrices.values()
     for stage in stages:
         stage.register[:, 0] = 0
     score = train(self, batch, scale)
-    sums[1] += sum(6 * int(stage.register[:, 0].sum()) * stage.packed.forward.size for stage in stages)
-    sums[2], engine.forward = sums[2] + len(batch), forward
+    shard, head = self._passes[0].lists.shard, [*(block.maxout for block in [net.hidden] if block), net.output]
+    nodes = [net.mix.maxout, *(block.maxout for block in net.layers), *head]
+    rows = [shard.types.words, *shard.cone.rows[1:], *[shard.cone.rows[-1]] * len(head)]
+    sums[0] += sum(6 * int(counted[0]) * node.get_param("W").size for node, counted in zip(nodes, rows))
+    sums[1] += sum(6 * int(stage.register[0, 0]) * stage.size for stage in stages)
+    sums[2] += len(batch)
     print("FLOP", sums[0] / sums[2], sums[1] / sums[2], flush=True)
     return score
 
-engine.FusedEngine.train = counting_train
+FusedEngine.train = counting_train
 main()
 """
 

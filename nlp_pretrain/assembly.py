@@ -19,11 +19,12 @@ from .data.statistics import Statistics, describe
 from .engines.build import Learner, build_engine, build_learner, check_engine
 from .engines.device import use_device
 from .errors import ConfigError, PretrainError
+from .jit.team import Team
 from .notices import Caution, Emit, ignore
 from .objectives import Material
 from .reporting.hub import Reporters
 from .supply import Supplier, Supply
-from .threads import Team, available_cpus
+from .threads import available_cpus
 from .training.agreement import check_identity, check_settings, compare_engines
 from .training.budget import Budget, build_budget
 from .training.checkpoints import Checkpoints

@@ -1,18 +1,12 @@
-"""How many CPUs there are to use, and the threads and processes that use them."""
+"""How many CPUs there are to use, and starting processes to use them."""
 
-import itertools
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def available_cpus() -> int:
@@ -46,35 +40,3 @@ def main_hidden() -> Iterator[None]:
         yield
     finally:
         sys.modules["__main__"] = main
-
-
-class Team:
-    """Threads for tasks that release the GIL. The calling thread is one of them."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._helpers = ThreadPoolExecutor(max(1, size - 1), thread_name_prefix="nlp-pretrain")
-
-    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Run `task` on each item. Which thread takes which must not matter to the result."""
-        results: list[Any] = [None] * len(items)
-        tickets = itertools.count()
-
-        def work() -> None:
-            while (index := next(tickets)) < len(items):
-                results[index] = task(items[index])
-
-        helping = [self._helpers.submit(work) for _ in range(min(self.size, len(items)) - 1)]
-        try:
-            work()
-        finally:
-            wait(helping)
-        for helper in helping:
-            helper.result()
-        return results
-
-    def run(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-        return self.map(lambda task: task(), tasks)
-
-    def close(self) -> None:
-        self._helpers.shutdown()

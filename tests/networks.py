@@ -8,8 +8,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from nlp_pretrain.engines.build import build_engine
+from nlp_pretrain.jit.team import Team
 from nlp_pretrain.notices import ignore
-from nlp_pretrain.threads import Team
 
 from .support import EMBED, ENCODE, VECTORS_OBJECTIVE, Project, make_texts, mix
 from .support import objective as named

@@ -14,7 +14,7 @@ from nlp_pretrain.data import from_files
 from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
 from nlp_pretrain.engines.generic import GenericEngine
 from nlp_pretrain.engines.parameters import Parameters
-from nlp_pretrain.threads import Team
+from nlp_pretrain.jit.team import Team
 from nlp_pretrain.training import adam, optimizers
 from nlp_pretrain.training.events import Stepped
 from nlp_pretrain.training.own_optimizers import create_adamw, create_sgd

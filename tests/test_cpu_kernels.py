@@ -6,6 +6,7 @@ import platform
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,9 +15,10 @@ from hypothesis import strategies as st
 
 from nlp_pretrain.engines.fused.cpu import dense
 from nlp_pretrain.engines.fused.cpu.product import PANEL, RUN
-from nlp_pretrain.engines.fused.cpu.stage import Source, Stage
+from nlp_pretrain.engines.fused.cpu.stage import GROUP, Source, Stage
 from nlp_pretrain.engines.fused.cpu.terms import HAS_INTEGER_PRODUCTS
 from nlp_pretrain.engines.fused.cpu.weights import add_weight_gradients, pack
+from nlp_pretrain.jit.calls import Task
 from nlp_pretrain.jit.target import LANES
 
 from .networks import assert_same_gradients, cases, engine_of, project_of, train
@@ -29,15 +31,15 @@ TOLERANCES = {"fp32": 1e-6, "int16": 1.5e-3, "bf16": 3e-3, "int8": 0.08}
 
 def linear_stage(weights, inputs, d_outputs, precision):
     """The outputs, and the gradients of the inputs and of the weights."""
-    (n_outputs, _), rows = weights.shape, np.arange(len(inputs))
+    (n_outputs, n_inputs), rows = weights.shape, np.array([len(inputs), *range(len(inputs))])
     source = Source(weights, np.zeros_like(weights), 1, np.arange(n_outputs + 1), np.arange(n_outputs))
     stage, no_bias = Stage(source, False, PANEL, precision, 1), np.zeros((0, 0), "f")
     outputs, d_inputs, scratch = np.empty_like(d_outputs), np.zeros_like(inputs), stage.new_scratch()
-    pack(source, stage.packed, scratch)
-    common = rows, stage.packed, stage.kept(0, len(rows)), scratch
-    dense.linear(inputs, *common, no_bias, outputs)
-    dense.backprop_linear(d_outputs, *common, no_bias, d_inputs)
-    add_weight_gradients(stage.register, stage.kept(0, 0), 0, stage.n_groups, scratch, source)
+    kept, sums = stage.new_kept(0, len(inputs)), np.empty((1, 1, GROUP, n_inputs), "f")
+    common = rows, stage.packed, kept, scratch, no_bias
+    passes = [dense.linear(inputs, *common, outputs), dense.backprop_linear(d_outputs, *common, d_inputs)]
+    collecting = [add_weight_gradients(stage.register, kept, group, sums, source) for group in range(stage.n_groups)]
+    Task([pack(source, stage.packed, scratch), *passes, *collecting]).run()
     return outputs, d_inputs, source.gradients
 
 
@@ -113,6 +115,38 @@ def test_16_bits_give_nearly_fp32s_gradients(vectors, precision, case, threads):
     assert np.linalg.norm(gradients - expected) <= 0.06 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("window", [1, 2])
+def test_8_bits_are_right_on_average(project, window):
+    """Rounding is noise. Over batches whose texts are the same, it cancels out."""
+    results = []
+    for precision in ("fp32", "int8"):
+        overrides = WIDE | {f"{ENCODE}.window_size": window, "pretraining.dropout": 0.2, "run.precision": precision}
+        with engine_of(project, overrides) as (engine, store, batch):
+            scores, gradients = zip(*(train(engine, store, replace(batch, key=key)) for key in range(20)), strict=True)
+            results.append((sum(score.loss for score in scores), sum(gradients)))
+    (expected_loss, expected), (loss, actual) = results
+    assert loss == pytest.approx(expected_loss, rel=0.005)
+    for tensor in store.tensors:
+        own, exact = actual[tensor.span], expected[tensor.span]
+        assert own @ exact == pytest.approx(exact @ exact, rel=0.06), tensor.name
+        assert np.linalg.norm(own - exact) < 0.3 * np.linalg.norm(exact), tensor.name
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_batch_gives_the_same_bits_whatever_ran_before_it(project, precision):
+    """Buffers are used again, and grow when they must."""
+    results = []
+    for sizes in ([], [30, 2000, 7, 400], [901, 2]):
+        with engine_of(project, WIDE | {"run.precision": precision, "pretraining.dropout": 0.2}, 3) as built:
+            engine, store, batch = built
+            for size in sizes:
+                engine.train(replace(batch, key=size).start(size), np.nan if size % 2 else 1e6)
+                engine.evaluate(batch.start(size + 50))
+            score, gradients = train(engine, store, batch.start(703))
+            results.append((score, gradients.tobytes()))
+    assert results[0] == results[1] == results[2]
+
+
 def test_padding_does_not_crowd_out_the_other_rows_while_the_bias_is_zero(project):
     results = []
     for precision in ("fp32", "int16"):
@@ -142,10 +176,10 @@ def test_classes_that_never_occur_are_folded_while_their_weights_are_equal(proje
         with engine_of(project, {"run.engine": name}) as (engine, store, batch):
             weights, bias = (each.of(store.values) for each in store.tensors if each.name.startswith("head.linear"))
             weights[twins], bias[twins] = weights[twins[:, :1]], bias[twins[:, :1]]
-            assert name == "generic" or engine._pack_head(may_fold=True) is engine._folding.targets
-            own.append(train(engine, store, batch))
-            weights[twins[1, -1]] += 1
-            own.append(train(engine, store, batch))
+            for holds in (True, False):
+                own.append(train(engine, store, batch))
+                assert name == "generic" or engine._folding.holds == holds
+                weights[twins[1, -1], -1] += 1
     for (score, gradients), (expected_score, expected) in zip(results["fused"], results["generic"], strict=True):
         assert score.loss == pytest.approx(expected_score.loss, rel=1e-5)
         assert_same_gradients(store, gradients, expected)
@@ -195,7 +229,7 @@ def test_another_processor_learns_the_same(project, tmp_path, processor):
         environment |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     else:
         start = f"from nlp_pretrain.jit import target; target.LANES = {8 if LANES == 16 else 16}; "
-        overrides |= {"run.precision": "int16"}
+        overrides |= {"run.precision": "int8"}
     words = project.command(*(f"--{name}={json.dumps(value)}" for name, value in overrides.items()))[3:]
     command = [sys.executable, "-c", f"{start}from nlp_pretrain.cli import main; main()", *words]
     assert "Compiling for this processor" in subprocess.check_output(command, env=environment, encoding="utf-8")

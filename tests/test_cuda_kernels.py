@@ -11,7 +11,7 @@ from thinc.api import Adam
 from nlp_pretrain.engines.device import use_device
 from nlp_pretrain.engines.fused.cuda.card import Card, kernel_source
 from nlp_pretrain.engines.fused.cuda.tokens import TokenSource
-from nlp_pretrain.threads import Team
+from nlp_pretrain.jit.team import Team
 from nlp_pretrain.training.cuda_adam import CudaAdam
 from nlp_pretrain.training.optimizers import build_updater
 from nlp_pretrain.training.own_optimizers import create_adamw

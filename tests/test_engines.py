@@ -1,5 +1,7 @@
 """The fused engine against the generic one, and both against finite differences."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,9 +9,10 @@ from hypothesis import strategies as st
 from thinc.api import Model
 
 from nlp_pretrain.engines.fused.cpu import embedding
-from nlp_pretrain.engines.fused.cpu.shards import receptive_cone
+from nlp_pretrain.engines.fused.cpu.shards import Layout, Lists
 from nlp_pretrain.engines.fused.dropout import Drop
 from nlp_pretrain.engines.fused.recognise import Unrecognised, recognise
+from nlp_pretrain.jit.calls import Task
 
 from .networks import OBJECTIVES, assert_same_gradients, cases, engine_of, project_of, train
 from .support import EMBED, ENCODE, json_lines, make_texts
@@ -78,7 +81,8 @@ def test_gradients_accumulate(project):
 def test_dropout_masks_are_fair_and_independent(rate):
     def mask(key):
         out = np.empty((4000, 96), "f")
-        embedding.spread(np.ones((1, 96), "f"), np.zeros(4000, np.int64), Drop(np.arange(4000), key, rate), out)
+        drop = Drop(np.array([4000, *range(4000)]), np.array([key, rate]))
+        Task([embedding.spread(np.ones((1, 96), "f"), np.zeros(4000, np.int64), drop, out)]).run()
         return out
 
     first, second = mask(1), mask(2)
@@ -90,9 +94,11 @@ def test_dropout_masks_are_fair_and_independent(rate):
 
 @given(st.sets(st.integers(20, 90), min_size=1), st.integers(0, 3), st.integers(1, 5))
 def test_the_cone_holds_just_the_rows_that_reach_a_scored_one(scored, window, depth):
-    cone, needed = receptive_cone(np.array(sorted(scored)), window, depth), scored
-    for rows in reversed(cone.rows):
-        assert rows.tolist() == sorted(needed)
+    net = SimpleNamespace(window=window, layers=range(depth), embeddings=[None], tables=[None])
+    lists, tokens, needed = Lists(net, 110, len(scored)), np.arange(110), scored
+    lists.fill(Layout(*[tokens] * 4, np.zeros((110, 1, 2), np.int64)), np.array(sorted(scored)))
+    for count, *rows in reversed(lists.shard.cone.rows):
+        assert rows[:count] == sorted(needed)
         needed = {row + offset for row in needed for offset in range(-window, window + 1)}
 
 

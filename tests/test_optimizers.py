@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from thinc.api import SGD, Adam, RAdam
 
-from nlp_pretrain.threads import Team
+from nlp_pretrain.jit.team import Team
 from nlp_pretrain.training.adam import FusedAdam
 from nlp_pretrain.training.optimizers import ThincUpdater, build_updater
 

@@ -11,7 +11,7 @@ import pytest
 
 import nlp_pretrain
 from nlp_pretrain.config.schema import RunSettings
-from nlp_pretrain.threads import Team, cpu_quotas
+from nlp_pretrain.threads import cpu_quotas
 
 from .support import ROOT
 
@@ -124,11 +124,3 @@ def test_container_quotas(project, files, expected):
     for name, content in files.items():
         project.write(f"cgroup/{name}", content)
     assert list(cpu_quotas(project.folder / "cgroup", project.write("membership", "0::/jobs/mine\n"))) == expected
-
-
-def test_a_team_keeps_order_and_passes_errors_on():
-    team = Team(3)
-    assert team.map(lambda number: 12 // number, [1, 2, 3, 4]) == [12, 6, 4, 3]
-    with pytest.raises(ZeroDivisionError):
-        team.map(lambda number: 12 // number, [1, 0, 3])
-    team.close()

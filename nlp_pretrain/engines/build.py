@@ -10,10 +10,10 @@ from ..config.load import Settings
 from ..config.pipeline import Pipeline, has_static_vectors, sample_docs
 from ..data.batch import Batch
 from ..errors import ConfigError, PretrainError, brief
+from ..jit.team import Team
 from ..notices import Caution, Emit
 from ..objectives import Material, Objective
 from ..objectives.vectors import Vectors
-from ..threads import Team
 from .base import Engine
 from .fused.cuda.card import Card, CardError
 from .fused.cuda.check import check_against
@@ -94,12 +94,14 @@ def _choose(learner: Learner, settings: Settings, material: Material, team: Team
     if why:
         return generic
     if not parameters.card:
-        # Importing it imports Numba.
+        # Importing them imports Numba.
+        from ..jit.compiling import telling_of_compiling
         from .fused.cpu.engine import FusedEngine, cpu_precision
 
         precision = cpu_precision(settings.run.precision)
-        fused = FusedEngine(_architecture(learner), targets, material, parameters, team, precision)
-        fused.warm_up(probe, emit)
+        with telling_of_compiling(emit):
+            fused = FusedEngine(_architecture(learner), targets, material, parameters, team, precision)
+            fused.warm_up(probe)
         return fused
     try:
         engine = CudaEngine(parameters.card, _architecture(learner), targets, material, parameters, emit)

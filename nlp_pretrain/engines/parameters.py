@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +74,16 @@ class Parameters:
             view = tensor.of(self.values)
             view[...] = tensor.node.get_param(tensor.key)
             tensor.node.set_param(tensor.key, view)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Gradients that are made in here leave no trace."""
+        reached = self.reached.copy()
+        try:
+            yield
+        finally:
+            self.gradients.fill(0)
+            self.reached[:] = reached
 
     def find(self, node: Model, key: str) -> Tensor:
         return next(tensor for tensor in self.tensors if tensor.node is node and tensor.key == key)

@@ -25,7 +25,7 @@ def helper(function: Callable[..., Any]) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     # Numba's cache notices changes to the kernel's own file only, but goes by this name.
-    function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):x}"
+    function.__qualname__ += f"_{source_checksum(function):x}"
     uncached = compiled = _compiler()(function)
     # Raised where neither the package's folder nor the user's can be written.
     with suppress(RuntimeError):
@@ -52,13 +52,18 @@ def telling_of_compiling(emit: Emit) -> Iterator[None]:
         def on_start(self, _: Any) -> None:
             if not self.has_told:
                 self.has_told = True
-                emit(Notice("Compiling for this processor. It takes about 15 seconds, and is done only once."))
+                emit(Notice("Compiling for this processor. It takes about half a minute, and is done only once."))
 
         def on_end(self, _: Any) -> None:
             pass
 
     with event.install_listener("numba:compile", Teller()):
         yield
+
+
+def source_checksum(function: Callable[..., Any]) -> int:
+    """Of all that a kernel may be built from: the files beside its own, and this package."""
+    return _checksum(Path(function.__code__.co_filename).parent)
 
 
 @cache

@@ -8,7 +8,7 @@ import numpy as np
 from thinc.api import to_numpy
 
 from ..data.batch import Batch
-from ..data.lexicon import Ids
+from ..data.lexicon import Ids, Lexicon
 from .base import Score, Targets
 
 # The softmax kernel takes rows of whole vectors, and no processor's are longer than this.
@@ -37,6 +37,11 @@ class ClassTargets(Targets):
         from .softmax import cross_entropy
 
         self.classes_of, self.n_classes, self._cross_entropy = classes_of, n_classes, cross_entropy
+
+    def table(self, lexicon: Lexicon) -> Any:
+        """Every word's classes, in the narrowest type."""
+        dtype = np.min_scalar_type(self.n_classes - 1)
+        return np.concatenate([self.classes_of(words).astype(dtype) for words in lexicon.blocks()])
 
     def scored(self, batch: Batch) -> Ids:
         return np.flatnonzero(batch.masked)

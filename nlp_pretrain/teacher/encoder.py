@@ -1,6 +1,7 @@
 """From passages to a transformer's state for each of their tokens."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +10,6 @@ import torch
 
 from ..data.lexicon import Ids
 from ..errors import ConfigError, PretrainError, brief
-from ..threads import Team
 from .alignment import Passage, pool, windows
 from .loading import Loaded, quiet
 from .precision import fastest
@@ -37,7 +37,8 @@ class Encoder:
         positions = getattr(self._model.config, "max_position_embeddings", 0) - 2
         limit = min(_WINDOW, self._tokenizer.model_max_length, positions if positions > 0 else _WINDOW)
         self._window = limit - len(self._prefix) - len(self._suffix)
-        self._team = Team(min(threads, _MAX_BATCHES_AT_ONCE) if gpu_id < 0 else 1)
+        self._at_once = min(threads, _MAX_BATCHES_AT_ONCE) if gpu_id < 0 else 1
+        self._pool = ThreadPoolExecutor(self._at_once)
 
     def calibrate(self, passages: Sequence[Passage]) -> None:
         """Settle the precision on these passages. Call it once, before `states`."""
@@ -74,7 +75,7 @@ class Encoder:
 
     def close(self) -> None:
         """Give its memory back, for the student."""
-        self._team.close()
+        self._pool.shutdown(cancel_futures=True)
         self._model = None
         if self._device.type == "cuda":
             torch.cuda.empty_cache()
@@ -106,7 +107,7 @@ class Encoder:
             count = max(1, size // (len(rows[order[0]]) + 2))
             batches.append(order[:count])
             del order[:count]
-        results = self._team.map(lambda batch: self._run(self._model, [rows[index] for index in batch]), batches)
+        results = self._pool.map(lambda batch: self._run(self._model, [rows[index] for index in batch]), batches)
         by_index = {
             index: output.numpy()
             for batch, outputs in zip(batches, results, strict=True)
@@ -128,7 +129,7 @@ class Encoder:
     @contextmanager
     def _running(self) -> Iterator[None]:
         before = torch.get_num_threads()
-        torch.set_num_threads(self._threads // self._team.size)
+        torch.set_num_threads(self._threads // self._at_once)
         try:
             with quiet():
                 yield

@@ -7,22 +7,24 @@ from numpy.typing import NDArray
 from thinc.api import Optimizer
 
 from ..engines.parameters import Parameters
-from ..jit.compiling import kernel
+from ..jit.calls import Job, deferred
 from ..jit.simd import floats, load, magnitude, square_root, store, total, where
 from ..jit.target import LANES
-from ..threads import Team
+from ..jit.team import Team
 from .flat_adam import MAX_AVERAGE_DECAY, FlatAdam
 
 # The moments of rows that are rarely touched decay towards the denormal numbers, which are slow.
 _TINY = np.float32(1e-32)
+_TASKS_A_THREAD = 16
 
 
-@kernel
-def _sum_squares(chunks: Any, values: Any, gradients: Any, penalty: float, sums: Any) -> None:
+@deferred
+def _sum_squares(chunks: Any, reached: Any, values: Any, gradients: Any, numbers: Any, sums: Any) -> None:
     """A chunk's last vector may reach into the store's padding, which is zero and stays so."""
+    penalty = numbers[3]
     for index in range(len(chunks)):
         squares = floats(0)
-        for i in range(chunks[index, 1], chunks[index, 2], LANES):
+        for i in range(chunks[index, 1], chunks[index, 2] if reached[chunks[index, 0]] else 0, LANES):
             gradient = load(gradients, (i,))
             if penalty:
                 gradient += penalty * load(values, (i,))
@@ -31,13 +33,13 @@ def _sum_squares(chunks: Any, values: Any, gradients: Any, penalty: float, sums:
         sums[index] = total(squares)
 
 
-@kernel
-def _step(chunks: Any, values: Any, gradients: Any, slots: Any, factors: Any, numbers: Any) -> None:
-    (firsts, seconds, averages), (beta1, beta2, epsilon) = slots, numbers
+@deferred
+def _step(chunks: Any, reached: Any, values: Any, gradients: Any, numbers: Any, slots: Any, factors: Any) -> None:
+    (firsts, seconds, averages), beta1, beta2, epsilon = slots, numbers[0], numbers[1], numbers[2]
     for index in range(len(chunks)):
         own = factors[chunks[index, 0]]
         clip, rate, decay, towards = own[0], own[1], own[2], own[3]
-        for i in range(chunks[index, 1], chunks[index, 2], LANES):
+        for i in range(chunks[index, 1], chunks[index, 2] if reached[chunks[index, 0]] else 0, LANES):
             clipped = load(gradients, (i,)) * clip
             mean = beta1 * load(firsts, (i,)) + (1 - beta1) * clipped
             square = beta2 * load(seconds, (i,)) + (1 - beta2) * clipped * clipped
@@ -56,32 +58,33 @@ def _step(chunks: Any, values: Any, gradients: Any, slots: Any, factors: Any, nu
 class FusedAdam(FlatAdam):
     def __init__(self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None, team: Team) -> None:
         super().__init__(optimizer, parameters, max_norm)
-        self._team = team
+        self._team, chunks, slots = team, self._chunks, self._slots
+        self._squares, self._factors = np.zeros(len(chunks)), np.zeros((len(parameters.tensors), 4), np.float32)
+        self._numbers = np.zeros(4, np.float32)
+        size = len(chunks) // (_TASKS_A_THREAD * team.size) + 1
+        shares = [slice(start, start + size) for start in range(0, len(chunks), size)]
+        common = parameters.reached, parameters.values, parameters.gradients, self._numbers
+        moments = slots["mom1"], slots["mom2"], slots.get("averages", parameters.values[:0])
+        self._summing = Job([_sum_squares(chunks[share], *common, self._squares[share])] for share in shares)
+        self._stepping = Job([_step(chunks[share], *common, moments, self._factors)] for share in shares)
 
     def update(self) -> float | None:
-        settings, parameters, slots = self.optimizer, self.parameters, self._slots
-        chunks = self._reached_chunks()
-        squares = np.empty(len(chunks))
-        size = max(1, -(-len(chunks) // self._team.size))
-        shares = [slice(start, start + size) for start in range(0, len(chunks), size)]
-        penalty = self._penalty_and_decay()[0]
-        flats = parameters.values, parameters.gradients
-        self._team.map(lambda share: _sum_squares(chunks[share], *flats, penalty, squares[share]), shares)
-        norms = np.sqrt(np.bincount(chunks[:, 0], squares, minlength=len(parameters.tensors)))
-        if not np.isfinite(norm := float(np.sqrt(squares.sum()))):
+        settings, parameters = self.optimizer, self.parameters
+        self._numbers[:] = settings.b1, settings.b2, settings.eps, self._penalty_and_decay()[0]
+        self._team.run(self._summing)
+        norms = np.sqrt(np.bincount(self._chunks[:, 0], self._squares, minlength=len(parameters.tensors)))
+        if not np.isfinite(norm := float(np.sqrt(self._squares.sum()))):
             self.discard()
             return None
         self._updates += parameters.reached
-        moments = slots["mom1"], slots["mom2"], slots.get("averages", parameters.values[:0])
-        factors = self._factors(norms, self._global_clip(norm))
-        numbers = np.float32(settings.b1), np.float32(settings.b2), np.float32(settings.eps)
-        self._team.map(lambda share: _step(chunks[share], *flats, moments, factors, numbers), shares)
+        self._set_factors(norms, self._global_clip(norm))
+        self._team.run(self._stepping)
         return norm
 
-    def _factors(self, norms: NDArray[np.float64], clip: float) -> NDArray[np.float32]:
+    def _set_factors(self, norms: NDArray[np.float64], clip: float) -> None:
         """For each tensor: its clipping, its corrected rate, its weight decay, and how far its average moves."""
         settings, count = self.optimizer, np.maximum(self._updates, 1).astype(np.float64)
-        factors = np.empty((len(norms), 4), np.float32)
+        factors = self._factors
         factors[:, 0] = clip
         if settings.grad_clip:
             factors[:, 0] *= settings.grad_clip / np.maximum(clip * norms, settings.grad_clip)
@@ -89,4 +92,3 @@ class FusedAdam(FlatAdam):
         factors[:, 1] = rates * np.sqrt(1 - settings.b2**count) / (1 - settings.b1**count)
         factors[:, 2] = rates * self._decays * self._penalty_and_decay()[1]
         factors[:, 3] = 1 - np.minimum((1 + count) / (10 + count), MAX_AVERAGE_DECAY)
-        return factors

@@ -12,7 +12,7 @@ from thinc.api import Optimizer
 from ..engines.fused.cuda.card import CardError
 from ..engines.parameters import Parameters, Tensor
 from ..errors import ConfigError
-from ..threads import Team
+from ..jit.team import Team
 from .own_optimizers import AdamW
 from .schedules import RunSchedule
 

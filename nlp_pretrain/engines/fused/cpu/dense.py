@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ....jit.compiling import helper, kernel
+from ....jit.calls import deferred, listed
+from ....jit.compiling import helper
 from ....jit.simd import clear, load, load_number, load_within, store, store_within
 from ....jit.target import LANES
 from .operands import LARGEST_HALF, LEAST_STEP, dither, is_scaled, measure_row, narrow_row, step_for
@@ -121,9 +122,10 @@ def backprop_chunk(
                     store(d_inputs, (row + k, j), load(d_inputs, (row + k, j)) + rows_found[k])
 
 
-@kernel
+@deferred
 def linear(inputs: Array, rows: Array, packed: Packed, kept: Kept, scratch: Scratch, bias: Array, out: Array) -> None:
-    """`bias` has one row, or none."""
+    """`rows` is counted. `bias` has one row, or none."""
+    rows = listed(rows)
     n_rows, slab = list_tiles(rows, packed, kept), scratch.outputs.shape[2]
     for first in range(0, n_rows, CHUNK):
         count = min(CHUNK, n_rows - first)
@@ -136,11 +138,12 @@ def linear(inputs: Array, rows: Array, packed: Packed, kept: Kept, scratch: Scra
                     store_within(out, (first + t, j), value + load(bias, (0, j)) if len(bias) else value)
 
 
-@kernel
+@deferred
 def backprop_linear(
     d_out: Array, rows: Array, packed: Packed, kept: Kept, scratch: Scratch, d_bias: Array, d_inputs: Array
 ) -> None:
     """Adds to `d_inputs`."""
+    rows = listed(rows)
     clear(d_bias)
     for first in range(0, len(rows), CHUNK):
         count = min(CHUNK, len(rows) - first)

@@ -1,34 +1,31 @@
 """A step on all threads: pack the weights, run each shard forwards and back, then make the weights' gradients."""
 
 import math
-from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from ....data.batch import Batch
 from ....data.lexicon import Ids
 from ....errors import ConfigError
-from ....jit.compiling import telling_of_compiling
-from ....notices import Emit
+from ....jit.calls import Job
+from ....jit.team import Team
 from ....objectives import Material, Score, Targets
-from ....threads import Team
 from ...parameters import Parameters
 from ..dropout import Dropout
 from ..features import Features
-from ..network import Shard, forward
 from ..recognise import Architecture
-from .embedding import backprop_embed
 from .folding import fold
-from .ops import CpuOps
-from .shards import Layout
+from .passes import Passes
+from .shards import Layout, Lists, lay_out
 from .stages import Stages
 from .terms import HAS_INTEGER_PRODUCTS
 
 # A smaller shard would leave most of a chunk empty.
 MIN_SHARD_TOKENS = 24
-# Each shard holds the GIL for about half a millisecond. With n shards, the waits for it outgrow the products once
-# the batch's words times the packed weights fall below n squared times this. Up to eight shards, it hardly matters.
-_WORK_PER_TURN, _HARMLESS_SHARDS = 56e6, 8
+# A shard's loss holds the GIL for about 0.15 ms. With n shards, the waits for it outgrow the products once the
+# batch's words times the packed weights fall below n squared times this. Up to eight shards, it hardly matters.
+_WORK_PER_TURN, _HARMLESS_SHARDS = 30e6, 8
 
 
 def cpu_precision(asked: str) -> str:
@@ -51,31 +48,26 @@ class FusedEngine:
         precision: str,
     ) -> None:
         self._net, self._targets, self._parameters, self._team = net, targets, parameters, team
-        self.precision = precision
-        self._features = Features(net, material.corpus.lexicon, material.vectors)
-        self._stages = stages = Stages(parameters, precision, team.size)
-        stages.add_body(net, targets)
-        largest_first = sorted(stages.matrices, key=lambda key: -stages.matrices[key].packed.forward.size)
-        self._body = list(dict.fromkeys([*largest_first, *stages.vectors]))
+        self.precision, self._vectors = precision, material.vectors
+        self._features, self._dropout = Features(net, material.corpus.lexicon, material.vectors), Dropout(net)
+        self._stages = stages = Stages(net, targets, parameters, precision, team.size)
         self._folding = folding = fold(targets, material.corpus)
-        for patch in targets.whole_patches():
-            stages.add_patch(net.output, patch)
+        self._heads = [targets]
+        self._packing = Job(stages.packing(targets))
         if folding:
+            self._heads.append(folding.targets)
             stages.add_patch(net.output, *folding.targets.whole_patches(), folding=folding)
-        self._n_packed = sum(stage.packed.forward.size for stage in stages.matrices.values())
-        self._ops = [CpuOps(net, self._stages, shard, material.vectors) for shard in range(team.size)]
-        self._d_tables = [parameters.find(table, "E").of(parameters.gradients) for table in net.tables]
+            self._folded_packing = Job([*stages.packing(folding.targets), [folding.check(net.output)]])
+        self._passes: dict[int, Passes] = {}
+        self._collecting: dict[tuple[Targets, int], Job] = {}
         if net.static_vectors is not None:
             # Builds its tables now, rather than in several threads at once.
             material.vectors[np.zeros(1, np.int64)]
 
-    def warm_up(self, batch: Batch, emit: Emit) -> None:
+    def warm_up(self, batch: Batch) -> None:
         """Load or compile the kernels now, so that no step is timed with that."""
-        reached = self._parameters.reached.copy()
-        with telling_of_compiling(emit):
+        with self._parameters.trial():
             self._run(batch.start(100), 0.0)
-        self._parameters.gradients.fill(0)
-        self._parameters.reached[:] = reached
 
     def count(self, batch: Batch) -> int:
         return len(self._targets.scored(batch))
@@ -87,50 +79,48 @@ class FusedEngine:
         return self._run(batch, None)
 
     def _run(self, batch: Batch, scale: float | None) -> Score:
-        net, scored, team, stages = self._net, self._targets.scored(batch), self._team, self._stages
-        if not len(scored):
+        if not len(scored := self._targets.scored(batch)):
             return Score()
-
-        def plan() -> tuple[Layout, Dropout]:
-            return Layout(batch, net, self._features), Dropout(net, batch.seed, is_train=scale is not None)
-
-        head = partial(self._pack_head, may_fold=scale is not None)
-        targets, (layout, dropout), *_ = team.run([head, plan, *(partial(stages.pack, key) for key in self._body)])
-
-        def run_shard(ops: CpuOps, positions: Ids) -> tuple[Score, Shard]:
-            shard = layout.shard(positions)
-            patches, score = targets.patches(batch, positions), Score(tokens=len(positions))
-            # The loop deals with values that are not finite. NumPy's setting is for each thread.
-            with np.errstate(all="ignore"):
-                outputs, backward = forward(ops, net, shard, dropout, patches)
-                for patch, own in zip(patches, outputs, strict=True):
-                    score += patch.score(own, batch, positions, scale)
-                if scale is not None:
-                    backward(outputs)
-            return score, shard
-
-        # Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up.
-        worthwhile = max(_HARMLESS_SHARDS, int(math.sqrt(len(batch) * self._n_packed / _WORK_PER_TURN)))
-        n_shards = min(team.size, worthwhile, max(1, len(scored) // MIN_SHARD_TOKENS))
-        shares = zip(self._ops, np.array_split(scored, n_shards), strict=False)
-        scores, shards = zip(*team.run([partial(run_shard, *share) for share in shares]), strict=True)
+        # Folding would change which class is guessed, so only training does it.
+        folding = self._folding if scale is not None else None
+        targets, packing = (folding.targets, self._folded_packing) if folding else (self._targets, self._packing)
+        layout, shares = self._team.run(packing, meanwhile=lambda: self._plan(batch, scored, scale is not None))
+        if folding and not folding.holds:
+            targets = self._targets
+            self._team.run(self._packing)
+        common = targets, batch, layout, self._vectors, scale
+        scores = self._team.map(lambda number: self._passes[number].run(*common, shares[number]), range(len(shares)))
         if scale is not None:
-            tables = [partial(self._add_to_table, slot, shards, dropout) for slot in range(len(net.tables))]
-            keys = [*self._body, *(patch.targets for patch in targets.whole_patches())]
-            team.run([*tables, *stages.collecting(keys, n_shards, team.size)])
+            self._team.run(self._collection(targets, len(shares)))
             self._parameters.reached[:] = True
         return sum(scores, Score())
 
-    def _pack_head(self, may_fold: bool) -> Targets:
-        """Folding would change which class is guessed, so only training does it."""
-        folding, output, targets = self._folding, self._net.output, self._targets
-        if may_fold and folding and folding.holds(output.get_param("W"), output.get_param("b")):
-            targets = folding.targets
-        for patch in targets.whole_patches():
-            self._stages.pack(patch.targets)
-        return targets
+    def _plan(self, batch: Batch, scored: Ids, is_train: bool) -> tuple[Layout, list[Ids]]:
+        """Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up."""
+        self._dropout.draw(batch.seed, is_train)
+        layout = lay_out(batch, self._net, self._features)
+        worthwhile = max(_HARMLESS_SHARDS, int(math.sqrt(len(batch) * self._stages.n_weights / _WORK_PER_TURN)))
+        n_shards = min(self._team.size, worthwhile, max(1, len(scored) // MIN_SHARD_TOKENS))
+        cuts = (len(scored) * number // n_shards for number in range(n_shards + 1))
+        shares = [scored[start:stop] for start, stop in pairwise(cuts)]
+        for number, share in enumerate(shares):
+            span = int(layout.row_of_token[share[-1]] - layout.row_of_token[share[0]]) + 2 * self._net.reach + 1
+            self._make_room(number, span, len(share))
+        return layout, shares
 
-    def _add_to_table(self, slot: int, shards: tuple[Shard, ...], dropout: Dropout) -> None:
-        for ops, shard in zip(self._ops, shards, strict=False):
-            own = slice(*shard.types.bounds[slot : slot + 2])
-            backprop_embed(ops.d_embedded[own], shard.types.table_rows[own], dropout.masks[slot], self._d_tables[slot])
+    def _make_room(self, number: int, n_rows: int, n_scored: int) -> None:
+        if old := self._passes.get(number):
+            if n_rows <= old.lists.n_rows and n_scored <= old.lists.n_scored:
+                return
+            n_rows, n_scored = max(n_rows, old.lists.n_rows * 2 // 3), max(n_scored, old.lists.n_scored * 2 // 3)
+        lists = Lists(self._net, n_rows * 3 // 2, n_scored * 3 // 2)
+        self._collecting.clear()
+        self._passes[number] = Passes(self._net, self._stages, number, lists, self._dropout, self._heads)
+
+    def _collection(self, targets: Targets, n_shards: int) -> Job:
+        if (targets, n_shards) not in self._collecting:
+            store, passes = self._parameters, [self._passes[number] for number in range(n_shards)]
+            d_tables = enumerate(store.find(table, "E").of(store.gradients) for table in self._net.tables)
+            tables = [[each.add_to_table(slot, d_table) for each in passes] for slot, d_table in d_tables]
+            self._collecting[targets, n_shards] = Job([*tables, *self._stages.collecting(targets, n_shards)])
+        return self._collecting[targets, n_shards]

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....jit.compiling import helper, kernel
+from ....jit.calls import deferred
+from ....jit.compiling import helper
 from ....jit.simd import floats, load, store, total, where, words
 from ....jit.target import LANES
 from ..dropout import Drop
@@ -24,6 +25,19 @@ class Activations(NamedTuple):
     winners: Array
     normed: Array
     inverse_deviations: Array
+
+
+class Layer(NamedTuple):
+    # Row i reads the inputs from `starts[i]` on. Unless `residual` is -1, the one so far along is added to it.
+    starts: Array
+    residual: int
+    small: Array
+    n_units: int
+    # Its counted rows say how many there are.
+    drop: Drop
+    activations: Activations
+    # -1 for an input row of padding. Only the first layer has those, and for the others it is empty.
+    types: Array
 
 
 @helper
@@ -92,25 +106,10 @@ def normalise(i: int, small: Array, n_units: int, drop: Drop, activations: Activ
         store(out, (i, j), value * dropout_factors(dropout, j))
 
 
-@kernel
-def maxout(
-    inputs: Array,
-    starts: Array,
-    residual: int,
-    packed: Packed,
-    small: Array,
-    n_units: int,
-    drop: Drop,
-    kept: Kept,
-    scratch: Scratch,
-    activations: Activations,
-    types: Array,
-    out: Array,
-) -> None:
-    """Row i reads the inputs from `starts[i]` on. Unless `residual` is -1, the one so far along is added to it.
-
-    `types` is -1 for an input row of padding. Only the first layer has those, and for the others it is empty.
-    """
+@deferred
+def maxout(inputs: Array, layer: Layer, packed: Packed, kept: Kept, scratch: Scratch, out: Array) -> None:
+    starts, residual, small, n_units, drop, activations, types = layer
+    starts = starts[: drop.rows[0]]
     n_tiles, bounds = list_tiles(starts, packed, kept), kept.bounds
     for first in range(0, n_tiles, CHUNK):
         count = min(CHUNK, n_tiles - first)

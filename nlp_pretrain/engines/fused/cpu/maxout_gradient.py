@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from ....jit.compiling import helper, kernel
+from ....jit.calls import deferred
+from ....jit.compiling import helper
 from ....jit.simd import clear, floats, load, store, total, where
 from ....jit.target import LANES
 from ..dropout import Drop
 from .dense import backprop_chunk, take_gradient
 from .embedding import dropout_factors, row_dropout
-from .maxout import GAIN, IS_UNIT, SHIFT, Activations, reads_only_padding
+from .maxout import GAIN, IS_UNIT, SHIFT, Activations, Layer, reads_only_padding
 from .product import Array
 from .stage import BLOCK, CHUNK, Kept, Packed, Scratch
 from .winograd import PARTS, split_gradients
@@ -74,25 +75,14 @@ def _move_to_bias(i: int, winners: Array, d_best: Array, d_small: Array) -> None
         store(d_best, (j,), floats(0))
 
 
-@kernel
+@deferred
 def backprop_maxout(
-    d_out: Array,
-    starts: Array,
-    residual: int,
-    packed: Packed,
-    small: Array,
-    n_units: int,
-    drop: Drop,
-    kept: Kept,
-    scratch: Scratch,
-    activations: Activations,
-    types: Array,
-    d_small: Array,
-    d_inputs: Array,
+    d_out: Array, layer: Layer, packed: Packed, kept: Kept, scratch: Scratch, d_small: Array, d_inputs: Array
 ) -> None:
+    starts, residual, small, n_units, drop, activations, types = layer
     n_tiles, bounds = kept.entry[0], kept.bounds
     clear(d_small)
-    clear(d_inputs)
+    clear(d_inputs[: starts[drop.rows[0] - 1] + max(1, 2 * residual + 1)])
     for first in range(0, n_tiles, CHUNK):
         count = min(CHUNK, n_tiles - first)
         for t in range(first, first + count):

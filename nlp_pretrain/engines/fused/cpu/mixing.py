@@ -4,36 +4,44 @@ A batch has far fewer shapes or prefixes than words, so each slot's product is m
 These kernels sum them for each type, and do the rest of the block.
 """
 
-from ....jit.compiling import kernel
+from ....jit.calls import deferred
 from ....jit.simd import clear, floats, load, store, where
 from ....jit.target import LANES
 from ..dropout import Drop
 from .maxout import GAIN, Activations, normalise, take_best
 from .maxout_gradient import backprop_norm
 from .product import PANEL, Array
+from .shards import Types
 
 
-@kernel
+@deferred
 def mix(
-    terms: Array, rows: Array, small: Array, n_units: int, drop: Drop, sums: Array, activations: Activations, out: Array
+    terms: Array,
+    types: Types,
+    small: Array,
+    n_units: int,
+    drop: Drop,
+    sums: Array,
+    activations: Activations,
+    out: Array,
 ) -> None:
-    """`rows` has, for each slot and type, the row of `terms` to add."""
+    """`terms` is by slot and value."""
     n_pieces = len(small) + GAIN
-    for i in range(len(out)):
+    for i in range(types.words[0]):
         for unit in range(0, small.shape[1], PANEL):
             for j in range(0, n_pieces * PANEL, LANES):
                 summed = floats(0)
-                for slot in range(len(rows)):
-                    summed += load(terms, (rows[slot, i], unit * n_pieces + j))
+                for slot in range(len(types.values)):
+                    summed += load(terms, (slot, types.values[slot, i], unit * n_pieces + j))
                 store(sums, (0, 0, j), summed)
             take_best(sums, 0, unit, small, activations.normed, activations.winners, i)
         normalise(i, small, n_units, drop, activations, out)
 
 
-@kernel
+@deferred
 def backprop_mix(
     d_out: Array,
-    rows: Array,
+    types: Types,
     small: Array,
     n_units: int,
     drop: Drop,
@@ -42,15 +50,15 @@ def backprop_mix(
     d_small: Array,
     d_terms: Array,
 ) -> None:
+    """Adds to `d_terms`."""
     clear(d_small)
-    clear(d_terms)
     width, n_pieces = small.shape[1], len(small) + GAIN
-    for i in range(len(d_out)):
+    for i in range(types.words[0]):
         backprop_norm(i, d_out, small, n_units, drop, activations, d_small, d_best)
         for piece in range(n_pieces):
             for j in range(0, width, LANES):
                 gradient = where(load(activations.winners, (i, j)) == piece, load(d_best, (j,)), 0)
                 store(d_small, (piece, j), load(d_small, (piece, j)) + gradient)
-                for slot in range(len(rows)):
-                    place = rows[slot, i], j * n_pieces + piece * LANES
+                for slot in range(len(types.values)):
+                    place = slot, types.values[slot, i], j * n_pieces + piece * LANES
                     store(d_terms, place, load(d_terms, place) + gradient)

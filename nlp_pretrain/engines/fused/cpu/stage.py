@@ -1,7 +1,7 @@
 """One weight matrix's packed copies, and what each shard keeps so that its gradient can be made afterwards.
 
-A shard takes its rows in tiles (of up to three under Winograd's method, and otherwise of one), the tiles in blocks
-that share a step, and a block in chunks that stay in the cache. It leaves the weights' gradient for a second phase,
+A shard takes its rows in tiles (of up to three under Winograd's method, and otherwise of one), and the tiles in
+chunks that stay in the cache. It keeps their operands in blocks, and leaves the weights' gradient for a second phase,
 in which threads divide the matrix rather than the rows. So no thread makes a whole set of gradients.
 """
 
@@ -91,7 +91,6 @@ class Scratch(NamedTuple):
     # A block's gradients' steps, and a bound on their columns' squared norms.
     gradient_steps: Array
     squares: Array
-    d_weights: Array
 
 
 class Stage:
@@ -104,27 +103,24 @@ class Stage:
             padded(source.values.shape[1]) * (1 if is_winograd else source.size),
             len(source.bounds) - 1,
         )
+        self.size = parts * n_inputs * n_outputs
         self.slab, self.n_groups = slab, padded(n_outputs, GROUP) // GROUP
         forward, backward = self._panels(n_inputs, n_outputs, parts), self._panels(n_outputs, n_inputs, parts)
         self.packed = Packed(forward, backward, zeros(np.float32, parts, 3))
         # For each shard: its number of tiles, and the addresses of its kept inputs, gradients and steps.
         self.register = zeros(np.int64, n_shards, 8)
-        self._kept: dict[int, Kept] = {}
 
-    def kept(self, shard: int, n_rows: int) -> Kept:
-        if shard not in self._kept or len(self._kept[shard].bounds) <= n_rows:
-            (parts, n_inputs, _), blocks = self.shape, (n_rows + n_rows // 4) // BLOCK + 1
-            size = _per_word(self._first)
-            self._kept[shard] = Kept(
-                zeros(np.int64, blocks * BLOCK),
-                zeros(self._first, blocks, parts, BLOCK, n_inputs),
-                zeros(np.float32, blocks, parts, 2, BLOCK),
-                self._panels(BLOCK, n_inputs, blocks, parts),
-                zeros(self._first, blocks, parts, self.n_groups, BLOCK // size, GROUP * size),
-                zeros(np.float32, blocks, parts),
-                self.register[shard],
-            )
-        return self._kept[shard]
+    def new_kept(self, shard: int, n_rows: int) -> Kept:
+        (parts, n_inputs, _), blocks, size = self.shape, n_rows // BLOCK + 1, _per_word(self._first)
+        return Kept(
+            zeros(np.int64, blocks * BLOCK),
+            zeros(self._first, blocks, parts, BLOCK, n_inputs),
+            zeros(np.float32, blocks, parts, 2, BLOCK),
+            self._panels(BLOCK, n_inputs, blocks, parts),
+            zeros(self._first, blocks, parts, self.n_groups, BLOCK // size, GROUP * size),
+            zeros(np.float32, blocks, parts),
+            self.register[shard],
+        )
 
     def new_scratch(self) -> Scratch:
         parts, n_inputs, n_outputs = self.shape
@@ -140,7 +136,6 @@ class Stage:
             d_inputs=floats(CHUNK, n_inputs),
             gradient_steps=floats(BLOCK),
             squares=floats(),
-            d_weights=floats(GROUP, n_inputs),
         )
 
     def _panels(self, n_terms: int, n_columns: int, *more: int) -> Array:

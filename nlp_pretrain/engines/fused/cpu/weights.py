@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ....jit.compiling import helper, kernel
+from ....jit.calls import deferred
+from ....jit.compiling import helper
 from ....jit.simd import Code, clear, floats, instructions, load, load_within, store, store_within, total, words
 from ....jit.target import LANES
 from .operands import LEAST_STEP, is_scaled, largest, narrow_row, raise_top, room_beside, step_for
@@ -55,7 +56,7 @@ def _set_steps(source: Source, packed: Packed, scratch: Scratch) -> None:
         packed.scales[part, 0] = step_for(packed.forward, largest(words(load(tallies, (part, 0, 0)))), least)
 
 
-@kernel
+@deferred
 def pack(source: Source, packed: Packed, scratch: Scratch) -> None:
     _set_steps(source, packed, scratch)
     tile, narrowed, scales = scratch.tile, scratch.narrowed, packed.scales
@@ -101,21 +102,20 @@ def _add_row(sums: Array, row: int, share: float, source: Source, first: int) ->
                 store_within(gradients, (first + k, j), load_within(gradients, (first + k, j)) + window[k])
 
 
-@kernel
-def add_weight_gradients(register: Array, like: Kept, first: int, stop: int, scratch: Scratch, source: Source) -> None:
-    """Add some groups of outputs to the store's gradient, shard by shard. `like` is any one shard's."""
-    sums, bounds = scratch.d_weights, source.bounds
-    for group in range(first, stop):
-        clear(sums)
-        for shard in range(len(register)):
-            n_tiles, inputs = register[shard, 0], _moved(like.inputs, register[shard, 1])
-            d_outputs, steps = _moved(like.gradients, register[shard, 2]), _moved(like.steps, register[shard, 3])
-            for block in range((n_tiles + BLOCK - 1) // BLOCK):
-                count = min(BLOCK, n_tiles - block * BLOCK)
-                for part in range(len(sums)):
-                    own = d_outputs[block, part, group]
-                    add_transposed_product(own, count, inputs[block, part], steps[block, part], sums[part])
-        for output in range(group * GROUP, min((group + 1) * GROUP, len(bounds) - 1)):
-            for index in range(bounds[output], bounds[output + 1]):
-                share = np.float32(1 / (bounds[output + 1] - bounds[output]))
-                _add_row(sums, output % GROUP, share, source, source.rows[index])
+@deferred
+def add_weight_gradients(thread: int, register: Array, like: Kept, group: int, room: Array, source: Source) -> None:
+    """Add a group of outputs to the store's gradient, shard by shard. `like` is laid out as any shard's is."""
+    sums, bounds = room[thread], source.bounds
+    clear(sums)
+    for shard in range(len(register)):
+        n_tiles, inputs = register[shard, 0], _moved(like.inputs, register[shard, 1])
+        d_outputs, steps = _moved(like.gradients, register[shard, 2]), _moved(like.steps, register[shard, 3])
+        for block in range((n_tiles + BLOCK - 1) // BLOCK):
+            count = min(BLOCK, n_tiles - block * BLOCK)
+            for part in range(len(sums)):
+                own = d_outputs[block, part, group]
+                add_transposed_product(own, count, inputs[block, part], steps[block, part], sums[part])
+    for output in range(group * GROUP, min((group + 1) * GROUP, len(bounds) - 1)):
+        for index in range(bounds[output], bounds[output + 1]):
+            share = np.float32(1 / (bounds[output + 1] - bounds[output]))
+            _add_row(sums, output % GROUP, share, source, source.rows[index])

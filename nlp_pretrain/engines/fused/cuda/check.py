@@ -57,11 +57,11 @@ def _outcome(engine: Engine, parameters: Parameters, batch: Batch) -> tuple[floa
 
 @contextmanager
 def _disturbed(parameters: Parameters) -> Iterator[None]:
-    values, reached = parameters.values.copy(), parameters.reached.copy()
+    values = parameters.values.copy()
     noise = np.random.default_rng(0).standard_normal(parameters.size, np.float32)
     try:
         parameters.values += parameters.ops.asarray(np.float32(_NOISE) * noise)
-        yield
+        with parameters.trial():
+            yield
     finally:
-        parameters.values[...], parameters.reached[...] = values, reached
-        parameters.gradients.fill(0)
+        parameters.values[...] = values

@@ -67,7 +67,8 @@ class CudaEngine:
     def _run_rows(self, batch: Batch, rows: range, scale: float | None) -> Score:
         tokens = self._source.tokens(batch)
         shard, row_tokens = self._shards.shard(batch, tokens, rows, self._only_masked)
-        dropout = Dropout(self._net, batch.seed, is_train=scale is not None)
+        dropout = Dropout(self._net)
+        dropout.draw(batch.seed, is_train=scale is not None)
         dropout.masks = self.card.upload(dropout.masks, np.float32)
         outputs, backward = forward(self._ops, self._net, shard, dropout, ())
         self._losses.begin(outputs[0], batch, tokens, row_tokens)

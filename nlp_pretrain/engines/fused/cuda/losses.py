@@ -50,7 +50,7 @@ class Losses:
 def _loss(card: Card, targets: Targets, lexicon: Lexicon) -> _Loss:
     match targets:
         case ClassTargets():
-            classes = card.upload(np.concatenate([targets.classes_of(words) for words in lexicon.blocks()]), np.int32)
+            classes = card.upload(targets.table(lexicon), np.int32)
             return _Loss("score_classes", lambda batch, tokens: (tokens.masked, classes, classes.shape[1]))
         case VectorTargets():
             table, rows = used_vectors(targets.vectors)

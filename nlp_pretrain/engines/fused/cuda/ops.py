@@ -12,7 +12,7 @@ from thinc.api import Model
 from ....objectives import Patch
 from ...parameters import Parameters
 from ..buffers import Buffers
-from ..dropout import Drop
+from ..dropout import Drop, no_drop
 from ..network import Step
 from ..recognise import Architecture, Block
 from .card import Array, Card
@@ -67,7 +67,7 @@ class CudaOps:
             vectors = self._windows("vectors", *types.vectors, size=1)
             projected = self._multiply(static, vectors, self._buffers.get("projected", n_rows, width))
             card.xp.multiply(projected, masks[-1], out=embedded[:, -width:])
-        outputs, backprop_block = self.block(block, embedded, Drop(types.lookups[0][1], 0, 0.0))
+        outputs, backprop_block = self.block(block, embedded, no_drop(types.lookups[0][1]))
 
         def backprop(d_outputs: Array) -> None:
             d_embedded = backprop_block(d_outputs)
@@ -84,7 +84,7 @@ class CudaOps:
         """Here a row's type is its own number, or -1."""
 
         def in_place(states: Array) -> Array:
-            self._card.for_rows("spread", len(states), states, types, *drop, *states.shape)
+            self._card.for_rows("spread", len(states), states, types, *drop.as_scalars(), *states.shape)
             return states
 
         return in_place(by_type), in_place
@@ -129,7 +129,7 @@ class CudaOps:
         pieces = self._multiply(block.maxout, operand, get("wide", n_rows, bias.size))
         outputs, normed = (get((name, part), n_rows, width) for part in ("outputs", "normed"))
         winners, deviations = get((name, "winners"), n_rows, width, dtype=np.uint8), get((name, "deviations"), n_rows)
-        kept = *drop, n_rows, n_pieces, width, winners, normed, deviations
+        kept = *drop.as_scalars(), n_rows, n_pieces, width, winners, normed, deviations
         card.for_rows("maxout_norm", n_rows, pieces, bias, gain, shift, *residual, *kept, outputs)
 
         def backprop(d_outputs: Array, d_operand: Array) -> Array:

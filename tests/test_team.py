@@ -1,0 +1,66 @@
+"""Calls that are written down, and the threads that make them."""
+
+import gc
+import threading
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from nlp_pretrain.jit.calls import Job, Task, deferred
+from nlp_pretrain.jit.team import Team
+
+
+@deferred
+def multiply_and_add(totals, place, factor, terms):
+    totals[place] = totals[place] * factor + terms[0]
+
+
+@deferred
+def count_for_thread(thread, counts):
+    counts[thread] += 1
+
+
+def test_a_task_makes_its_calls_in_turn_with_what_their_arrays_now_hold():
+    totals, terms = np.zeros(2), np.ones(1)
+    task = Task([multiply_and_add(totals, 1, 0.0, terms), multiply_and_add(totals, 1, 10.0, np.full(1, 7.0))])
+    gc.collect()
+    assert totals.tolist() == [0, 0]
+    task.run()
+    assert totals.tolist() == [0, 17]
+    terms[0] = 2
+    task.run()
+    assert totals.tolist() == [0, 27]
+
+
+@pytest.mark.parametrize("size", [1, 2, 64])
+def test_each_task_runs_once_before_the_next_job_starts(size):
+    totals, counts, one = np.zeros(100), np.zeros(size), np.ones(1)
+    adding = Job([multiply_and_add(totals, place, 1.0, one), count_for_thread(counts)] for place in range(100))
+    with closing(Team(size)) as team:
+        for done in range(1, 300):
+            assert team.run(adding, meanwhile=lambda: "planned") == "planned"
+            assert team.map(totals.__getitem__, range(done % 100)) == [done] * (done % 100)
+            team.run(Job([]))
+    assert counts.sum() == 100 * 299
+
+
+def test_threads_that_slept_are_woken_and_end_when_it_closes():
+    before, meeting = threading.active_count(), threading.Barrier(3, timeout=60)
+    with closing(Team(3)) as team:
+        for _ in range(3):
+            assert sorted(team.map(lambda _: meeting.wait(), range(3))) == [0, 1, 2]
+            time.sleep(0.1)
+    assert threading.active_count() == before
+
+
+def test_errors_are_passed_on_once_the_job_is_over():
+    totals = np.zeros(1)
+    with closing(Team(3)) as team:
+        with pytest.raises(ZeroDivisionError):
+            team.map(lambda number: 12 // number, [1, 0, 3])
+        with pytest.raises(ZeroDivisionError):
+            team.run(Job([[multiply_and_add(totals, 0, 1.0, np.ones(1))]]), meanwhile=lambda: 1 // 0)
+        assert totals[0] == 1
+        assert team.map(lambda number: 12 // number, [1, 2, 3, 4]) == [12, 6, 4, 3]
