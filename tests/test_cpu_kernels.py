@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nlp_pretrain.engines.fused.cpu import dense
 from nlp_pretrain.engines.fused.cpu.product import PANEL, RUN
-from nlp_pretrain.engines.fused.cpu.stage import GROUP, Source, Stage
+from nlp_pretrain.engines.fused.cpu.stage import BLOCK, GROUP, Source, Stage
 from nlp_pretrain.engines.fused.cpu.terms import HAS_INTEGER_PRODUCTS
 from nlp_pretrain.engines.fused.cpu.weights import add_weight_gradients, pack
 from nlp_pretrain.jit.calls import Task
@@ -29,12 +29,12 @@ WIDE = {f"{ENCODE}.width": 140, f"{ENCODE}.maxout_pieces": 3, f"{OBJECTIVE}.hidd
 TOLERANCES = {"fp32": 1e-6, "int16": 1.5e-3, "bf16": 3e-3, "int8": 0.08}
 
 
-def linear_stage(weights, inputs, d_outputs, precision):
+def linear_stage(weights, inputs, d_outputs, precision, seed=0):
     """The outputs, and the gradients of the inputs and of the weights."""
     (n_outputs, n_inputs), rows = weights.shape, np.array([len(inputs), *range(len(inputs))])
     source = Source(weights, np.zeros_like(weights), 1, np.arange(n_outputs + 1), np.arange(n_outputs))
     stage, no_bias = Stage(source, False, PANEL, precision, 1), np.zeros((0, 0), "f")
-    outputs, d_inputs, scratch = np.empty_like(d_outputs), np.zeros_like(inputs), stage.new_scratch()
+    outputs, d_inputs, scratch = np.empty_like(d_outputs), np.zeros_like(inputs), stage.new_scratch(np.array([seed]))
     kept, sums = stage.new_kept(0, len(inputs)), np.empty((1, 1, GROUP, n_inputs), "f")
     common = rows, stage.packed, kept, scratch, no_bias
     passes = [dense.linear(inputs, *common, outputs), dense.backprop_linear(d_outputs, *common, d_inputs)]
@@ -92,27 +92,33 @@ def test_what_is_not_finite_shows_in_both_of_its_products(precision, value, oper
 
 
 @pytest.mark.parametrize(("precision", "size"), [("int16", 1e-4), ("int8", 1e-3)])
-def test_gradients_below_half_a_step_are_kept_on_average(precision, size):
-    d_outputs = np.full((96, 320), size, "f")
+def test_gradients_below_half_a_step_are_kept_on_average_in_each_column(precision, size):
+    d_outputs = np.full((8, 320), size, "f")
     d_outputs[:, 0] = -1
-    _, _, d_weights = linear_stage(np.ones((320, 32), "f"), np.ones((96, 32), "f"), d_outputs, precision)
-    assert d_weights[1:].mean() == pytest.approx(96 * size, rel=0.1)
+    ones = np.ones((320, 32), "f")
+    steps = [linear_stage(ones, ones[:8], d_outputs, precision, 37 * seed)[2] for seed in range(400)]
+    assert np.mean(steps, axis=(0, 2))[1:] == pytest.approx(np.full(319, 8 * size), rel=0.3)
 
 
-@pytest.mark.parametrize("precision", ["int16", "bf16"])
-@settings(max_examples=12)
+@pytest.mark.parametrize(
+    ("precision", "loss_error", "error"), [("int16", 0.002, 0.01), ("bf16", 0.01, 0.06), ("int8", 0.04, 0.3)]
+)
+@settings(max_examples=12, phases=[Phase.generate])
 @given(case=cases(), threads=st.integers(1, 3))
-def test_16_bits_give_nearly_fp32s_gradients(vectors, precision, case, threads):
+def test_fewer_bits_give_nearly_fp32s_gradients(vectors, precision, loss_error, error, case, threads):
+    # Rounding is noise, which the loss of just one or two tokens would not average out.
+    case = [*case[0], " ".join(make_texts(70))], *case[1:]
     with project_of(case, vectors) as (project, overrides):
-        # With one piece in all but the first block, rounding seldom changes a winner.
-        overrides |= {f"{ENCODE}.maxout_pieces": 1, f"{OBJECTIVE}.maxout_pieces": 1, f"{ENCODE}.width": 20}
-        results = []
+        overrides, results = overrides | {f"{ENCODE}.width": 20, "pretraining.dropout": 0.2}, []
         for each in ("fp32", precision):
-            with engine_of(project, overrides | {"run.precision": each, "pretraining.dropout": 0.2}, threads) as built:
+            with engine_of(project, overrides | {"run.precision": each}, threads) as built:
+                # So that rounding can't change a winner, which would change the gradient by a leap.
+                for bias in (block.maxout.get_param("b") for block in built[0]._net.blocks):
+                    bias[np.arange(len(bias)), np.arange(len(bias)) % bias.shape[1]] += 50
                 results.append(train(*built))
     (expected_score, expected), (score, gradients) = results
-    assert score.loss == pytest.approx(expected_score.loss, rel=0.01)
-    assert np.linalg.norm(gradients - expected) <= 0.06 * np.linalg.norm(expected)
+    assert score.loss == pytest.approx(expected_score.loss, rel=loss_error)
+    assert np.linalg.norm(gradients - expected) <= error * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("window", [1, 2])
@@ -145,6 +151,31 @@ def test_a_batch_gives_the_same_bits_whatever_ran_before_it(project, precision):
             score, gradients = train(engine, store, batch.start(703))
             results.append((score, gradients.tobytes()))
     assert results[0] == results[1] == results[2]
+
+
+def half_norms(panels, n_terms):
+    """From (..., panel, word, the columns' bytes): for each run, the largest norm of what goes into half a sum."""
+    values = panels.astype(float) - 128 * (panels.dtype == np.uint8)
+    squares = (values[..., : -(-n_terms // 4), :] ** 2).reshape(*panels.shape[:-2], -1, panels.shape[-1] // 2, 2)
+    runs = np.add.reduceat(squares.sum(axis=-1), np.arange(0, squares.shape[-3], RUN // 4), axis=-2)
+    return np.sqrt(runs.max())
+
+
+def test_in_a_network_no_half_of_a_sum_of_bytes_has_room_to_overflow(project):
+    """From the operands themselves, since not every processor sums in halves."""
+    with engine_of(project, WIDE | {"run.precision": "int8", "run.mask_rate": 0.6}, threads=1) as built:
+        stages, bounds = built[0]._stages, []
+        for stage in stages.matrices.values():
+            stage.register[:, 0] = 0
+        train(*built)
+    for (key, _), kept in stages._kept.items():
+        stage, n_tiles = stages.matrices[key], kept.entry[0]
+        for block, part in np.ndindex(-(-n_tiles // BLOCK), stage.shape[0]):
+            count = min(BLOCK, n_tiles - block * BLOCK)
+            rows = kept.rows[block, part, :count].reshape(count, -1, 4)
+            bounds.append(half_norms(rows, stage.shape[1]) * half_norms(stage.packed.forward[part], stage.shape[1]))
+            bounds.append(half_norms(kept.gradients[block, part], count) * half_norms(kept.inputs[block, part], count))
+    assert 0.9 * 2**15 < max(bounds) < 2**15
 
 
 def test_padding_does_not_crowd_out_the_other_rows_while_the_bias_is_zero(project):
@@ -196,11 +227,13 @@ def test_resuming_is_exact_in_each_precision(project, precision):
 
 COMPILE_ONLY = """
 import numba
+from nlp_pretrain.engines.fused.cpu.panels import finish_panels
 from nlp_pretrain.engines.fused.cpu.product import multiply
 for first, second in [("f4", "f4"), ("i2", "i2"), ("u2", "u2"), ("u1", "i1")]:
     signature = f"void({first}[:, ::1], f4[::1], i8, {second}[:, :, ::1], f4[:, ::1])"
     built = numba.njit(signature)(lambda a, steps, n, b, out: multiply(a, steps, n, n, b, steps[0], out))
     print(built.inspect_asm(built.signatures[0]))
+numba.njit("f4(i1[:, :, ::1], i8)")(lambda panels, n_terms: finish_panels(panels, n_terms))
 """
 
 

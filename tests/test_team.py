@@ -1,6 +1,7 @@
 """Calls that are written down, and the threads that make them."""
 
 import gc
+import signal
 import threading
 import time
 from contextlib import closing
@@ -8,7 +9,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from nlp_pretrain.jit.calls import Job, Task, deferred
+from nlp_pretrain.jit.calls import Phase, Task, deferred
+from nlp_pretrain.jit.compiling import kernel
 from nlp_pretrain.jit.team import Team
 
 
@@ -20,6 +22,19 @@ def multiply_and_add(totals, place, factor, terms):
 @deferred
 def count_for_thread(thread, counts):
     counts[thread] += 1
+
+
+@deferred
+def refuse(number):
+    if number < 0:
+        raise ValueError
+
+
+@kernel
+def count_and_linger(counts, turns):
+    counts[0] += 1
+    for _ in range(turns):
+        counts[1] = counts[1] / 3 + 1
 
 
 def test_a_task_makes_its_calls_in_turn_with_what_their_arrays_now_hold():
@@ -35,15 +50,54 @@ def test_a_task_makes_its_calls_in_turn_with_what_their_arrays_now_hold():
 
 
 @pytest.mark.parametrize("size", [1, 2, 64])
-def test_each_task_runs_once_before_the_next_job_starts(size):
+def test_each_task_runs_once_before_the_next_phase_starts(size):
     totals, counts, one = np.zeros(100), np.zeros(size), np.ones(1)
-    adding = Job([multiply_and_add(totals, place, 1.0, one), count_for_thread(counts)] for place in range(100))
+    adding = Phase([multiply_and_add(totals, place, 1.0, one), count_for_thread(counts)] for place in range(100))
     with closing(Team(size)) as team:
         for done in range(1, 300):
             assert team.run(adding, meanwhile=lambda: "planned") == "planned"
             assert team.map(totals.__getitem__, range(done % 100)) == [done] * (done % 100)
-            team.run(Job([]))
+            team.run(Phase([]))
     assert counts.sum() == 100 * 299
+
+
+def test_helpers_work_while_the_calling_thread_is_busy():
+    counts, deadline = np.zeros(3), time.monotonic() + 60
+
+    def wait():
+        while counts.sum() < 10 and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    with closing(Team(3)) as team:
+        team.run(Phase([count_for_thread(counts)] for _ in range(10)), meanwhile=wait)
+    assert (counts[0], counts.sum()) == (0, 10)
+
+
+def test_a_kernel_that_fails_is_not_passed_over():
+    totals = np.zeros(1)
+    calls = [refuse(-1), multiply_and_add(totals, 0, 1.0, np.ones(1))]
+    with pytest.raises(RuntimeError, match="kernel failed"):
+        Task(calls).run()
+    with closing(Team(2)) as team, pytest.raises(RuntimeError, match="kernel failed"):
+        team.run(Phase([calls]))
+    assert totals[0] == 0
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
+def test_an_error_from_a_signals_handler_is_kept_and_the_kernel_runs_once():
+    def handler(*_):
+        raise TimeoutError
+
+    counts = np.zeros(2)
+    count_and_linger(counts, 1)
+    before = signal.signal(signal.SIGVTALRM, handler)
+    try:
+        with pytest.raises(TimeoutError):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+            count_and_linger(counts, 10**8)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert counts[0] == 2
 
 
 def test_threads_that_slept_are_woken_and_end_when_it_closes():
@@ -55,12 +109,12 @@ def test_threads_that_slept_are_woken_and_end_when_it_closes():
     assert threading.active_count() == before
 
 
-def test_errors_are_passed_on_once_the_job_is_over():
+def test_errors_are_passed_on_once_the_phase_is_over():
     totals = np.zeros(1)
     with closing(Team(3)) as team:
         with pytest.raises(ZeroDivisionError):
             team.map(lambda number: 12 // number, [1, 0, 3])
         with pytest.raises(ZeroDivisionError):
-            team.run(Job([[multiply_and_add(totals, 0, 1.0, np.ones(1))]]), meanwhile=lambda: 1 // 0)
+            team.run(Phase([[multiply_and_add(totals, 0, 1.0, np.ones(1))]]), meanwhile=lambda: 1 // 0)
         assert totals[0] == 1
         assert team.map(lambda number: 12 // number, [1, 2, 3, 4]) == [12, 6, 4, 3]

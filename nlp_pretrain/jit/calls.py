@@ -19,6 +19,8 @@ from .simd import Code, instructions
 # A call's memory holds the address of a function, and then the arguments. The function takes that memory's address
 # and the number of the thread.
 _CALL_WORDS, _ENTRY = 512, (types.intp, types.intp)
+# Kernels raise nothing themselves, but Numba may, as with NUMBA_BOUNDSCHECK.
+KERNEL_FAILED = "A kernel failed."
 
 
 class Call(NamedTuple):
@@ -35,10 +37,11 @@ class Task:
         self.addresses = np.array([*(call.memory.ctypes.data for call in self._calls), 0], np.intp)
 
     def run(self) -> None:
-        _run(self.addresses)
+        if not _run(self.addresses):
+            raise RuntimeError(KERNEL_FAILED)
 
 
-class Job:
+class Phase:
     """Tasks that may run at once. They are started in their order."""
 
     def __init__(self, tasks: Iterable[Sequence[Call]]) -> None:
@@ -56,7 +59,7 @@ def deferred(function: Callable[..., None]) -> Callable[..., Call]:
     """Calling the kernel only writes the call down. A first parameter named `thread` is filled in as it is made."""
     # Numba can cache a function that differs in its globals, but not a closure over another kernel.
     write = FunctionType(_write_call.__code__, globals() | {"_write": _writer_for(function)})
-    write.__qualname__ = f"{function.__name__}_{source_checksum(function):x}"
+    write.__qualname__ = f"{function.__module__.rpartition('.')[2]}_{function.__name__}_{source_checksum(function):x}"
     compiled = kernel(write)
 
     def write_down(*arguments: Any) -> Call:
@@ -103,21 +106,22 @@ def address_at(code: Code, address: Any, index: Any) -> Any:
     return code.read(code.gep(code.inttoptr(address, address.type.as_pointer()), [index]), address.type)
 
 
-@instructions(lambda address, thread: types.void)
-def _make_call(code: Code, address: Any, thread: Any) -> None:
+@instructions(lambda address, thread: types.boolean)
+def _make_call(code: Code, address: Any, thread: Any) -> Any:
     pointer = code.context.call_conv.get_function_type(types.void, _ENTRY).as_pointer()
     entry = code.read(code.inttoptr(address, pointer.as_pointer()), pointer)
-    code.context.call_conv.call_function(code.builder, entry, types.void, _ENTRY, [address, thread])
+    return code.context.call_conv.call_function(code.builder, entry, types.void, _ENTRY, [address, thread])[0].is_ok
 
 
 @helper
-def run_task(address: int, thread: int) -> None:
+def run_task(address: int, thread: int) -> bool:
+    """Whether all its calls were made."""
     index = 0
-    while address_at(address, index):
-        _make_call(address_at(address, index), thread)
+    while address_at(address, index) and _make_call(address_at(address, index), thread):
         index += 1
+    return not address_at(address, index)
 
 
 @kernel
-def _run(addresses: Any) -> None:
-    run_task(np.intp(addresses.ctypes.data), 0)
+def _run(addresses: Any) -> bool:
+    return run_task(np.intp(addresses.ctypes.data), 0)

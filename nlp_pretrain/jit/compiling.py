@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial, wraps
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 import numba
@@ -36,8 +37,12 @@ def kernel(function: Callable[..., Any]) -> Any:
         nonlocal compiled
         try:
             return compiled(*arguments)
-        except Exception:
-            # A kernel raises nothing itself, so the cache is damaged or its disk is full.
+        except Exception as error:
+            modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+            if not any(name.startswith("numba.") for name in modules):
+                # From a signal's handler, say. The kernel has run, and must not run again.
+                raise
+            # The cache is damaged, or its disk is full.
             compiled = uncached
             return compiled(*arguments)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from .calls import Job
+    from .calls import Phase
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,12 +19,12 @@ class Team:
         self.size = size
         self._helpers: list[threading.Thread] = []
         self._posted, self._is_closed = threading.Condition(), False
-        # What is on the board: a job, kept alive here, or a function of a task's number.
+        # What is on the board: a phase, kept alive here, or a function of a task's number.
         self._current: Any = None
 
-    def run(self, job: "Job", meanwhile: Callable[[], Any] = lambda: None) -> Any:
+    def run(self, phase: "Phase", meanwhile: Callable[[], Any] = lambda: None) -> Any:
         """The calling thread joins in after `meanwhile`, whose result is returned."""
-        self._post(job, job.addresses.ctypes.data, len(job.addresses))
+        self._post(phase, phase.addresses.ctypes.data, len(phase.addresses))
         try:
             return meanwhile()
         finally:
@@ -52,6 +52,7 @@ class Team:
             self._is_closed = True
             self._posted.notify_all()
         for helper in self._helpers:
+            self._tickets.close(self._board)
             helper.join()
 
     @cached_property
@@ -78,6 +79,7 @@ class Team:
     def _finish(self) -> None:
         while self._work(0) != self._tickets.FINISHED:
             pass
+        self._tickets.check(self._board)
 
     def _help(self, thread: int) -> None:
         while not self._is_closed:

@@ -1,5 +1,6 @@
 """Thinc's Adam, with its clipping, weight decay and averages, in two passes over the store on all threads."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 from thinc.api import Optimizer
 
 from ..engines.parameters import Parameters
-from ..jit.calls import Job, deferred
+from ..jit.calls import Phase, deferred
 from ..jit.simd import floats, load, magnitude, square_root, store, total, where
 from ..jit.target import LANES
 from ..jit.team import Team
@@ -58,27 +59,33 @@ def _step(chunks: Any, reached: Any, values: Any, gradients: Any, numbers: Any, 
 class FusedAdam(FlatAdam):
     def __init__(self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None, team: Team) -> None:
         super().__init__(optimizer, parameters, max_norm)
-        self._team, chunks, slots = team, self._chunks, self._slots
-        self._squares, self._factors = np.zeros(len(chunks)), np.zeros((len(parameters.tensors), 4), np.float32)
-        self._numbers = np.zeros(4, np.float32)
-        size = len(chunks) // (_TASKS_A_THREAD * team.size) + 1
+        self._team, self._numbers = team, np.zeros(4, np.float32)
+        self._squares, self._factors = np.zeros(len(self._chunks)), np.zeros((len(parameters.tensors), 4), np.float32)
+
+    @cached_property
+    def _phases(self) -> tuple[Phase, Phase]:
+        """Made only when needed, since it loads the kernels."""
+        store, chunks, slots = self.parameters, self._chunks, self._slots
+        size = len(chunks) // (_TASKS_A_THREAD * self._team.size) + 1
         shares = [slice(start, start + size) for start in range(0, len(chunks), size)]
-        common = parameters.reached, parameters.values, parameters.gradients, self._numbers
-        moments = slots["mom1"], slots["mom2"], slots.get("averages", parameters.values[:0])
-        self._summing = Job([_sum_squares(chunks[share], *common, self._squares[share])] for share in shares)
-        self._stepping = Job([_step(chunks[share], *common, moments, self._factors)] for share in shares)
+        common = store.reached, store.values, store.gradients, self._numbers
+        moments = slots["mom1"], slots["mom2"], slots.get("averages", store.values[:0])
+        return (
+            Phase([_sum_squares(chunks[share], *common, self._squares[share])] for share in shares),
+            Phase([_step(chunks[share], *common, moments, self._factors)] for share in shares),
+        )
 
     def update(self) -> float | None:
-        settings, parameters = self.optimizer, self.parameters
+        settings, parameters, (summing, stepping) = self.optimizer, self.parameters, self._phases
         self._numbers[:] = settings.b1, settings.b2, settings.eps, self._penalty_and_decay()[0]
-        self._team.run(self._summing)
+        self._team.run(summing)
         norms = np.sqrt(np.bincount(self._chunks[:, 0], self._squares, minlength=len(parameters.tensors)))
         if not np.isfinite(norm := float(np.sqrt(self._squares.sum()))):
             self.discard()
             return None
         self._updates += parameters.reached
         self._set_factors(norms, self._global_clip(norm))
-        self._team.run(self._stepping)
+        self._team.run(stepping)
         return norm
 
     def _set_factors(self, norms: NDArray[np.float64], clip: float) -> None:

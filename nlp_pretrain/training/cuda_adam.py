@@ -43,6 +43,7 @@ class CudaAdam(FlatAdam):
         return norm if math.isfinite(norm) else None
 
     def _list_chunks(self) -> None:
-        self._listed, chunks = self.parameters.reached.copy(), self._reached_chunks()
+        self._listed = self.parameters.reached.copy()
+        chunks = self._chunks[self._listed[self._chunks[:, 0]]]
         self._chunks_on_card = self._card.upload(chunks, np.int64)
         self._bounds = self._card.upload(np.searchsorted(chunks[:, 0], np.arange(len(self._listed) + 1)), np.int64)

@@ -27,6 +27,7 @@ class FlatAdam(Updater):
         self._slots = {"mom1": parameters.zeros(), "mom2": parameters.zeros()}
         if optimizer.averages is not None:
             self._slots["averages"] = parameters.zeros()
+        # A tensor's index, a start and a stop for each.
         self._chunks = np.array(
             [
                 (tensor.index, start, min(start + _CHUNK, tensor.span.stop))
@@ -35,10 +36,6 @@ class FlatAdam(Updater):
             ],
             np.int64,
         )
-
-    def _reached_chunks(self) -> NDArray[np.int64]:
-        """A tensor's index, a start and a stop for each."""
-        return self._chunks[self.parameters.reached[self._chunks[:, 0]]]
 
     def _penalty_and_decay(self) -> tuple[float, float]:
         strength = float(self.optimizer.L2)

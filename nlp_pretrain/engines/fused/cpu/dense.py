@@ -83,10 +83,11 @@ def _keep_inputs(block: int, part: int, count: int, kept: Kept, scratch: Scratch
     room, step = LARGEST_HALF / np.sqrt(scratch.squares[part]), step_for(narrowed, top, LEAST_STEP * LEAST_STEP)
     while True:
         for t in range(count):
-            factor = scales[0, t] * gradient_steps[t] / step
+            # The noise goes by another stride than the gradients', so that the two are unrelated.
+            factor, dither_row = scales[0, t] * gradient_steps[t] / step, scratch.seed[0] + 3 * t
             for j in range(0, rows.shape[1], LANES):
                 value = load_number(rows, (t, j))
-                store(narrowed, (t, j), value * factor + dither(t, j) if is_scaled(rows) else value)
+                store(narrowed, (t, j), value * factor + dither(dither_row, j) if is_scaled(rows) else value)
         to_panels(narrowed, count, panels, 0)
         norm, kept.steps[block, part] = finish_panels(panels, count), step
         if not (has_bytes(rows) and norm >= room and step < np.inf):
@@ -98,7 +99,8 @@ def _keep_inputs(block: int, part: int, count: int, kept: Kept, scratch: Scratch
 def backprop_chunk(
     first: int, count: int, starts: Array, packed: Packed, kept: Kept, scratch: Scratch, d_inputs: Array
 ) -> None:
-    """Keep the chunk's gradients, and add what they give to `d_inputs`."""
+    """Keep the chunk's gradients, and add what they give to `d_inputs`, unless that is empty."""
+    n_wanted = count if len(d_inputs) else 0
     block, t, found = first // BLOCK, first % BLOCK, scratch.d_inputs
     for part in range(len(found)):
         rows, panels = scratch.gradients[part], kept.gradients[block, part]
@@ -106,10 +108,10 @@ def backprop_chunk(
         own = largest_square(panels, t, t + count) if has_bytes(rows) else 0
         scratch.squares[part] = (scratch.squares[part] if t else 1) + own
         steps, n_terms = scratch.gradient_steps[part, t:], packed.forward.shape[1] * PANEL
-        multiply(rows, steps, count, n_terms, packed.backward[part], packed.scales[part, 0], found[part])
+        multiply(rows, steps, n_wanted, n_terms, packed.backward[part], packed.scales[part, 0], found[part])
         if t + count == BLOCK or first + count == kept.entry[0]:
             _keep_inputs(block, part, t + count, kept, scratch)
-    for t in range(count):
+    for t in range(n_wanted):
         row, n_read = starts[kept.bounds[first + t]], kept.bounds[first + t + 1] - kept.bounds[first + t] + 2
         for j in range(0, found.shape[2], LANES):
             if len(found) == 1:
@@ -153,5 +155,5 @@ def backprop_linear(
                 if len(d_bias):
                     store(d_bias, (0, j), load(d_bias, (0, j)) + gradient)
                 store(scratch.d_tile, (0, j), gradient)
-            take_gradient(i % BLOCK, i, packed, scratch)
+            take_gradient(i % BLOCK, scratch.seed[0] + i, packed, scratch)
         backprop_chunk(first, count, rows, packed, kept, scratch, d_inputs)

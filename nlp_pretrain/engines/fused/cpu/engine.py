@@ -8,7 +8,7 @@ import numpy as np
 from ....data.batch import Batch
 from ....data.lexicon import Ids
 from ....errors import ConfigError
-from ....jit.calls import Job
+from ....jit.calls import Phase
 from ....jit.team import Team
 from ....objectives import Material, Score, Targets
 from ...parameters import Parameters
@@ -53,13 +53,14 @@ class FusedEngine:
         self._stages = stages = Stages(net, targets, parameters, precision, team.size)
         self._folding = folding = fold(targets, material.corpus)
         self._heads = [targets]
-        self._packing = Job(stages.packing(targets))
+        self._packing = Phase(stages.packing(targets))
         if folding:
             self._heads.append(folding.targets)
             stages.add_patch(net.output, *folding.targets.whole_patches(), folding=folding)
-            self._folded_packing = Job([*stages.packing(folding.targets), [folding.check(net.output)]])
+            self._folded_packing = Phase([*stages.packing(folding.targets), [folding.check(net.output)]])
+            self._head_packing = Phase(stages.packing(targets, with_body=False))
         self._passes: dict[int, Passes] = {}
-        self._collecting: dict[tuple[Targets, int], Job] = {}
+        self._collecting: dict[tuple[Targets, int], Phase] = {}
         if net.static_vectors is not None:
             # Builds its tables now, rather than in several threads at once.
             material.vectors[np.zeros(1, np.int64)]
@@ -87,7 +88,7 @@ class FusedEngine:
         layout, shares = self._team.run(packing, meanwhile=lambda: self._plan(batch, scored, scale is not None))
         if folding and not folding.holds:
             targets = self._targets
-            self._team.run(self._packing)
+            self._team.run(self._head_packing)
         common = targets, batch, layout, self._vectors, scale
         scores = self._team.map(lambda number: self._passes[number].run(*common, shares[number]), range(len(shares)))
         if scale is not None:
@@ -98,6 +99,7 @@ class FusedEngine:
     def _plan(self, batch: Batch, scored: Ids, is_train: bool) -> tuple[Layout, list[Ids]]:
         """Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up."""
         self._dropout.draw(batch.seed, is_train)
+        self._stages.seed_dither(batch.seed)
         layout = lay_out(batch, self._net, self._features)
         worthwhile = max(_HARMLESS_SHARDS, int(math.sqrt(len(batch) * self._stages.n_weights / _WORK_PER_TURN)))
         n_shards = min(self._team.size, worthwhile, max(1, len(scored) // MIN_SHARD_TOKENS))
@@ -117,10 +119,10 @@ class FusedEngine:
         self._collecting.clear()
         self._passes[number] = Passes(self._net, self._stages, number, lists, self._dropout, self._heads)
 
-    def _collection(self, targets: Targets, n_shards: int) -> Job:
+    def _collection(self, targets: Targets, n_shards: int) -> Phase:
         if (targets, n_shards) not in self._collecting:
             store, passes = self._parameters, [self._passes[number] for number in range(n_shards)]
             d_tables = enumerate(store.find(table, "E").of(store.gradients) for table in self._net.tables)
             tables = [[each.add_to_table(slot, d_table) for each in passes] for slot, d_table in d_tables]
-            self._collecting[targets, n_shards] = Job([*tables, *self._stages.collecting(targets, n_shards)])
+            self._collecting[targets, n_shards] = Phase([*tables, *self._stages.collecting(targets, n_shards)])
         return self._collecting[targets, n_shards]

@@ -25,7 +25,7 @@ LARGEST_HALF = np.float32(32767)
 # So that the product of two steps is never denormal.
 LEAST_STEP = np.float32(1e-15)
 _NOISES = 4096
-_NOISE = np.random.default_rng(0).uniform(-0.499, 0.499, _NOISES + LANES).astype(np.float32)
+_NOISE = np.resize((np.random.default_rng(0).permutation(_NOISES) + 0.5) / _NOISES - 0.5, _NOISES + LANES).astype("f")
 
 
 @instructions(lambda operand: types.boolean)
@@ -39,7 +39,7 @@ def _per_largest(code: Code, operand: Any) -> Any:
 
 
 @helper
-def raise_top(top: Any, vector: Any) -> Any:
+def track_top(top: Any, vector: Any) -> Any:
     """The largest magnitudes so far, as words, among which NaN is the largest."""
     return larger(top, words(magnitude(vector)))
 
@@ -64,7 +64,10 @@ def room_beside(norm: float, n_terms: int) -> float:
 
 @helper
 def dither(row: int, column: int) -> Any:
-    """Added before rounding where many terms are far below a step, as a softmax's are, and would all be lost."""
+    """Added before rounding where many terms are far below a step, as a softmax's are, and would all be lost.
+
+    Callers add a seed to the row, or a place would round the same way in every step.
+    """
     return load(_NOISE, ((row * 1031 + column) & (_NOISES - 1),))
 
 
@@ -76,8 +79,8 @@ def measure_row(values: Array, operand: Array, room: float) -> tuple[float, floa
         first = second = floats(0)
         for j in range(start, min(start + RUN, len(values)), PANEL):
             a, b = load(values, (j,)), load(values, (j + LANES,))
-            top, first, second = raise_top(raise_top(top, a), b), first + a * a, second + b * b
-        norms = raise_top(norms, alternate_totals(first + second))
+            top, first, second = track_top(track_top(top, a), b), first + a * a, second + b * b
+        norms = track_top(norms, alternate_totals(first + second))
     least = LEAST_STEP + (np.sqrt(largest(norms)) / room if has_bytes(operand) else np.float32(0))
     return step_for(operand, largest(top), least), largest(top)
 

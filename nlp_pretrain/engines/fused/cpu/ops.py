@@ -134,7 +134,7 @@ class CpuOps:
 
         def backprop() -> None:
             self._add(embedding.mask_rows(embedded, rows, mask))
-            backprop_product(self._get("d_vectors", *vectors.shape))
+            backprop_product(vectors[:0])
 
         return backprop
 

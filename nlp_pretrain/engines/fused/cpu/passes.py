@@ -43,8 +43,6 @@ class Passes:
             self._recordings[targets] = _Recording(ops, forward_task, outputs, ops.take_task())
         self._embedded = ops.embedded
 
-    # The loop deals with values that are not finite.
-    @np.errstate(all="ignore")
     def run(
         self, targets: Targets, batch: Batch, layout: Layout, vectors: WordVectors, scale: float | None, positions: Ids
     ) -> Score:
@@ -59,8 +57,10 @@ class Passes:
             rows = self._all_rows[: len(positions)][patch.rows]
             counted_rows[0], counted_rows[1 : 1 + len(rows)] = len(rows), rows
         forward_task.run()
-        for patch, counted_rows, own in zip(patches, ops.patch_rows, outputs, strict=True):
-            score += patch.score(own[: counted_rows[0]], batch, positions, scale)
+        # The loop deals with values that are not finite. NumPy's setting is for each thread.
+        with np.errstate(all="ignore"):
+            for patch, counted_rows, own in zip(patches, ops.patch_rows, outputs, strict=True):
+                score += patch.score(own[: counted_rows[0]], batch, positions, scale)
         if scale is not None:
             backward_task.run()
         return score

@@ -73,8 +73,10 @@ class Kept(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """All but `d_best` are by part."""
+    """All but `seed` and `d_best` are by part."""
 
+    # For the dither.
+    seed: Array
     # One tile's inputs or one output's weights, and one tile's gradient, before they are narrowed.
     tile: Array
     d_tile: Array
@@ -122,10 +124,11 @@ class Stage:
             self.register[shard],
         )
 
-    def new_scratch(self) -> Scratch:
+    def new_scratch(self, seed: Array) -> Scratch:
         parts, n_inputs, n_outputs = self.shape
         floats, n_gradients = partial(zeros, np.float32, parts), padded(self.n_groups * GROUP)
         return Scratch(
+            seed=seed,
             tile=floats(n_inputs),
             d_tile=floats(n_gradients),
             d_best=zeros(np.float32, ROWS, n_outputs),

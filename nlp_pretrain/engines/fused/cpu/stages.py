@@ -29,6 +29,7 @@ class Stages:
         self._kept: dict[Any, Kept] = {}
         self._scratches: dict[Any, Scratch] = {}
         self._sums: dict[Any, Array] = {}
+        self._seeds = np.zeros(n_threads, np.int64)
         for slot in range(len(net.embeddings)):
             self._add_maxout((net.mix.maxout.id, slot), net.mix, range(slot, slot + 1), net.width, False)
         for block in net.layers:
@@ -50,23 +51,27 @@ class Stages:
         rows = np.arange(output.get_dim("nO"))[patch.columns]
         self._add_linear(patch.targets, output, rows, folding.folded_of if folding else np.arange(len(rows)))
 
+    def seed_dither(self, seed: int) -> None:
+        # Far enough apart that shards of a usual size share no noise.
+        self._seeds[:] = seed + 499 * np.arange(self._n_threads)
+
     def product(self, key: Any, shard: int, n_rows: int) -> tuple[Packed, Kept, Scratch]:
         """What a shard multiplies with. Its stages of one shape share their scratch."""
         stage = self.matrices[key]
         if (key, shard) not in self._kept or len(self._kept[key, shard].bounds) <= n_rows:
             self._kept[key, shard] = stage.new_kept(shard, n_rows)
         if (shape := (shard, stage.shape, stage.slab)) not in self._scratches:
-            self._scratches[shape] = stage.new_scratch()
+            self._scratches[shape] = stage.new_scratch(self._seeds[shard:])
         return stage.packed, self._kept[key, shard], self._scratches[shape]
 
-    def packing(self, targets: Targets) -> Iterator[list[Call]]:
-        stages, smalls = self._with_head(targets)
-        yield from ([pack(stage.source, stage.packed, stage.new_scratch())] for stage in stages)
+    def packing(self, targets: Targets, with_body: bool = True) -> Iterator[list[Call]]:
+        stages, smalls = self._chosen(targets, with_body)
+        yield from ([pack(stage.source, stage.packed, stage.new_scratch(self._seeds))] for stage in stages)
         yield [small.refresh() for small in smalls]
 
     def collecting(self, targets: Targets, n_shards: int) -> Iterator[list[Call]]:
         """Tasks that add the shards' gradients to the store. No two touch the same place."""
-        stages, smalls = self._with_head(targets)
+        stages, smalls = self._chosen(targets, with_body=True)
         for stage in stages:
             shards = stage.register[:n_shards], stage.new_kept(0, 0)
             if (shape := stage.shape[:2]) not in self._sums:
@@ -75,9 +80,9 @@ class Stages:
                 yield [add_weight_gradients(*shards, group, self._sums[shape], stage.source)]
         yield from ([small.add_gradients(n_shards)] for small in smalls)
 
-    def _with_head(self, targets: Targets) -> tuple[list[Stage], list[Small]]:
+    def _chosen(self, targets: Targets, with_body: bool) -> tuple[list[Stage], list[Small]]:
         """The largest come first, so that the threads end together."""
-        keys = [*self._body, *(patch.targets for patch in targets.whole_patches())]
+        keys = [*(self._body if with_body else []), *(patch.targets for patch in targets.whole_patches())]
         stages = sorted((self.matrices[key] for key in keys if key in self.matrices), key=lambda stage: -stage.size)
         return stages, [self.vectors[key] for key in keys if key in self.vectors]
 

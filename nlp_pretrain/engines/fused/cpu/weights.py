@@ -8,7 +8,7 @@ from ....jit.calls import deferred
 from ....jit.compiling import helper
 from ....jit.simd import Code, clear, floats, instructions, load, load_within, store, store_within, total, words
 from ....jit.target import LANES
-from .operands import LEAST_STEP, is_scaled, largest, narrow_row, raise_top, room_beside, step_for
+from .operands import LEAST_STEP, is_scaled, largest, narrow_row, room_beside, step_for, track_top
 from .panels import finish_panels, has_bytes, to_panels
 from .product import PANEL, Array, add_transposed_product
 from .stage import BLOCK, GROUP, Kept, Packed, Scratch, Source
@@ -47,7 +47,7 @@ def _set_steps(source: Source, packed: Packed, scratch: Scratch) -> None:
             top, squares = words(load(tallies, (part, 0, 0))), floats(0)
             for j in range(0, tile.shape[1], LANES):
                 value = load(tile, (part, j))
-                top, squares = raise_top(top, value), squares + value * value
+                top, squares = track_top(top, value), squares + value * value
             store(tallies, (part, 0, 0), floats(top))
             store(tallies, (part, 1, 0), load(tallies, (part, 1, 0)) + squares)
     for part in range(len(tile)):
@@ -79,11 +79,11 @@ def pack(source: Source, packed: Packed, scratch: Scratch) -> None:
         scales[part, 2] = min(room, _TYPICAL_BYTE * np.sqrt(np.float32(min(n_outputs, 128) // 2)))
 
 
-@instructions(lambda array, address: array)
-def _moved(code: Code, array: Any, address: Any) -> Any:
-    """An array laid out like this one, at that address."""
+@instructions(lambda array, address, length: array)
+def _moved(code: Code, array: Any, address: Any, length: Any) -> Any:
+    """An array laid out like this one, at that address and of that length."""
     view = code.context.make_array(code.kinds[0])(code.context, code.builder, array)
-    view.data = code.inttoptr(address, view.data.type)
+    view.data, view.shape = code.inttoptr(address, view.data.type), code.insert_value(view.shape, length, 0)
     return view._getvalue()
 
 
@@ -108,9 +108,11 @@ def add_weight_gradients(thread: int, register: Array, like: Kept, group: int, r
     sums, bounds = room[thread], source.bounds
     clear(sums)
     for shard in range(len(register)):
-        n_tiles, inputs = register[shard, 0], _moved(like.inputs, register[shard, 1])
-        d_outputs, steps = _moved(like.gradients, register[shard, 2]), _moved(like.steps, register[shard, 3])
-        for block in range((n_tiles + BLOCK - 1) // BLOCK):
+        entry = register[shard]
+        n_tiles, n_blocks = entry[0], (entry[0] + BLOCK - 1) // BLOCK
+        inputs, d_outputs = _moved(like.inputs, entry[1], n_blocks), _moved(like.gradients, entry[2], n_blocks)
+        steps = _moved(like.steps, entry[3], n_blocks)
+        for block in range(n_blocks):
             count = min(BLOCK, n_tiles - block * BLOCK)
             for part in range(len(sums)):
                 own = d_outputs[block, part, group]
