@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from thinc.api import Model
 
 from nlp_pretrain.engines.fused.cpu import embedding
-from nlp_pretrain.engines.fused.cpu.shards import Layout, Lists
+from nlp_pretrain.engines.fused.cpu.shards import Layout, Lists, divide
 from nlp_pretrain.engines.fused.dropout import Drop
 from nlp_pretrain.engines.fused.recognise import Unrecognised, recognise
 from nlp_pretrain.jit.calls import Task
@@ -100,6 +100,14 @@ def test_the_cone_holds_just_the_rows_that_reach_a_scored_one(scored, window, de
     for count, *rows in reversed(lists.shard.cone.rows):
         assert rows[:count] == sorted(needed)
         needed = {row + offset for row in needed for offset in range(-window, window + 1)}
+
+
+@given(st.sets(st.integers(0, 300), min_size=1), st.integers(0, 8), st.integers(1, 20))
+def test_shards_share_out_every_scored_token_once(scored, reach, n_shards):
+    positions, n_shards = np.array(sorted(scored)), min(n_shards, len(scored))
+    shares = divide(positions, Layout(*[np.arange(301)] * 5), reach, n_shards)
+    assert len(shares) <= n_shards and all(map(len, shares))
+    assert np.concatenate(shares).tolist() == positions.tolist()
 
 
 def test_a_layer_that_only_has_a_stock_name_is_not_fused(project):

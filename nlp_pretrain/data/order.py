@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from .mix import Mix
 from .prefetch import prefetch
 
 _VALID_BATCH_WORDS = 3000
+_STEPS_AT_ONCE = 16
 _SPAN_KEY = "nlp_pretrain.span"
 # Each use of randomness has a stream of its own. 0 and 2 are the mix's.
 _VALID_MASKS, _MASKS, _BATCHER = 1, 3, 4
@@ -73,7 +74,8 @@ class Batches:
         # A user's batcher shares the vocabulary and the global generators with the engine.
         if self._run.prefetch and not self._needs_docs:
             return prefetch(steps, -(-self._run.prefetch // self._run.accumulate))
-        return steps
+        # Made alone, each would wait for this code to come back into the cache, and all threads with it.
+        return steps if self._has_memory else chain.from_iterable(iter(lambda: list(islice(steps, _STEPS_AT_ONCE)), []))
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """An epoch's batches from number `start` on. Epochs must be asked for in rising order."""

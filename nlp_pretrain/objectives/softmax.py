@@ -6,7 +6,8 @@ import numpy as np
 from thinc.api import get_array_module
 
 from ..jit.compiling import helper, kernel
-from ..jit.simd import floats, greatest, load, store, total, where, words
+from ..jit.memory import load, store
+from ..jit.simd import floats, greatest, total, where, words
 from ..jit.target import LANES
 
 # Smaller probabilities change nothing, and would reach the products as slow denormal numbers.

@@ -9,7 +9,8 @@ from thinc.api import Optimizer
 
 from ..engines.parameters import Parameters
 from ..jit.calls import Phase, deferred
-from ..jit.simd import floats, load, magnitude, square_root, store, total, where
+from ..jit.memory import load, store
+from ..jit.simd import floats, magnitude, square_root, total, where
 from ..jit.target import LANES
 from ..jit.team import Team
 from .flat_adam import MAX_AVERAGE_DECAY, FlatAdam

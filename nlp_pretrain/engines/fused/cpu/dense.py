@@ -4,7 +4,7 @@ import numpy as np
 
 from ....jit.calls import deferred, listed
 from ....jit.compiling import helper
-from ....jit.simd import clear, load, load_number, load_within, store, store_within
+from ....jit.memory import clear, load, load_number, load_within, store, store_within
 from ....jit.target import LANES
 from .operands import LARGEST_HALF, LEAST_STEP, dither, is_scaled, measure_row, narrow_row, step_for
 from .panels import finish_panels, has_bytes, largest_square, to_panels

@@ -6,7 +6,8 @@ import numpy as np
 
 from ....jit.calls import deferred
 from ....jit.compiling import helper
-from ....jit.simd import clear, floats, lane_numbers, load, load_within, store, store_within, where, words
+from ....jit.memory import clear, load, load_within, store, store_within
+from ....jit.simd import floats, lane_numbers, where, words
 from ....jit.target import LANES
 from ..dropout import Drop
 from .product import Array

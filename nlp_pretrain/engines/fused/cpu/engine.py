@@ -1,7 +1,6 @@
 """A step on all threads: pack the weights, run each shard forwards and back, then make the weights' gradients."""
 
 import math
-from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from ..features import Features
 from ..recognise import Architecture
 from .folding import fold
 from .passes import Passes
-from .shards import Layout, Lists, lay_out
+from .shards import Layout, Lists, divide, lay_out
 from .stages import Stages
 from .terms import HAS_INTEGER_PRODUCTS
 
@@ -103,8 +102,7 @@ class FusedEngine:
         layout = lay_out(batch, self._net, self._features)
         worthwhile = max(_HARMLESS_SHARDS, int(math.sqrt(len(batch) * self._stages.n_weights / _WORK_PER_TURN)))
         n_shards = min(self._team.size, worthwhile, max(1, len(scored) // MIN_SHARD_TOKENS))
-        cuts = (len(scored) * number // n_shards for number in range(n_shards + 1))
-        shares = [scored[start:stop] for start, stop in pairwise(cuts)]
+        shares = divide(scored, layout, self._net.reach, n_shards)
         for number, share in enumerate(shares):
             span = int(layout.row_of_token[share[-1]] - layout.row_of_token[share[0]]) + 2 * self._net.reach + 1
             self._make_room(number, span, len(share))

@@ -6,7 +6,8 @@ import numpy as np
 
 from ....jit.calls import deferred
 from ....jit.compiling import helper
-from ....jit.simd import floats, load, store, total, where, words
+from ....jit.memory import load, store
+from ....jit.simd import floats, total, where, words
 from ....jit.target import LANES
 from ..dropout import Drop
 from .dense import list_tiles, multiply_chunk, take_inputs

@@ -4,7 +4,8 @@ import numpy as np
 
 from ....jit.calls import deferred
 from ....jit.compiling import helper
-from ....jit.simd import clear, floats, load, store, total, where
+from ....jit.memory import clear, load, store
+from ....jit.simd import floats, total, where
 from ....jit.target import LANES
 from ..dropout import Drop
 from .dense import backprop_chunk, take_gradient

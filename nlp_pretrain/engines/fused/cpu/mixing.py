@@ -5,7 +5,8 @@ These kernels sum them for each type, and do the rest of the block.
 """
 
 from ....jit.calls import deferred
-from ....jit.simd import clear, floats, load, store, where
+from ....jit.memory import clear, load, store
+from ....jit.simd import floats, where
 from ....jit.target import LANES
 from ..dropout import Drop
 from .maxout import GAIN, Activations, normalise, take_best

@@ -13,7 +13,8 @@ from llvmlite import ir
 from numba import types
 
 from ....jit.compiling import helper
-from ....jit.simd import Code, alternate_totals, floats, greatest, instructions, larger, load, magnitude, store, words
+from ....jit.memory import load, store
+from ....jit.simd import Code, alternate_totals, floats, greatest, instructions, larger, magnitude, words
 from ....jit.target import LANES
 from .panels import has_bytes
 from .product import PANEL, RUN, Array

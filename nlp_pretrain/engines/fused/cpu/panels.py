@@ -7,7 +7,8 @@ from llvmlite import ir
 from numba import types
 
 from ....jit.compiling import helper
-from ....jit.simd import WORDS, Code, floats, greatest, instructions, larger, load, store, words
+from ....jit.memory import load, store
+from ....jit.simd import WORDS, Code, floats, greatest, instructions, larger, words
 from ....jit.target import LANES
 from .product import RUN, Array
 from .terms import BYTES, add_terms, multiply_bytes, per_word

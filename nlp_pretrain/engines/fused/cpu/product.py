@@ -12,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 
 from ....jit.compiling import helper
+from ....jit.memory import CACHE_LINE, prefetch
 from ....jit.simd import FLOATS, WORDS, Code, instructions
 from ....jit.target import LANES
 from .terms import add_terms, as_floats, per_word
@@ -78,12 +79,18 @@ def multiply(first: Array, steps: Array, n_rows: int, n_terms: int, panels: Arra
 
 
 @helper
-def add_transposed_product(first: Array, n_terms: int, panels: Array, scale: float, out: Array) -> None:
-    """For one run. `first` is a single panel, whose columns are the product's rows."""
+def add_transposed_product(first: Array, n_terms: int, panels: Array, scale: float, out: Array, then: Array) -> None:
+    """For one run. `first` is a single panel, whose columns are the product's rows.
+
+    `then` is the next one. Another core may have written it, so it is fetched meanwhile, a little with each tile.
+    """
     size, length = per_word(first), panels.shape[1]
     strides, depth = (1, len(out), length * PANEL, out.shape[1]), (n_terms + size - 1) // size
+    line, n_lines = 0, 4 * depth * TILE_ROWS // (CACHE_LINE * len(panels)) + 1
     for panel in range(len(panels)):
         second = panels, (panel, 0, 0), panels, (panel, length - 1, 0)
         for row in range(0, len(out), TILE_ROWS):
+            prefetch(then, line, n_lines)
+            line += n_lines
             own, place = (first, (0, row * size), _ONES, (0,)), (out, (row, panel * PANEL))
             _multiply_tile(*own, *second, *place, *strides, depth, scale, True)

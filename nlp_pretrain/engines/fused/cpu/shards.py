@@ -4,6 +4,7 @@ Thinc lays a batch out as one matrix, with zero rows before, between and after t
 windows of a scored token bear on the loss, so each layer keeps just those. Each distinct input is embedded once.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,14 @@ def lay_out(batch: Batch, architecture: Architecture, features: Features) -> Lay
     for slot, values in features.positional(batch).items():
         keys, table_rows[:, slot] = keys * (int(values.max()) + 1) + values, features.hashed(slot, values)
     return Layout(row_of_token, token_of_row, batch.inputs, keys, table_rows.view(np.int64))
+
+
+def divide(scored: Ids, layout: Layout, reach: int, n_shards: int) -> list[Ids]:
+    """Into runs of about equal work. A token costs less where its cone overlaps that of the one before."""
+    rows = layout.row_of_token[scored]
+    work = np.cumsum(np.minimum(rows[1:] - rows[:-1], reach + 1) + 1)
+    cuts = [int(work.searchsorted(work[-1] * number // n_shards)) + 1 for number in range(1, n_shards)]
+    return [scored[start:stop] for start, stop in pairwise([0, *cuts, len(scored)]) if start < stop]
 
 
 class Types(NamedTuple):

@@ -6,7 +6,8 @@ import numpy as np
 
 from ....jit.calls import deferred
 from ....jit.compiling import helper
-from ....jit.simd import Code, clear, floats, instructions, load, load_within, store, store_within, total, words
+from ....jit.memory import clear, load, load_within, store, store_within
+from ....jit.simd import Code, floats, instructions, total, words
 from ....jit.target import LANES
 from .operands import LEAST_STEP, is_scaled, largest, narrow_row, room_beside, step_for, track_top
 from .panels import finish_panels, has_bytes, to_panels
@@ -115,8 +116,9 @@ def add_weight_gradients(thread: int, register: Array, like: Kept, group: int, r
         for block in range(n_blocks):
             count = min(BLOCK, n_tiles - block * BLOCK)
             for part in range(len(sums)):
-                own = d_outputs[block, part, group]
-                add_transposed_product(own, count, inputs[block, part], steps[block, part], sums[part])
+                own, following = d_outputs[block, part, group], (block * len(sums) + part + 1) % (n_blocks * len(sums))
+                then = d_outputs[following // len(sums), following % len(sums), group]
+                add_transposed_product(own, count, inputs[block, part], steps[block, part], sums[part], then)
     for output in range(group * GROUP, min((group + 1) * GROUP, len(bounds) - 1)):
         for index in range(bounds[output], bounds[output + 1]):
             share = np.float32(1 / (bounds[output + 1] - bounds[output]))
