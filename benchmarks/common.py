@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from nlp_pretrain.threads import available_cpus
+from nlp_pretrain.utils.processes import available_cpus
 
 # These pin OpenBLAS to a kernel that may be slower than its own choice. Every program runs without them.
 ENVIRONMENT = {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from common import ENVIRONMENT, our_command, print_machine, print_table
 
-from nlp_pretrain.threads import available_cpus
+from nlp_pretrain.utils.processes import available_cpus
 
 SGEMM = """
 import timeit, numpy, threadpoolctl

@@ -37,15 +37,15 @@ VARIANTS = {
 def run_one(corpus: Path, config: Path, work: Path, variant: str) -> None:
     """In a process of its own. Prints the speed, and the share of the time that the engine had."""
     import spacy
-
-    from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
     from nlp_pretrain.launch import run_job
-    from nlp_pretrain.reporting.terminal import Terminal
-    from nlp_pretrain.training.events import Finished, Started
     from nlp_pretrain.training.job import Job
 
+    from nlp_pretrain.engines.fused.cpu.engine import CpuEngine
+    from nlp_pretrain.events import RunFinished, TrainingStarted
+    from nlp_pretrain.reporting.terminal import Terminal
+
     spacy.registry.loggers("benchmark.v1")(lambda: json.dumps)
-    train, engine_seconds, times = FusedEngine.train, [], {}
+    train, engine_seconds, times = CpuEngine.train, [], {}
     terminal = Terminal(quiet=False, verbose=False)
     # As on a terminal, with progress bars.
     terminal._has_bars = variant == "all of it"
@@ -60,10 +60,10 @@ def run_one(corpus: Path, config: Path, work: Path, variant: str) -> None:
         times[type(event)] = time.perf_counter()
         terminal.report(event)
 
-    FusedEngine.train = timed_train
+    CpuEngine.train = timed_train
     overrides = {"paths.raw_text": str(corpus), "run.cache_dir": str(work / "cache"), "pretraining.max_epochs": 1}
     summary = run_job(Job(config, Path(tempfile.mkdtemp(dir=work)), overrides | VARIANTS[variant]), observe)
-    seconds = times[Finished] - times[Started]
+    seconds = times[RunFinished] - times[TrainingStarted]
     print(f"\n{summary['words'] / seconds} {sum(engine_seconds) / seconds}")
 
 

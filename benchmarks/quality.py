@@ -21,7 +21,7 @@ from common import ENVIRONMENT, our_command, print_machine, print_table, read_li
 from quality_plot import draw
 from quality_scorers import Evaluate, Script
 
-from nlp_pretrain.files import write_file
+from nlp_pretrain.utils.files import write_file
 
 NONE, SPACY, OURS = "no pretraining", "spacy pretrain", "nlp-pretrain"
 # In batches. At spaCy's speed, it is a save every second or two.

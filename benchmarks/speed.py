@@ -17,7 +17,7 @@ from pathlib import Path
 
 from common import ENVIRONMENT, our_command, print_machine, print_table, read_lines
 
-from nlp_pretrain.threads import available_cpus
+from nlp_pretrain.utils.processes import available_cpus
 
 SPACY_ON_OPENBLAS = """
 from spacy.cli import setup_cli

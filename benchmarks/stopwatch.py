@@ -6,8 +6,9 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from nlp_pretrain.data.order import Batches, Share
 from nlp_pretrain.training.loop import Loop
+
+from nlp_pretrain.data.sampler import Partition, Sampler
 
 figures = defaultdict(list)
 run = Loop.run
@@ -25,19 +26,19 @@ def time_calls(owner, name):
     setattr(owner, name, timed)
 
 
-def seconds_to_pass_a_batch(batches: Batches) -> float:
+def seconds_to_pass_a_batch(batches: Sampler) -> float:
     """As a worker does who has none of them, in steps of eight."""
     started = time.perf_counter()
-    count = sum(step.batches for step in batches.steps(0, 0, Share(rank=8, size=8)))
+    count = sum(step.batches for step in batches.steps(0, 0, Partition(rank=8, size=8)))
     return (time.perf_counter() - started) / count
 
 
 def timed_run(loop: Loop) -> None:
-    crew, stepper = loop._crew, loop._recorder.stepper
-    for owner, name in ((stepper, "step"), (crew, "pool"), (crew, "sum_gradients")):
+    comm, stepper = loop._comm, loop._recorder.stepper
+    for owner, name in ((stepper, "step"), (comm, "pool"), (comm, "sum_gradients")):
         time_calls(owner, name)
     run(loop)
-    if crew.is_first:
+    if comm.is_first:
         facts = {"pass": seconds_to_pass_a_batch(loop._batches), "bytes": stepper.updater.parameters.gradients.nbytes}
         Path(os.environ["STOPWATCH"]).write_text(json.dumps(figures | facts))
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from .config.load import ConfigSource
-from .launch import run_job
+from .config.options import RunOptions
 from .reporting.log import log_event
-from .training.job import Job
+from .run import run
 
 PathLike = str | os.PathLike[str]
 
@@ -31,16 +31,15 @@ def pretrain(
     are the command's options. Nothing is printed: warnings go to the `nlp_pretrain` logger, and failures
     are raised as `PretrainError`.
     """
-    job = Job(
+    options = RunOptions(
         config=config,
         output_dir=Path(output_dir),
         overrides=overrides or {},
         code_paths=[Path(path) for path in ([code_paths] if isinstance(code_paths, str | os.PathLike) else code_paths)],
-        gpu_id=-1 if gpu_id is None else gpu_id,
+        gpu_id=gpu_id,
         resume_path=None if resume_path is None else Path(resume_path),
         epoch_resume=epoch_resume,
         skip_last=skip_last,
         overwrite=overwrite,
-        may_take_gpus=gpu_id is None,
     )
-    return run_job(job, log_event)
+    return dict(run(options, log_event))

@@ -40,6 +40,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Known: {', '.join(by_folded.values())}." if 0 < len(by_folded) <= 12 else ""
 
 
+def install_extra(name: str) -> str:
+    """A sentence that says how. The package is on no index, so its name alone would find nothing, or another's."""
+    return f"In your clone of nlp-pretrain, run: pip install '.[{name}]'"
+
+
 def bullets(lines: Sequence[str], shown: int = 6) -> str:
     more = [f"and {len(lines) - shown} more"] * (len(lines) > shown)
     return "".join(f"\n- {line}" for line in [*lines[:shown], *more])

@@ -20,21 +20,21 @@ from thinc.api import Linear, Maxout, fix_random_seed
 from nlp_pretrain import Interrupted
 from nlp_pretrain.config.functions import resolve
 from nlp_pretrain.config.load import load_settings
+from nlp_pretrain.config.options import RunOptions
 from nlp_pretrain.config.pipeline import build_pipeline
 from nlp_pretrain.data.cache import Cache
 from nlp_pretrain.data.corpus import read_spans
-from nlp_pretrain.data.order import Batches
 from nlp_pretrain.data.prepare import prepare_corpus
+from nlp_pretrain.data.sampler import Sampler
 from nlp_pretrain.data.vectors import WordVectors
-from nlp_pretrain.engines.build import build_learner
+from nlp_pretrain.engines.build import build_model
 from nlp_pretrain.engines.device import use_device
-from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
+from nlp_pretrain.engines.fused.cpu.engine import CpuEngine
 from nlp_pretrain.engines.parameters import Parameters
-from nlp_pretrain.launch import run_job
-from nlp_pretrain.notices import Caution, ignore
-from nlp_pretrain.objectives import Material, Score
-from nlp_pretrain.training.events import Stepped
-from nlp_pretrain.training.job import Job
+from nlp_pretrain.events import RunWarning, StepFinished, ignore
+from nlp_pretrain.objectives import TrainingData
+from nlp_pretrain.run import run
+from nlp_pretrain.utils.stats import LossStats
 
 ROOT = Path(__file__).parent.parent
 CUSTOM_CODE = Path(__file__).with_name("custom_code.py")
@@ -172,11 +172,11 @@ def metrics(project):
 
 def script_validation(monkeypatch, losses):
     """The held-out batch, which is the only short one, scores these losses in turn."""
-    remaining, evaluate = iter(losses), FusedEngine.evaluate
+    remaining, evaluate = iter(losses), CpuEngine.evaluate
     monkeypatch.setattr(
-        FusedEngine,
+        CpuEngine,
         "evaluate",
-        lambda self, batch: Score(next(remaining), 1) if len(batch.lengths) == 6 else evaluate(self, batch),
+        lambda self, batch: LossStats(next(remaining), 1) if len(batch.lengths) == 6 else evaluate(self, batch),
     )
 
 
@@ -184,7 +184,7 @@ def interrupt(project, after_steps, overrides=None, **options):
     steps = []
 
     def observe(event):
-        if isinstance(event, Stepped):
+        if isinstance(event, StepFinished):
             steps.append(event)
             if len(steps) == after_steps:
                 signal.raise_signal(signal.SIGINT)
@@ -249,7 +249,11 @@ class Project:
             self.events.append(event)
             observe(event)
 
-        return run_job(Job(self.config, out or self.out, self.overrides(overrides), **options), emit)
+        options = {"gpu_id": -1, **options}
+        return run(
+            RunOptions(config=self.config, output_dir=out or self.out, overrides=self.overrides(overrides), **options),
+            emit,
+        )
 
     def command(self, *words, out=None):
         options = [word for name, value in self.overrides().items() for word in (f"--{name}", value)]
@@ -259,8 +263,8 @@ class Project:
         return subprocess.run(self.command(*words), capture_output=True, encoding="utf-8", **options)
 
     @property
-    def cautions(self):
-        return "\n".join(event.text for event in self.events if isinstance(event, Caution))
+    def warnings(self):
+        return "\n".join(event.text for event in self.events if isinstance(event, RunWarning))
 
     @property
     def log(self):
@@ -283,9 +287,9 @@ class Project:
                     settings=settings,
                     nlp=pipeline.nlp,
                     corpus=corpus,
-                    batches=Batches(corpus, settings),
-                    material=Material(corpus, WordVectors(corpus.lexicon)),
-                    learner=build_learner(settings, pipeline, resolve(settings.objective, "objective")),
+                    batches=Sampler(corpus, settings),
+                    data=TrainingData(corpus, WordVectors(corpus.lexicon)),
+                    model=build_model(settings, pipeline, resolve(settings.objective, "objective")),
                 )
         finally:
             cache.close()

@@ -20,18 +20,20 @@ def cache(
 ) -> None:
     """Show where the cache is and how large, or clear it."""
     with running(is_resumable=False):
-        from ..data.cache import Cache, cache_root
-        from ..files import format_size
-        from ..notices import ignore
+        from ..data.cache import DATA_KINDS, Cache, cache_root
+        from ..events import ignore
+        from ..teacher import CACHE_KIND
+        from ..utils.files import format_size
 
         say(str(cache_root(folder)))
         if not cache_root(folder).is_dir():
             say("It is empty.")
             return
+        kinds = [*DATA_KINDS, CACHE_KIND]
         with closing(Cache(folder, ignore)) as opened:
-            size = opened.size()
+            size = opened.size(kinds)
             if clear:
-                opened.clear()
-                say(f"Cleared {format_size(size - opened.size())}.")
+                opened.clear(kinds)
+                say(f"Cleared {format_size(size - opened.size(kinds))}.")
             else:
-                say(f"{format_size(size)} in {len(opened.entries()):,} entries")
+                say(f"{format_size(size)} in {len(opened.entries(kinds)):,} entries")

@@ -37,11 +37,11 @@ def evaluate(
     with running(is_resumable=False):
         load_spacy(ctx, folder / "train.cfg", code_paths, gpu_id)
         from ..evaluation import lift
-        from ..reporting.narrator import Narrator
+        from ..reporting.console import ConsoleFormatter
 
         import_all(code_paths)
         request = lift.Request(folder, train, dev, checkpoints or [], seeds, steps, overrides_of(ctx), gpu_id)
-        result = lift.evaluate(request, Narrator(lambda line: say(line.text, line.kind), []).report)
+        result = lift.evaluate(request, ConsoleFormatter(lambda line: say(line.text, line.kind), []).report)
         say("\n".join(_table(result)))
         say(*_verdict(result))
         weights = folder / result["best"] if (folder / result["best"]).exists() else result["best"]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import ConfigError, InputError
+from ..errors import ConfigError, InputError, install_extra
 from ..reporting.printing import command_line, say
 from .common import CodeOption, import_all, load_spacy, running
 
@@ -47,7 +47,7 @@ def init(
     with running(is_resumable=False):
         load_spacy(ctx, source, code_paths)
         from ..config import recipe
-        from ..files import write_file, writing
+        from ..utils.files import write_file, writing
 
         if source is not None and (lang or pipeline):
             raise ConfigError("Give either --from, or --lang and --pipeline. A config names its own.")
@@ -71,6 +71,6 @@ def init(
         if source is not None and preset != "small":
             say("With --from, the preset sets only the budget.", "info")
         if teacher and not all(map(importlib.util.find_spec, ["torch", "transformers"])):
-            say("A teacher needs the extra: pip install 'nlp-pretrain[teacher]'", "warn")
+            say(f"A teacher needs an extra. {install_extra('teacher')}", "warn")
         code = [word for each in code_paths or [] for word in ("--code", str(each))]
         say(f"Next: {command_line('nlp-pretrain', path, 'out', *code)} --paths.raw_text TEXTS")

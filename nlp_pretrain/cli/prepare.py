@@ -26,14 +26,14 @@ def prepare(
     """
     with running(is_resumable=False):
         load_spacy(ctx, config, code_paths)
-        from ..assembly import prepare_job
+        from .. import run
+        from ..config.options import RunOptions
         from ..data.cache import cache_root
         from ..reporting.terminal import Terminal
-        from ..training.job import Job
 
-        job = Job(config, Path(), overrides_of(ctx), code_paths or [])
+        options = RunOptions(config=config, output_dir=Path(), overrides=overrides_of(ctx), code_paths=code_paths or [])
         with closing(Terminal(quiet=False, verbose=False)) as terminal:
-            statistics, settings = prepare_job(job, sample, terminal.report)
+            statistics, settings = run.prepare(options, sample, terminal.report)
         say(f"Cache              {cache_root(settings.run.cache_dir)}")
         for line in _lines(statistics):
             say(line)

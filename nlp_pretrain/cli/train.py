@@ -54,14 +54,24 @@ def train(
         nlp-pretrain init config.cfg --lang en --pipeline tagger,parser
         nlp-pretrain config.cfg out --paths.raw_text texts.jsonl --run.max_minutes 10
     """
-    began = time.perf_counter()
+    started_at = time.perf_counter()
     with running():
         load_spacy(ctx, config, code_paths, gpu_id)
-        from ..launch import run_job
+        from ..config.options import RunOptions
         from ..reporting.terminal import Terminal
-        from ..training.job import Job
+        from ..run import run
 
-        options = -1 if gpu_id is None else gpu_id, resume_path, epoch_resume, skip_last, overwrite
-        job = Job(config, output_dir, overrides_of(ctx), code_paths or [], *options, gpu_id is None, began)
+        options = RunOptions(
+            config=config,
+            output_dir=output_dir,
+            overrides=overrides_of(ctx),
+            code_paths=code_paths or [],
+            gpu_id=gpu_id,
+            resume_path=resume_path,
+            epoch_resume=epoch_resume,
+            skip_last=skip_last,
+            overwrite=overwrite,
+            started_at=started_at,
+        )
         with closing(Terminal(quiet, verbose)) as terminal:
-            run_job(job, terminal.report)
+            run(options, terminal.report)

@@ -14,7 +14,7 @@ from spacy.util import registry
 from thinc.api import ConfigValidationError
 
 from ..errors import ConfigError, PretrainError, brief, suggest
-from ..files import digest
+from ..utils.files import digest
 from .tree import Section, function_calls, function_of
 
 
@@ -75,6 +75,16 @@ def check_calls(section: Any, where: str) -> None:
                 raise ConfigError(f'[{dotted}] takes no transforms. For those, set @readers = "nlp_pretrain.Texts.v1".')
             if key not in parameters and key != "*" and not key.startswith("@"):
                 raise ConfigError(f"Unknown setting {dotted}.{key}. {suggest(key, parameters)}")
+
+
+def default_arguments(section: Any, where: str) -> dict[str, Any]:
+    """The defaults of the arguments of every function that is called at or below a section, by dotted name."""
+    return {
+        f"{dotted}.{name}": parameter.default
+        for dotted, _, function in called_functions(section, where)
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.default is not parameter.empty
+    }
 
 
 def fill(section: Section, where: str) -> Section:

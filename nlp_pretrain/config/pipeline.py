@@ -25,6 +25,8 @@ class Pipeline:
     layer: str
     saved: Model
     tok2vec: Model
+    # The dotted name of the config's section that builds `saved`, or of the nearest one above it.
+    section: str
 
     @property
     def why_unused(self) -> str | None:
@@ -42,17 +44,6 @@ class Pipeline:
         """The trainable components that are not a shared tok2vec."""
         pipes = self.nlp.components
         return [name for name, pipe in pipes if getattr(pipe, "is_trainable", False) and not isinstance(pipe, Tok2Vec)]
-
-    @property
-    def where(self) -> str:
-        """The section of the config that builds `saved`, or the nearest one above it."""
-        return self.section_of(self.layer, self.nlp.config)
-
-    def section_of(self, layer: str, config: Config) -> str:
-        """That layer's own section, if the config has one, or else the component's."""
-        component = f"components.{self.component}"
-        inner = f"{component}.model.{layer}"
-        return inner if layer and isinstance(lookup(config, inner), dict) else component
 
 
 def build_pipeline(settings: Settings) -> Pipeline:
@@ -79,7 +70,13 @@ def build_pipeline(settings: Settings) -> Pipeline:
             f"components.{component} has no layer that gives a vector for each token, so none to pretrain.\n"
             "Add a tok2vec component for it to listen to, or name another in pretraining.component."
         )
-    return Pipeline(nlp, component, layer, saved, tok2vec)
+    return Pipeline(nlp, component, layer, saved, tok2vec, _section_of(settings.config, component, layer))
+
+
+def _section_of(config: Config, component: str, layer: str) -> str:
+    """By the config as it is written. Checkpoints identify the model by the settings under this name."""
+    inner = f"components.{component}.model.tok2vec"
+    return inner if layer and isinstance(lookup(config, inner), dict) else f"components.{component}"
 
 
 def sample_docs(nlp: Language) -> list[Doc]:

@@ -63,6 +63,7 @@ class RunSettings(_Strict):
     encoding: str | None = None
     text_field: str = Field("text", min_length=1)
     strict: bool = False
+    # It has no effect, and stays valid for configs that set it.
     prefetch: int = Field(0, ge=0, le=1000)
     report_every: Positive = 20
     tensorboard: bool = False

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,14 @@ from numpy.typing import DTypeLike, NDArray
 from platformdirs import user_cache_path
 
 from ..errors import ConfigError
-from ..files import digest, file_digest, writing
-from ..notices import Caution, Emit, Notice
+from ..events import Emit, Notice, RunWarning
+from ..utils.files import digest, file_digest, writing
 
 # Part of every key. Raise it when the files, or what goes into them, change.
 CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
-_ENTRY_NAME = re.compile(r"(corpus|cut|lexicon|features|vectors|vector-rows|teacher)-[0-9a-f]{32}")
+# The kinds of entry that this package makes. Later stages add their own.
+DATA_KINDS = ("corpus", "cut", "lexicon", "features", "vectors", "vector-rows")
 
 # Fills a folder with files, and returns facts about them.
 Build = Callable[[Path], dict[str, Any]]
@@ -63,7 +64,7 @@ class Cache:
             problem = f"Can't write to the cache folder {self.root}: {error.strerror}."
             if folder:
                 raise ConfigError(f"{problem}\nChoose another with --run.cache_dir.") from None
-            emit(Caution(f"{problem} Using a temporary one; to keep a cache, set --run.cache_dir."))
+            emit(RunWarning(f"{problem} Using a temporary one; to keep a cache, set --run.cache_dir."))
             self.root = Path(tempfile.mkdtemp(prefix="nlp-pretrain-"))
             self._cleanup.callback(shutil.rmtree, self.root, ignore_errors=True)
         self._remove_abandoned_scratch()
@@ -76,7 +77,7 @@ class Cache:
                 with suppress(OSError, ValueError, KeyError, TypeError):
                     if (entry := Entry(folder)).is_whole():
                         return entry
-                self._emit(Caution(f"The cache in {folder} is damaged. Building it again."))
+                self._emit(RunWarning(f"The cache in {folder} is damaged. Building it again."))
                 shutil.rmtree(folder)
             self._build(build).folder.rename(folder)
             return Entry(folder)
@@ -118,16 +119,17 @@ class Cache:
     def close(self) -> None:
         self._cleanup.close()
 
-    def entries(self) -> list[Path]:
-        """Only what we wrote, since the folder may be shared with other things."""
-        return sorted(path for path in self.root.iterdir() if _ENTRY_NAME.fullmatch(path.name) and path.is_dir())
+    def entries(self, kinds: Sequence[str]) -> list[Path]:
+        """Only those of known kinds, since the folder may be shared with other things."""
+        name = re.compile(rf"({'|'.join(map(re.escape, kinds))})-[0-9a-f]{{32}}")
+        return sorted(path for path in self.root.iterdir() if name.fullmatch(path.name) and path.is_dir())
 
-    def size(self) -> int:
-        return sum(path.stat().st_size for folder in self.entries() for path in folder.iterdir())
+    def size(self, kinds: Sequence[str]) -> int:
+        return sum(path.stat().st_size for folder in self.entries(kinds) for path in folder.iterdir())
 
-    def clear(self) -> None:
+    def clear(self, kinds: Sequence[str]) -> None:
         """A run in progress keeps what it has mapped, and an entry that is being built is left."""
-        for folder in self.entries():
+        for folder in self.entries(kinds):
             lock = folder.with_suffix(".lock")
             with writing(folder), suppress(Timeout), FileLock(lock, timeout=0):
                 shutil.rmtree(folder)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from spacy.language import Language
 
 from ..config.schema import RunSettings
-from ..notices import Emit
+from ..events import Emit
 from .cache import Cache
 from .corpus import Provenance
 
@@ -22,5 +22,5 @@ class ReadingContext:
     # What the run being continued read, by the corpus's place in the config.
     earlier: Mapping[str, Provenance]
     emit: Emit
-    # Whether to stop where a time budget last stopped, so that a teacher's cache still fits the corpus.
-    keeps_cuts: bool
+    # Whether to stop where a time budget last stopped, so that a later stage's cache still fits the corpus.
+    reuse_truncation: bool

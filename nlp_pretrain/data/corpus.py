@@ -1,7 +1,7 @@
 """A run's tokenised texts, read through memory maps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..files import digest
+from ..utils.files import digest
 from .cache import Entry
 from .lexicon import Ids, Lexicon
 from .tally import Tally
@@ -30,8 +30,6 @@ class Provenance:
     # For each file, a hash of its size and start, and one of all of it.
     stamps: list[str]
     contents: list[str]
-    # How many of its words a teacher read.
-    taught: int = 0
 
 
 class Part:
@@ -67,8 +65,9 @@ class Part:
         """In the texts that the run uses."""
         return len(self.tokens) if self._chosen is None else int(np.diff(self.starts)[self._chosen].sum())
 
-    def note_taught(self, words: int, only_texts: Ids | None) -> None:
-        self.provenance, self._chosen = replace(self.provenance, taught=words), only_texts
+    def restrict_to(self, texts: Ids) -> None:
+        """From now on, the run uses only these texts, which are in rising order."""
+        self._chosen = texts
 
     def span(self, text: int) -> "Span":
         return Span(self, int(self.starts[text]), int(self.starts[text + 1]))

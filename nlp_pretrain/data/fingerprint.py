@@ -11,7 +11,7 @@ from spacy.language import Language
 
 from ..config.functions import called_functions, is_stock
 from ..config.tree import Section, leaves
-from ..files import digest, file_digest
+from ..utils.files import digest, file_digest
 
 # Catches what the rest can't see, such as a change in a module that the user's tokenizer imports.
 _PROBE = "Don't re-run Dr. O'Neil's 2 tests (e.g. https://a.org/b?c=1), U.S.-made; l'été, 東京に行く, $3.50! :)"

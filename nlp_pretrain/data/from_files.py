@@ -13,13 +13,13 @@ from typing import IO, Any
 from ..config.functions import called_functions
 from ..config.tree import Section
 from ..errors import ConfigError, InputError
-from ..files import digest, file_digest
-from ..notices import Caution
+from ..events import RunWarning, TokenizerProgress
+from ..utils.files import digest, file_digest
+from ..utils.process_pool import map_in_workers
 from .cache import Entry
 from .chunks import Chunk, PortableTokenizer, chunks, has_text, tokenise_chunk
 from .context import ReadingContext
 from .corpus import Provenance
-from .events import Tokenising
 from .fingerprint import source_digest
 from .readers import TextFiles, check_encoding, read_records
 from .readers.formats import detect_format
@@ -29,12 +29,11 @@ from .readers.sources import find_files, readable_copy
 from .tally import Tally, strict_error
 from .tokenise import Tokens
 from .transforms import apply_transforms, join_lines
-from .workers import map_in_workers
 from .writer import CorpusWriter
 
 CHUNK_CHARACTERS = 400_000
 _HASHED_BYTES_PER_SECOND = 2e8
-# A kept cut serves budgets up to 16 times as long. The tokenizer is far more than that ahead of a teacher.
+# A kept cut serves budgets up to 16 times as long. Tokenising is far more than that ahead of a later stage.
 _CUT_DOUBLINGS = 4
 
 
@@ -60,7 +59,7 @@ class FileCorpus:
         code = [source_digest(function) for _, _, function in called_functions(transforms, "transforms")]
         formats = [detect_format(source).__name__ for source in self.sources]
         if join_lines in reader.transforms.values() and set(formats) != {read_plain.__name__}:
-            context.emit(Caution("JoinLines is for plain text. Here it joins whole records, up to each empty one."))
+            context.emit(RunWarning("JoinLines is for plain text. Here it joins whole records, up to each empty one."))
         lengths = reader.min_length, reader.max_length, reader.limit
         self._settings = [context.fingerprint, formats, lengths, list(transforms.items()), code, options, run.strict]
 
@@ -79,7 +78,7 @@ class FileCorpus:
         if seconds is None or (contents and cache.has("corpus", key)):
             return cache.get("corpus", key, lambda folder: self._build(folder, contents))
         scale = round(math.log2(seconds))
-        for near in range(scale - _CUT_DOUBLINGS, scale + _CUT_DOUBLINGS + 1) if self._context.keeps_cuts else []:
+        for near in range(scale - _CUT_DOUBLINGS, scale + _CUT_DOUBLINGS + 1) if self._context.reuse_truncation else []:
             if cache.has("cut", cut := self._cut_key(near)) and (facts := cache.get("cut", cut, lambda _: {}).facts):
                 return self._first(facts["texts"])
 
@@ -88,7 +87,7 @@ class FileCorpus:
             return key if is_whole else self._cut_key(built.facts["tally"]["texts"])
 
         entry = cache.keep("corpus", lambda folder: self._build(folder, contents, deadline), key_of)
-        if entry.facts["was_cut"] and self._context.keeps_cuts:
+        if entry.facts["was_cut"] and self._context.reuse_truncation:
             cache.get("cut", self._cut_key(scale), lambda _: {"texts": entry.facts["tally"]["texts"]})
         return entry
 
@@ -118,7 +117,7 @@ class FileCorpus:
                     was_cut = True
                     break
                 writer.add(tokens, self._count(chunk, tokens, tally))
-                self._context.emit(Tokenising(tally.words, self._bytes_read() / max(1, sum(self._sizes))))
+                self._context.emit(TokenizerProgress(tally.words, self._bytes_read() / max(1, sum(self._sizes))))
                 if 0 < self._limit <= tally.texts:
                     break
         tally.skipped |= {name: count for name, count in dropped.items() if count > 0}

@@ -13,8 +13,8 @@ from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from ..errors import InputError, brief
+from ..events import TokenizerProgress
 from .context import ReadingContext
-from .events import Tokenising
 from .tally import Tally
 from .tokenise import encode, token_attributes
 from .writer import CorpusWriter
@@ -41,7 +41,7 @@ def store_docs(
             pieces += tally.use(len(doc), 0, max_length)
             if tally.words - written + len(arrays) >= _CHUNK_TOKENS:
                 writer.add(encode(nlp.vocab, arrays, 0), pieces)
-                context.emit(Tokenising(tally.words, None))
+                context.emit(TokenizerProgress(tally.words, None))
                 arrays, pieces, written = [], [], tally.words
         writer.add(encode(nlp.vocab, arrays, 0), pieces)
     tally.check([], f"The corpus from {name}", 0)

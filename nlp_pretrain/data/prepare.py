@@ -13,11 +13,10 @@ from ..config.schema import check_weights
 from ..config.tree import Section, function_of, lookup
 from ..config.upgrade import OUR_MIX, OUR_READER
 from ..errors import ConfigError
-from ..notices import Caution, Emit, Notice, ignore
+from ..events import CorpusReady, Emit, Notice, RunWarning, ignore
 from .cache import Cache, Entry
 from .context import ReadingContext
 from .corpus import Corpus, Part, Provenance
-from .events import CorpusReady
 from .fingerprint import tokenizer_fingerprint
 from .from_files import FileCorpus
 from .from_reader import store_docs
@@ -37,10 +36,10 @@ def prepare_corpus(
     workers: int,
     earlier: Mapping[str, Provenance],
     emit: Emit,
-    keeps_cuts: bool = False,
+    reuse_truncation: bool = False,
 ) -> Corpus:
     run, fingerprint = settings.run, tokenizer_fingerprint(nlp, settings.config)
-    context = ReadingContext(run, nlp, fingerprint, cache, workers, earlier, emit, keeps_cuts)
+    context = ReadingContext(run, nlp, fingerprint, cache, workers, earlier, emit, reuse_truncation)
     blocks, weights = _training_blocks(settings)
     n_corpora = len(blocks) + bool(run.valid) + bool(run.test)
     seconds = run.max_minutes and 60 * run.max_minutes * READING_SHARE / n_corpora
@@ -104,12 +103,12 @@ def _read(where: str, block: Section, settings: Settings, context: ReadingContex
     part = Part(where, entry)
     tally, label = part.tally, "" if where == settings.pretraining.corpus else where
     for complaint in tally.complaints(names):
-        context.emit(Caution(f"Skipped {complaint}"))
+        context.emit(RunWarning(f"Skipped {complaint}"))
     context.emit(CorpusReady(label, tally.texts, tally.words, tally.split, tally.skipped))
     if part.provenance.was_cut:
         remedy = " For them all, run `nlp-pretrain prepare` first, and use a new folder." if names else ""
         cut = f"To keep within its budget, this run uses only the first {tally.texts:,} texts of {where}."
-        context.emit(Caution(cut + remedy))
+        context.emit(RunWarning(cut + remedy))
     return part
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from .corpus import Corpus
-from .order import Batches
+from .sampler import Sampler
 from .vectors import WordVectors
 
 _WORDS_SHOWN = 12
@@ -32,7 +32,7 @@ class Statistics:
     samples: list[str]
 
 
-def describe(corpus: Corpus, batches: Batches, n_samples: int) -> Statistics:
+def describe(corpus: Corpus, batches: Sampler, n_samples: int) -> Statistics:
     lexicon, counts = corpus.lexicon, corpus.counts
     ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     coverage = None

@@ -9,7 +9,7 @@ from spacy.tokens import Doc
 from spacy.vectors import Mode, Vectors
 from thinc.api import to_numpy
 
-from ..files import digest
+from ..utils.files import digest
 from .lexicon import Ids, Lexicon
 
 

@@ -10,13 +10,13 @@ from ..config.load import Settings
 from ..config.pipeline import Pipeline, has_static_vectors, sample_docs
 from ..data.batch import Batch
 from ..errors import ConfigError, PretrainError, brief
-from ..jit.team import Team
-from ..notices import Caution, Emit
-from ..objectives import Material, Objective
+from ..events import Emit, RunWarning
+from ..jit.thread_pool import ThreadPool
+from ..objectives import Objective, TrainingData
 from ..objectives.vectors import Vectors
 from .base import Engine
-from .fused.cuda.card import Card, CardError
 from .fused.cuda.check import check_against
+from .fused.cuda.device import CudaDevice, KernelError
 from .fused.cuda.engine import CudaEngine
 from .fused.recognise import Architecture, Unrecognised, recognise
 from .generic import GenericEngine, OwnObjectiveEngine
@@ -25,7 +25,7 @@ from .static_vectors import correct_static_vectors
 
 
 @dataclass(frozen=True)
-class Learner:
+class PretrainingModel:
     """A network with its head, ready to be given to an engine once any saved weights are loaded."""
 
     pipeline: Pipeline
@@ -43,7 +43,7 @@ class Learner:
         return any(isinstance(each, Vectors) for each in self.objectives) or has_static_vectors(self.pipeline.tok2vec)
 
 
-def build_learner(settings: Settings, pipeline: Pipeline, objective: Any) -> Learner:
+def build_model(settings: Settings, pipeline: Pipeline, objective: Any) -> PretrainingModel:
     tok2vec, docs = pipeline.tok2vec, sample_docs(pipeline.nlp)
     correct_static_vectors(tok2vec)
     fix_random_seed((settings.seed + 1) % 2**32)
@@ -60,68 +60,70 @@ def build_learner(settings: Settings, pipeline: Pipeline, objective: Any) -> Lea
             head.initialize(X=docs)
         tok2vec.from_bytes(weights)
     has_card = tok2vec.ops.device_type == "gpu" and settings.run.engine != "generic"
-    card = Card(settings.run.precision) if has_card else None
-    return Learner(pipeline, objective, head, Parameters(tok2vec, head, card))
+    card = CudaDevice(settings.run.precision) if has_card else None
+    return PretrainingModel(pipeline, objective, head, Parameters(tok2vec, head, card))
 
 
-def check_engine(learner: Learner, settings: Settings) -> None:
+def check_engine(model: PretrainingModel, settings: Settings) -> None:
     """Refuse a choice that can't be met, before any time is spent on the corpus."""
-    if not _why_not_fused(learner, settings) and not learner.parameters.card:
+    if not _why_not_fused(model, settings) and not model.parameters.card:
         from .fused.cpu.engine import cpu_precision
 
         cpu_precision(settings.run.precision)
 
 
 def build_engine(
-    learner: Learner, settings: Settings, material: Material, team: Team, probe: Batch, emit: Emit
+    model: PretrainingModel, settings: Settings, data: TrainingData, pool: ThreadPool, probe: Batch, emit: Emit
 ) -> Engine:
     """The fused engine is first tried on `probe`."""
-    _set_dropout(learner, 0.0)
-    engine = _choose(learner, settings, material, team, probe, emit)
+    _set_dropout(model, 0.0)
+    engine = _choose(model, settings, data, pool, probe, emit)
     # Only now, since loading weights also loads the rate that they were saved with.
-    _set_dropout(learner, float(settings.pretraining.dropout))
-    if engine.why_not_fused and settings.run.precision not in ("auto", engine.precision):
-        emit(Caution(f'run.precision = "{settings.run.precision}" has no effect: the generic engine runs in fp32.'))
+    _set_dropout(model, float(settings.pretraining.dropout))
+    if engine.fallback_reason and settings.run.precision not in ("auto", engine.precision):
+        emit(RunWarning(f'run.precision = "{settings.run.precision}" has no effect: the generic engine runs in fp32.'))
     return engine
 
 
-def _choose(learner: Learner, settings: Settings, material: Material, team: Team, probe: Batch, emit: Emit) -> Engine:
-    lexicon, parameters, why = material.corpus.lexicon, learner.parameters, _why_not_fused(learner, settings)
-    if not isinstance(learner.objective, Objective):
-        return OwnObjectiveEngine(learner.head, lexicon, parameters, why)
-    targets = learner.objective.targets(material)
-    generic = GenericEngine(learner.pipeline.tok2vec, learner.head, targets, lexicon, parameters, why)
+def _choose(
+    model: PretrainingModel, settings: Settings, data: TrainingData, pool: ThreadPool, probe: Batch, emit: Emit
+) -> Engine:
+    lexicon, parameters, why = data.corpus.lexicon, model.parameters, _why_not_fused(model, settings)
+    if not isinstance(model.objective, Objective):
+        return OwnObjectiveEngine(model.head, lexicon, parameters, why)
+    targets = model.objective.targets(data)
+    generic = GenericEngine(model.pipeline.tok2vec, model.head, targets, lexicon, parameters, why)
     if why:
         return generic
     if not parameters.card:
         # Importing them imports Numba.
         from ..jit.compiling import telling_of_compiling
-        from .fused.cpu.engine import FusedEngine, cpu_precision
+        from .fused.cpu.engine import CpuEngine, cpu_precision
 
         precision = cpu_precision(settings.run.precision)
         with telling_of_compiling(emit):
-            fused = FusedEngine(_architecture(learner), targets, material, parameters, team, precision)
+            fused = CpuEngine(_architecture(model), targets, data, parameters, pool, precision)
             fused.warm_up(probe)
         return fused
     try:
-        engine = CudaEngine(parameters.card, _architecture(learner), targets, material, parameters, emit)
+        engine = CudaEngine(parameters.card, _architecture(model), targets, data, parameters, emit)
         check_against(engine, generic, parameters, probe)
         return engine
-    except (CardError, RuntimeError, MemoryError) as error:
+    except (KernelError, RuntimeError, MemoryError) as error:
         # CuPy's errors, from the driver and from cuBLAS, are of these kinds too.
         problem = f"The fused engine can't be used on this GPU: {brief(error)}."
     if settings.run.engine == "fused":
         raise PretrainError(f'{problem}\nUse run.engine = "auto" or "generic".')
-    emit(Caution(f"{problem} The generic engine, which is slower, runs instead."))
-    generic.why_not_fused = "the fused one failed its check"
+    emit(RunWarning(f"{problem} The generic engine, which is slower, runs instead."))
+    generic.fallback_reason = "the fused one failed its check"
     return generic
 
 
-def _why_not_fused(learner: Learner, settings: Settings) -> str | None:
+def _why_not_fused(model: PretrainingModel, settings: Settings) -> str | None:
     if settings.run.engine == "generic":
         return "run.engine asks for it"
     try:
-        _architecture(learner)
+        _architecture(model)
     except Unrecognised as reason:
         if settings.run.engine == "fused":
             raise ConfigError(
@@ -131,12 +133,12 @@ def _why_not_fused(learner: Learner, settings: Settings) -> str | None:
     return None
 
 
-def _architecture(learner: Learner) -> Architecture:
-    if not isinstance(learner.objective, Objective):
+def _architecture(model: PretrainingModel) -> Architecture:
+    if not isinstance(model.objective, Objective):
         raise Unrecognised("its objective is your own")
-    return recognise(learner.pipeline.tok2vec, learner.head)
+    return recognise(model.pipeline.tok2vec, model.head)
 
 
-def _set_dropout(learner: Learner, rate: float) -> None:
-    for model in (learner.pipeline.tok2vec, learner.head):
-        set_dropout_rate(model, rate)
+def _set_dropout(model: PretrainingModel, rate: float) -> None:
+    for layer in (model.pipeline.tok2vec, model.head):
+        set_dropout_rate(layer, rate)

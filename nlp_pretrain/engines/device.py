@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import Any
 
 import thinc.util
 from thinc.api import NumpyOps, fix_random_seed, get_current_ops, require_gpu, set_current_ops, set_gpu_allocator
 
-from ..errors import ConfigError, PretrainError, brief
+from ..errors import ConfigError, PretrainError, brief, install_extra
 
 _USE_THE_CPU = "To use the CPU, leave --gpu-id out."
-_INSTALL = "Install the extra for your CUDA version: pip install 'nlp-pretrain[cuda12x]' or 'nlp-pretrain[cuda13x]'."
+_INSTALL = f"{install_extra('cuda13x')} (or cuda12x, for CUDA 12)."
 # By CUDA's error code.
 _CAUSES = {
     35: "NVIDIA's driver is missing, or is too old for this CuPy",
@@ -50,6 +51,12 @@ def count_gpus() -> int:
     except ImportError as error:
         raise ConfigError(f"CuPy can't load CUDA's cuBLAS library ({brief(error, 100)}).\n{_INSTALL}") from None
     return count
+
+
+def current_stream() -> int:
+    """The address of the CUDA stream on which Thinc's current ops queue work. The default stream's is 0."""
+    ops: Any = get_current_ops()
+    return int(ops.xp.cuda.get_current_stream().ptr) if ops.device_type == "gpu" else 0
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from thinc.api import Model, fix_random_seed
 
 from ..data.batch import Batch
 from ..data.lexicon import Lexicon
-from ..objectives import Score, Targets
+from ..objectives import Targets
+from ..utils.stats import LossStats
 from .parameters import Parameters
 
 # Up to here, spaCy may keep the words that it has seen, which saves making them again.
@@ -22,23 +23,23 @@ class GenericEngine:
     def __init__(
         self, tok2vec: Model, head: Model, targets: Targets, lexicon: Lexicon, parameters: Parameters, why: str | None
     ) -> None:
-        self.why_not_fused = why
+        self.fallback_reason = why
         self._tok2vec, self._head, self._targets = tok2vec, head, targets
         self._lexicon, self._parameters = lexicon, parameters
 
     def count(self, batch: Batch) -> int:
         return len(self._targets.scored(batch))
 
-    def train(self, batch: Batch, scale: float) -> Score:
+    def train(self, batch: Batch, scale: float) -> LossStats:
         return self._run(batch, scale, is_train=True)
 
-    def evaluate(self, batch: Batch) -> Score:
+    def evaluate(self, batch: Batch) -> LossStats:
         return self._run(batch, 1.0, is_train=False)
 
-    def _run(self, batch: Batch, scale: float, is_train: bool) -> Score:
+    def _run(self, batch: Batch, scale: float, is_train: bool) -> LossStats:
         ops, positions = self._parameters.ops, self._targets.scored(batch)
         if not len(positions):
-            return Score()
+            return LossStats()
         rows = ops.xp.asarray(positions)
         with _seeded_docs(batch, self._lexicon, masked=True) as docs:
             encoded, backprop_tok2vec = self._tok2vec(docs, is_train)
@@ -60,25 +61,25 @@ class OwnObjectiveEngine:
     name, precision = "generic", "fp32"
 
     def __init__(self, model: Model, lexicon: Lexicon, parameters: Parameters, why: str | None) -> None:
-        self.why_not_fused = why
+        self.fallback_reason = why
         self._model, self._lexicon, self._parameters = model, lexicon, parameters
 
     def count(self, batch: Batch) -> int:
         return len(batch)
 
-    def train(self, batch: Batch, scale: float) -> Score:
+    def train(self, batch: Batch, scale: float) -> LossStats:
         with _seeded_docs(batch, self._lexicon, masked=False) as docs:
             outputs, backprop = self._model.begin_update(docs)
             loss, gradient = self._model.attrs["loss"](self._model.ops, docs, outputs)
             backprop(gradient)
         # By that convention, the gradient is already a mean over the batch.
         _collect_gradients(self._parameters, scale * len(batch))
-        return Score(float(loss), len(batch))
+        return LossStats(float(loss), len(batch))
 
-    def evaluate(self, batch: Batch) -> Score:
+    def evaluate(self, batch: Batch) -> LossStats:
         with _seeded_docs(batch, self._lexicon, masked=False) as docs:
             loss, _ = self._model.attrs["loss"](self._model.ops, docs, self._model.predict(docs))
-        return Score(float(loss), len(batch))
+        return LossStats(float(loss), len(batch))
 
 
 @contextmanager

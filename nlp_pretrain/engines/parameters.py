@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from thinc.api import Model
 
-from .fused.cuda.card import Card
+from .fused.cuda.device import CudaDevice
 
 # In floats: each tensor starts on a cache line.
 _ALIGNMENT = 16
@@ -41,7 +41,7 @@ class Tensor:
 class Parameters:
     """Every parameter in one flat array, and its gradient in another. The Thinc layers hold views."""
 
-    def __init__(self, tok2vec: Model, head: Model, card: Card | None = None) -> None:
+    def __init__(self, tok2vec: Model, head: Model, card: CudaDevice | None = None) -> None:
         """`head` may contain `tok2vec`, as a user's objective does. `card` is a GPU that our kernels may run on."""
         self.card = card
         self.ops: Any = tok2vec.ops
@@ -64,6 +64,9 @@ class Parameters:
         for tensor in self.tensors:
             sizes[tensor.name.rpartition(".")[0]] += math.prod(tensor.shape)
         return dict(sizes)
+
+    def are_finite(self) -> bool:
+        return bool(self.ops.xp.isfinite(self.values).all())
 
     def zeros(self) -> Any:
         return aligned_zeros(self.size, np.float32) if self.ops.device_type == "cpu" else self.ops.alloc1f(self.size)

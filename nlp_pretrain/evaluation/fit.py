@@ -10,7 +10,7 @@ from ..config.pipeline import Pipeline, build_pipeline
 from ..config.schema import PretrainingSettings
 from ..config.tree import lookup
 from ..engines.device import use_device
-from ..training.weights import load_weights, read_weights
+from ..tasks.tok2vec.weights import load_weights, read_weights
 
 # We fill these in, and `spacy train` doesn't.
 _REQUIRED_BY_SPACY = [
@@ -34,7 +34,7 @@ def check_fit(weights: Path, config: str, overrides: Mapping[str, Any]) -> Fit:
     with use_device(-1, None):
         pipeline = build_pipeline(settings)
         load_weights(pipeline, content, str(weights))
-    return Fit(pipeline.where, list(_warnings(weights, settings, original, pipeline)))
+    return Fit(pipeline.section, list(_warnings(weights, settings, original, pipeline)))
 
 
 def _warnings(weights: Path, settings: Settings, original: Mapping[str, Any], pipeline: Pipeline) -> Iterator[str]:

@@ -14,18 +14,18 @@ from spacy.tokens import DocBin
 from thinc.api import Config
 from threadpoolctl import threadpool_limits
 
+from ..checkpoint.folder import BEST, CONFIG, EVALUATION, LAST, TRAIN_CONFIG, RunFolder, epoch_after
 from ..config.handoff import training_config
 from ..config.load import load_training_settings
 from ..config.pipeline import build_pipeline
 from ..config.tree import lookup
-from ..data.workers import map_in_workers
 from ..engines.device import use_device
 from ..errors import ConfigError, InputError, suggest
-from ..files import digest, write_file, writing
-from ..notices import Caution, Emit, Notice
-from ..threads import available_cpus
-from ..training.folder import BEST, CONFIG, EVALUATION, LAST, TRAIN_CONFIG, RunFolder, epoch_after
-from ..training.weights import load_weights, read_weights
+from ..events import Emit, Notice, RunWarning
+from ..tasks.tok2vec.weights import load_weights, read_weights
+from ..utils.files import digest, write_file, writing
+from ..utils.process_pool import map_in_workers
+from ..utils.processes import available_cpus
 from .finetune import SCORE, Trial, finetune
 
 NO_WEIGHTS = "none"
@@ -111,7 +111,7 @@ def _config(request: Request, checkpoints: Mapping[str, bytes], emit: Emit) -> t
     if not pipeline.other_trainable:
         raise ConfigError(f"The pipeline in {source} has only a tok2vec. Add the components that you mean to train.")
     if pipeline.why_unused:
-        emit(Caution(pipeline.why_unused))
+        emit(RunWarning(pipeline.why_unused))
     config = training_config(settings, pipeline, request.folder / BEST)
     for name, path in (("train", request.train), ("dev", request.dev)):
         config["paths"][name] = str(path)

@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-from ..notices import Emit, Notice
+from ..events import Emit, Notice
 
 # Values are not promised to be finite, since divergence must stay visible, and sums keep their order. With no
 # runtime, kernels can't allocate, and don't pay to count references.

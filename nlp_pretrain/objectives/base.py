@@ -3,40 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
 from spacy.vocab import Vocab
 from thinc.api import Linear, Maxout, Model, chain, zero_init
 
 from ..data.batch import Batch
-from ..data.corpus import Corpus, Part
+from ..data.corpus import Corpus, Part, Span
 from ..data.lexicon import Ids
 from ..data.vectors import WordVectors
 from ..errors import ConfigError
-from ..teacher.lesson import Lesson
-
-
-@dataclass(frozen=True)
-class Score:
-    """A loss, summed over so many scored tokens."""
-
-    loss: float = 0.0
-    tokens: int = 0
-    # How many were predicted right, and out of how many, where that is counted.
-    correct: float = 0.0
-    guesses: int = 0
-
-    def __add__(self, other: "Score") -> "Score":
-        counts = self.correct + other.correct, self.guesses + other.guesses
-        return Score(self.loss + other.loss, self.tokens + other.tokens, *counts)
-
-    @property
-    def accuracy(self) -> float | None:
-        return self.correct / self.guesses if self.guesses else None
-
-    @property
-    def mean(self) -> float | None:
-        return self.loss / self.tokens if self.tokens else None
+from ..utils.stats import LossStats
 
 
 class Targets(ABC):
@@ -50,10 +29,10 @@ class Targets(ABC):
         """The positions of the tokens to predict, in rising order."""
 
     @abstractmethod
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
         """Score the head's outputs, and overwrite them with the summed loss's gradient times `scale`."""
 
-    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
+    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> LossStats:
         """The loss and, where the objective has one, the accuracy. The outputs are overwritten."""
         return self.loss(outputs, batch, positions, 1.0)
 
@@ -75,23 +54,36 @@ class Patch:
     rows: Ids | slice
     columns: slice
 
-    def score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> Score:
+    def score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> LossStats:
         """`outputs` are the patch's own. With no `scale`, they are only evaluated. It counts no tokens."""
         if not len(outputs):
-            return Score()
+            return LossStats()
         arguments, targets = (outputs, batch, positions[self.rows]), self.targets
         score = targets.evaluate(*arguments) if scale is None else targets.loss(*arguments, self.weight * scale)
         return replace(score, loss=self.weight * score.loss, tokens=0)
 
 
+class TokenTargets(Protocol):
+    """A target for each of some of a corpus's tokens, which an earlier stage has left in the cache."""
+
+    # (tokens, width)
+    targets: NDArray[np.int8]
+
+    def rows(self, span: Span) -> slice:
+        """Where a text's targets are. Rows beyond the array's end have none."""
+
+    def first_words(self, count: int) -> Ids:
+        """The words that the first rows are the targets of."""
+
+
 @dataclass(frozen=True)
-class Material:
+class TrainingData:
     """What targets are made from."""
 
     corpus: Corpus
     vectors: WordVectors
-    # What the teacher has read, if there is one.
-    lessons: Mapping[Part, Lesson] = field(default_factory=dict)
+    # From the teacher's stage, if there is one.
+    target_caches: Mapping[Part, TokenTargets] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -110,7 +102,7 @@ class Objective(ABC):
     def output_width(self, vocab: Vocab) -> int: ...
 
     @abstractmethod
-    def targets(self, material: Material) -> Targets: ...
+    def targets(self, data: TrainingData) -> Targets: ...
 
     def head(self, input_width: int, output_width: int) -> Model:
         if not self.hidden_size:

@@ -8,7 +8,7 @@ from spacy.util import registry
 from spacy.vocab import Vocab
 
 from ..data.lexicon import Ids, Lexicon
-from .base import Material, Objective, Targets
+from .base import Objective, Targets, TrainingData
 from .classes import ClassTargets
 
 _CLASSES = 256
@@ -22,8 +22,8 @@ class Characters(Objective):
     def output_width(self, vocab: Vocab) -> int:
         return self.n_characters * _CLASSES
 
-    def targets(self, material: Material) -> Targets:
-        return ClassTargets(partial(self._bytes_of, material.corpus.lexicon), _CLASSES)
+    def targets(self, data: TrainingData) -> Targets:
+        return ClassTargets(partial(self._bytes_of, data.corpus.lexicon), _CLASSES)
 
     def _bytes_of(self, lexicon: Lexicon, words: Ids) -> Ids:
         return outermost(*lexicon.utf8(words[:, None]), self.n_characters, _PADDING)

@@ -9,7 +9,8 @@ from thinc.api import to_numpy
 
 from ..data.batch import Batch
 from ..data.lexicon import Ids, Lexicon
-from .base import Score, Targets
+from ..utils.stats import LossStats
+from .base import Targets
 
 # The softmax kernel takes rows of whole vectors, and no processor's are longer than this.
 _LANES = 16
@@ -46,12 +47,12 @@ class ClassTargets(Targets):
     def scored(self, batch: Batch) -> Ids:
         return np.flatnonzero(batch.masked)
 
-    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
+    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> LossStats:
         """A token counts as right by the share of its columns that are."""
         guesses = to_numpy(outputs.reshape(len(outputs), -1, self.n_classes).argmax(axis=2))
         correct = float((guesses == self.classes_of(batch.words[positions])).mean(axis=1).sum())
         return replace(super().evaluate(outputs, batch, positions), correct=correct, guesses=len(positions))
 
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
         truth = self.classes_of(batch.words[positions]).ravel()
-        return Score(self._cross_entropy(outputs.reshape(-1, self.n_classes), truth, scale), len(positions))
+        return LossStats(self._cross_entropy(outputs.reshape(-1, self.n_classes), truth, scale), len(positions))

@@ -8,7 +8,7 @@ from spacy.util import registry
 from spacy.vocab import Vocab
 
 from ..data.lexicon import Ids
-from .base import Material, Objective, Targets
+from .base import Objective, Targets, TrainingData
 from .characters import outermost
 from .classes import ClassTargets, padded, rank_commonest
 
@@ -24,9 +24,9 @@ class CodePoints(Objective):
     def output_width(self, vocab: Vocab) -> int:
         return self.n_characters * padded(self.alphabet_size)
 
-    def targets(self, material: Material) -> Targets:
+    def targets(self, data: TrainingData) -> Targets:
         """Class 0 stands for all the characters that are too rare for one of their own."""
-        corpus = material.corpus
+        corpus = data.corpus
         points = corpus.lexicon.table("features", ["code points", self.n_characters], np.uint32, self._points)
         classes = 1 + rank_commonest(points, corpus.counts[:, None], self.alphabet_size - 1)
         return ClassTargets(classes.__getitem__, padded(self.alphabet_size))

@@ -16,8 +16,9 @@ from thinc.api import get_array_module
 from ..data.batch import Batch
 from ..data.corpus import Corpus
 from ..data.lexicon import Ids
-from ..data.pca import principal_map
-from .base import Material, Objective, Score, Targets
+from ..utils.pca import principal_map
+from ..utils.stats import LossStats
+from .base import Objective, Targets, TrainingData
 from .classes import rank_commonest
 from .vectors import cosine_distance
 from .words import norms_and_endings, word_classes
@@ -41,8 +42,8 @@ class Contexts(Objective):
     def output_width(self, vocab: Vocab) -> int:
         return self.width
 
-    def targets(self, material: Material) -> Targets:
-        corpus = material.corpus
+    def targets(self, data: TrainingData) -> Targets:
+        corpus = data.corpus
         norms, endings = norms_and_endings(corpus)
         # The ending keeps Bill apart from bill.
         ranks = rank_commonest(norms ^ endings, corpus.counts, self.n_words)
@@ -71,9 +72,9 @@ class ContextTargets(Targets):
     def scored(self, batch: Batch) -> Ids:
         return np.arange(len(batch))
 
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
         truth = get_array_module(outputs).asarray(self.vectors[self.rows[batch.words[positions]]])
-        return Score(float(cosine_distance(outputs, truth, scale).sum(dtype="float64")), len(positions))
+        return LossStats(float(cosine_distance(outputs, truth, scale).sum(dtype="float64")), len(positions))
 
 
 def _count_neighbours(corpus: Corpus, rows: Ids, n_rows: int) -> Any:

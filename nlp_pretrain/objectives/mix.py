@@ -13,7 +13,8 @@ from ..config.schema import check_weights
 from ..data.batch import Batch
 from ..data.lexicon import Ids
 from ..errors import ConfigError
-from .base import Material, Objective, Patch, Score, Targets
+from ..utils.stats import LossStats
+from .base import Objective, Patch, Targets, TrainingData
 from .teacher import Teacher
 
 _WHERE = "pretraining.objective"
@@ -31,10 +32,10 @@ class Mix(Objective):
     def output_width(self, vocab: Vocab) -> int:
         return sum(each.output_width(vocab) for each in self.objectives)
 
-    def targets(self, material: Material) -> Targets:
-        widths = [each.output_width(material.corpus.lexicon.vocab) for each in self.objectives]
+    def targets(self, data: TrainingData) -> Targets:
+        widths = [each.output_width(data.corpus.lexicon.vocab) for each in self.objectives]
         columns = [slice(end - width, end) for width, end in zip(widths, np.cumsum(widths).tolist(), strict=True)]
-        return MixedTargets([each.targets(material) for each in self.objectives], self.weights, columns)
+        return MixedTargets([each.targets(data) for each in self.objectives], self.weights, columns)
 
 
 @registry.architectures("nlp_pretrain.Mix.v1")
@@ -68,10 +69,10 @@ class MixedTargets(Targets):
             is_scored[patch.targets.scored(batch)] = True
         return np.flatnonzero(is_scored)
 
-    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> Score:
+    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> LossStats:
         return self._score(outputs, batch, positions, None)
 
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
         return self._score(outputs, batch, positions, scale)
 
     def patches(self, batch: Batch, positions: Ids) -> list[Patch]:
@@ -86,8 +87,8 @@ class MixedTargets(Targets):
     def whole_patches(self) -> list[Patch]:
         return self._patches
 
-    def _score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> Score:
-        xp, total = get_array_module(outputs), Score(tokens=len(positions))
+    def _score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> LossStats:
+        xp, total = get_array_module(outputs), LossStats(tokens=len(positions))
         for patch in self.patches(batch, positions):
             place = patch.rows if isinstance(patch.rows, slice) else xp.asarray(patch.rows), patch.columns
             own = outputs[place].copy()

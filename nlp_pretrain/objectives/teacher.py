@@ -11,9 +11,8 @@ from thinc.api import get_array_module
 
 from ..data.batch import Batch
 from ..data.lexicon import Ids
-from ..teacher.lesson import Lesson
-from ..teacher.settings import TeacherSettings
-from .base import Material, Objective, Score, Targets
+from ..utils.stats import LossStats
+from .base import Objective, Targets, TokenTargets, TrainingData
 from .classes import rank_commonest
 from .vectors import cosine_distance
 
@@ -25,14 +24,24 @@ _BLOCK = 1 << 15
 
 
 @dataclass(frozen=True)
+class TeacherSettings:
+    model: str
+    layer: int | None
+    width: int
+    precision: str
+    max_words: int | None
+    time_share: float
+
+
+@dataclass(frozen=True)
 class Teacher(Objective):
     settings: TeacherSettings
 
     def output_width(self, vocab: Vocab) -> int:
         return self.settings.width
 
-    def targets(self, material: Material) -> Targets:
-        return TeacherTargets(material, self.settings.width)
+    def targets(self, data: TrainingData) -> Targets:
+        return TeacherTargets(data, self.settings.width)
 
 
 @registry.architectures("nlp_pretrain.Teacher.v1")
@@ -52,27 +61,27 @@ def create_teacher(
 class TeacherTargets(Targets):
     only_masked = False
 
-    def __init__(self, material: Material, width: int) -> None:
-        self._lessons, self._width = material.lessons, width
-        self.ranks = rank_commonest(np.arange(len(material.corpus.lexicon)), material.corpus.counts, _AVERAGED_WORDS)
-        taught = [self._lessons[part] for part in material.corpus.train if part in self._lessons]
+    def __init__(self, data: TrainingData, width: int) -> None:
+        self._target_caches, self._width = data.target_caches, width
+        self.ranks = rank_commonest(np.arange(len(data.corpus.lexicon)), data.corpus.counts, _AVERAGED_WORDS)
+        taught = [self._target_caches[part] for part in data.corpus.train if part in self._target_caches]
         self.discounts = _WORD_DISCOUNT * _word_means(taught, self.ranks, width)
         self._latest: tuple[Batch, Any, Ids] | None = None
 
     def scored(self, batch: Batch) -> Ids:
         return self._gather(batch)[1]
 
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
         truth = _unit(self._gather(batch)[0][positions])
         truth -= self.discounts[self.ranks[batch.words[positions]]]
         losses = cosine_distance(outputs, get_array_module(outputs).asarray(truth), scale)
-        return Score(float(losses.sum(dtype="float64")), len(positions))
+        return LossStats(float(losses.sum(dtype="float64")), len(positions))
 
     def states(self, batch: Batch) -> Any:
         """The teacher's, in int8. A token that it has not read has zeros."""
         states = np.zeros((len(batch), self._width), np.int8)
         for span, start in zip(batch.spans, np.cumsum(batch.lengths) - batch.lengths, strict=True):
-            if lesson := self._lessons.get(span.part):
+            if lesson := self._target_caches.get(span.part):
                 read = lesson.targets[lesson.rows(span)]
                 states[start : start + len(read)] = read
         return states
@@ -86,11 +95,11 @@ class TeacherTargets(Targets):
         return latest[1:]
 
 
-def _word_means(lessons: Sequence[Lesson], ranks: Ids, width: int) -> Any:
+def _word_means(target_caches: Sequence[TokenTargets], ranks: Ids, width: int) -> Any:
     """By rank, shrunk towards zero where a word was seldom read. The last row, of zeros, is for rank -1."""
     sums, counts = np.zeros((ranks.max() + 2, width), np.float32), np.zeros(ranks.max() + 2, np.float32)
-    for lesson in lessons:
-        read = ranks[lesson.first_words(_AVERAGED_TOKENS // len(lessons))]
+    for lesson in target_caches:
+        read = ranks[lesson.first_words(_AVERAGED_TOKENS // len(target_caches))]
         for start in range(0, len(read), _BLOCK):
             order = start + np.argsort(read[start : start + _BLOCK], kind="stable")
             found, firsts, sizes = np.unique(read[order], return_index=True, return_counts=True)

@@ -13,7 +13,8 @@ from ..data.batch import Batch
 from ..data.lexicon import MASK_WORD, Ids
 from ..data.vectors import WordVectors
 from ..errors import ConfigError, InputError
-from .base import Material, Objective, Score, Targets
+from ..utils.stats import LossStats
+from .base import Objective, Targets, TrainingData
 
 # Added to a prediction's squared norm. The head starts at zero, where a cosine has no gradient of finite size.
 NORM_GUARD = 1e-2
@@ -30,10 +31,10 @@ class Vectors(Objective):
         require_vectors(vocab, "pretraining.objective predicts word vectors")
         return vocab.vectors.shape[1]
 
-    def targets(self, material: Material) -> Targets:
-        if not material.vectors.known[MASK_WORD + 1 :].any():
+    def targets(self, data: TrainingData) -> Targets:
+        if not data.vectors.known[MASK_WORD + 1 :].any():
             raise InputError("No word of the corpus has a vector. Check that initialize.vectors is for its language.")
-        return VectorTargets(material.vectors, self.loss, _mean_vector(material) if self.is_centred else None)
+        return VectorTargets(data.vectors, self.loss, _mean_vector(data) if self.is_centred else None)
 
 
 @registry.architectures("nlp_pretrain.Vectors.v1")
@@ -48,10 +49,10 @@ def create_centred_vectors(maxout_pieces: int = 3, hidden_size: int = 300, loss:
     return replace(create_vectors(maxout_pieces, hidden_size, loss), is_centred=True)
 
 
-def _mean_vector(material: Material) -> Any:
+def _mean_vector(data: TrainingData) -> Any:
     """Over the corpus's tokens. Most vectors point near it, so predicting it alone would score well."""
-    counts = material.corpus.counts * material.vectors.known
-    total = sum(counts[words] @ material.vectors[words] for words in material.corpus.lexicon.blocks())
+    counts = data.corpus.counts * data.vectors.known
+    total = sum(counts[words] @ data.vectors[words] for words in data.corpus.lexicon.blocks())
     return np.asarray(total / max(counts.sum(), 1), np.float32)
 
 
@@ -63,12 +64,12 @@ class VectorTargets(Targets):
     def scored(self, batch: Batch) -> Ids:
         return np.flatnonzero(batch.masked & self.vectors.known[batch.words])
 
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> Score:
+    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
         truth = self.vectors[batch.words[positions]]
         if self.centre is not None:
             truth -= self.centre
         losses = _LOSSES[self.distance](outputs, get_array_module(outputs).asarray(truth), scale)
-        return Score(float(losses.sum(dtype="float64")), len(positions))
+        return LossStats(float(losses.sum(dtype="float64")), len(positions))
 
 
 def cosine_distance(outputs: Any, truth: Any, scale: float) -> Any:

@@ -10,7 +10,7 @@ from spacy.vocab import Vocab
 
 from ..data.corpus import Corpus
 from ..data.lexicon import Ids
-from .base import Material, Objective, Targets
+from .base import Objective, Targets, TrainingData
 from .classes import ClassTargets, padded, rank_commonest
 
 
@@ -22,8 +22,8 @@ class Words(Objective):
     def output_width(self, vocab: Vocab) -> int:
         return padded(1 + self.n_endings + self.n_words)
 
-    def targets(self, material: Material) -> Targets:
-        corpus = material.corpus
+    def targets(self, data: TrainingData) -> Targets:
+        corpus = data.corpus
         classes = word_classes(corpus, self.n_words, self.n_endings)
         return ClassTargets(classes[:, None].__getitem__, self.output_width(corpus.lexicon.vocab))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..files import digest
+from ..utils.files import digest
 
 
 @dataclass(frozen=True)

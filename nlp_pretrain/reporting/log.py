@@ -3,8 +3,7 @@
 import logging
 import sys
 
-from ..notices import Caution, Event, Notice
-from ..training.events import Abandoned
+from ..events import Event, Notice, RunAborted, RunWarning
 from .printing import say
 
 logger = logging.getLogger("nlp_pretrain")
@@ -12,10 +11,10 @@ logger.addHandler(logging.NullHandler())
 
 
 def log_event(event: Event) -> None:
-    if isinstance(event, Caution):
+    if isinstance(event, RunWarning):
         logger.warning(event.text)
     elif isinstance(event, Notice):
         logger.info(event.text)
-    elif isinstance(event, Abandoned):
+    elif isinstance(event, RunAborted):
         # No error will be raised, so this is the caller's only word of it.
         say(event.text, "fail", sys.stderr)

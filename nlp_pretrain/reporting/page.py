@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from ..errors import InputError
-from ..files import write_file
+from ..utils.files import write_file
 from . import charts
 from .charts import Chart, Point, Series
 from .evaluation import Evaluation, parse_evaluation

@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..files import write_file, writing
-from ..training.events import Claimed
-from .narrator import Line
+from ..events import FolderOpened
+from ..utils.files import write_file, writing
+from .console import Line
 from .printing import printable
-from .records import Record
+from .schema import ProgressRecord
 from .tensorboard import TensorBoard, remove_event_files
 
 METRICS, RUN_LOG = "metrics.jsonl", "run.log"
@@ -20,21 +20,19 @@ _HELD_METRICS = ".metrics.held"
 class RunFiles:
     def __init__(self, folder: Path) -> None:
         self.tensorboard: TensorBoard | None = None
-        self.may_claim, self.has_started = True, False
+        self.has_started = False
         self._folder, self._is_claimed = folder, False
         self._held_lines: list[str] = []
 
-    def claim(self, event: Claimed) -> None:
-        if not self.may_claim:
-            return
+    def claim(self, event: FolderOpened) -> None:
         folder, reports = self._folder, self._kept_reports(event)
         write_file(folder / METRICS, "".join(f"{json.dumps(report)}\n" for report in reports).encode())
         with writing(folder / _HELD_METRICS):
             (folder / _HELD_METRICS).unlink(missing_ok=True)
         if self.tensorboard:
-            self.tensorboard.open(folder / "tensorboard", event.run, reports)
+            self.tensorboard.open(folder / "tensorboard", event.run_id, reports)
         else:
-            remove_event_files(folder / "tensorboard", spare=f"*.{event.run}.*")
+            remove_event_files(folder / "tensorboard", spare=f"*.{event.run_id}.*")
         self._is_claimed = True
         self._open_log()
 
@@ -51,7 +49,7 @@ class RunFiles:
         if self.has_started and not self._is_claimed:
             self._open_log()
 
-    def add_report(self, report: Record) -> None:
+    def add_report(self, report: ProgressRecord) -> None:
         if not self._is_claimed:
             # The line before may have been cut short.
             self._append(_HELD_METRICS, f"\n{json.dumps(report)}")
@@ -63,7 +61,7 @@ class RunFiles:
     def _open_log(self) -> None:
         self._append(RUN_LOG, "".join([time.strftime("--- %Y-%m-%d %H:%M:%S\n"), *self._held_lines]))
 
-    def _kept_reports(self, event: Claimed) -> list[Record]:
+    def _kept_reports(self, event: FolderOpened) -> list[ProgressRecord]:
         """Not those that came after the save that the run goes on from, nor a line that a crash cut short."""
         reports = {}
         for name in (METRICS, _HELD_METRICS):
@@ -72,7 +70,7 @@ class RunFiles:
             for line in lines:
                 with suppress(ValueError, KeyError, TypeError):
                     report = json.loads(line)
-                    is_own = report["run"] == event.run and report["report"] < event.reports
+                    is_own = report["run"] == event.run_id and report["report"] < event.n_reports
                     if is_own or (name == METRICS and report["epoch"] < event.first_epoch):
                         reports[report["run"], report["report"]] = report
         return list(reports.values())

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import ConfigError
-from ..files import write_file, writing
-from .records import Record
+from ..errors import ConfigError, install_extra
+from ..utils.files import write_file, writing
+from .schema import ProgressRecord
 
 _SUFFIX = ".nlp-pretrain"
 _TAGS = {
@@ -27,10 +27,10 @@ class TensorBoard:
             from tensorboard.compat.proto import event_pb2
             from tensorboard.summary.writer.record_writer import RecordWriter
         except ImportError:
-            raise ConfigError("run.tensorboard needs an extra: pip install 'nlp-pretrain[tensorboard]'") from None
+            raise ConfigError(f"run.tensorboard needs an extra. {install_extra('tensorboard')}") from None
         self._event, self._writer = event_pb2.Event, RecordWriter
 
-    def open(self, folder: Path, run: str, reports: Iterable[Record]) -> None:
+    def open(self, folder: Path, run: str, reports: Iterable[ProgressRecord]) -> None:
         """Begin a file with the reports so far, in place of earlier files, which may run past a resumed save."""
         with writing(folder):
             folder.mkdir(exist_ok=True)
@@ -40,13 +40,13 @@ class TensorBoard:
             self.add(reports)
         remove_event_files(folder, spare=self._path.name)
 
-    def add(self, reports: Iterable[Record]) -> None:
+    def add(self, reports: Iterable[ProgressRecord]) -> None:
         with writing(self._path), self._path.open("ab") as file:
             for report in reports:
                 event = self._event(wall_time=report["time"], step=report["step"])
                 for key, tag in _TAGS.items():
-                    if report[key] is not None:
-                        event.summary.value.add(tag=tag, simple_value=report[key])
+                    if (value := report.get(key)) is not None:
+                        event.summary.value.add(tag=tag, simple_value=value)
                 self._writer(file).write(event.SerializeToString())
 
 

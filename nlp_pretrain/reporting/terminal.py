@@ -6,10 +6,17 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..data.events import CorpusReady, Taught, Teaching, Tokenising
-from ..notices import Event
-from ..training.events import Abandoned, Finished, Stepped
-from .narrator import Line, Pace
+from ..events import (
+    CorpusReady,
+    Event,
+    RunAborted,
+    RunFinished,
+    StepFinished,
+    TeacherFinished,
+    TeacherProgress,
+    TokenizerProgress,
+)
+from .console import Line, Pace
 from .printing import say
 
 _REDRAW_SECONDS = float(os.environ.get("TQDM_MININTERVAL", 0.5))
@@ -39,14 +46,14 @@ class Terminal:
         if isinstance(event, Line):
             if event.kind == "warn" or not (self._quiet or event.kind in self._hidden):
                 say(event.text, event.kind)
-        elif isinstance(event, Abandoned):
+        elif isinstance(event, RunAborted):
             self.close()
             say(event.text, "fail", sys.stderr)
-        elif isinstance(event, CorpusReady | Taught | Finished):
+        elif isinstance(event, CorpusReady | TeacherFinished | RunFinished):
             self.close()
-        elif self._has_bars and isinstance(event, Tokenising | Teaching):
+        elif self._has_bars and isinstance(event, TokenizerProgress | TeacherProgress):
             self._show_reading(event)
-        elif self._has_bars and isinstance(event, Stepped):
+        elif self._has_bars and isinstance(event, StepFinished):
             self._show_training(event)
 
     def close(self) -> None:
@@ -54,16 +61,19 @@ class Terminal:
             self._bar.close()
             self._bar = None
 
-    def _show_reading(self, event: Tokenising | Teaching) -> None:
-        bar = self._open(type(event).__name__, "{desc}: {unit}" if event.done is None else _BAR + ", {remaining} left")
+    def _show_reading(self, event: TokenizerProgress | TeacherProgress) -> None:
+        bar = self._open(
+            "Tokenising" if isinstance(event, TokenizerProgress) else "Teacher",
+            "{desc}: {unit}" if event.done is None else _BAR + ", {remaining} left",
+        )
         seconds = bar.format_dict["elapsed"]
         bar.unit = f"{event.words:,} words" + (f", {event.words / seconds:,.0f} words/s" if seconds > 1 else "")
         bar.update(min(1, event.done or 0) - bar.n)
 
-    def _show_training(self, event: Stepped) -> None:
+    def _show_training(self, event: StepFinished) -> None:
         bar = self._open("Training", _BAR)
         self._pace.see(event)
-        if (loss := event.score.mean) is not None:
+        if (loss := event.stats.mean) is not None:
             self._loss = 0.9 * self._loss + 0.1 * loss if self._loss else loss
         bar.unit = f"loss {self._loss:.3f}, {self._pace.rate:,.0f} words/s, {self._pace.left or '?'} left"
         bar.update(event.done - bar.n)

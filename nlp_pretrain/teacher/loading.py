@@ -13,7 +13,7 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from ..errors import ConfigError, PretrainError, brief
-from ..files import digest
+from ..utils.files import digest
 
 # Syntax is clearest near an encoder's middle. Later layers teach no better, and take longer.
 _DEFAULT_DEPTH = 0.5

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.pca import principal_map
-from ..files import digest, write_file
+from ..utils.files import digest, write_file
+from ..utils.pca import principal_map
 
 
 @dataclass(frozen=True)

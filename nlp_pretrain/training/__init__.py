@@ -1,1 +1,1 @@
-"""The training loop, its state, optimizers, budgets and checkpoints."""
+"""The training loop, for any `Task`. Start at `trainer.py`."""

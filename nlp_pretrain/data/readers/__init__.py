@@ -13,7 +13,7 @@ from spacy.util import registry
 
 from ...config.upgrade import OUR_MIX, OUR_READER
 from ...errors import ConfigError
-from ...notices import ignore
+from ...events import ignore
 from .formats import detect_format
 from .records import BadLine, Record, Source
 from .sources import find_files

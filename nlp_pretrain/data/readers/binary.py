@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from spacy.tokens import DocBin
 from spacy.vocab import Vocab
 
-from ...errors import InputError, PretrainError, brief
+from ...errors import InputError, PretrainError, brief, install_extra
 from .json_records import text_of
 from .records import Record, Source, check_size, no_text_column, same_name
 from .streams import open_bytes
@@ -28,9 +28,7 @@ def read_parquet(source: Source) -> Iterator[Record]:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise InputError(
-            f"Reading {source.name} needs the parquet extra: pip install 'nlp-pretrain[parquet]'"
-        ) from None
+        raise InputError(f"Reading {source.name} needs an extra. {install_extra('parquet')}") from None
     with open_bytes(source) as stream:
         try:
             table = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ...errors import InputError, some_names, suggest
-from ...files import writing
-from ...notices import Caution, Emit
+from ...events import Emit, RunWarning
+from ...utils.files import writing
 from .formats import format_by_name
 
 _ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
@@ -56,7 +56,7 @@ def _corpus_files(folder: Path, emit: Emit) -> list[Path]:
         raise InputError(f"The folder {folder} holds no text files.")
     if others := sorted(set(visible) - set(files)):
         names = some_names([str(path.relative_to(folder)) for path in others])
-        emit(Caution(f"Not reading {names} in {folder}. To choose the files yourself, give a glob."))
+        emit(RunWarning(f"Not reading {names} in {folder}. To choose the files yourself, give a glob."))
     return files
 
 

@@ -8,8 +8,9 @@ from ....data.batch import Batch
 from ....data.lexicon import Ids
 from ....errors import ConfigError
 from ....jit.calls import Phase
-from ....jit.team import Team
-from ....objectives import Material, Score, Targets
+from ....jit.thread_pool import ThreadPool
+from ....objectives import Targets, TrainingData
+from ....utils.stats import LossStats
 from ...parameters import Parameters
 from ..dropout import Dropout
 from ..features import Features
@@ -33,24 +34,24 @@ def cpu_precision(asked: str) -> str:
     return asked if asked != "auto" else "int8" if HAS_INTEGER_PRODUCTS else "fp32"
 
 
-class FusedEngine:
+class CpuEngine:
     name = "fused"
-    why_not_fused: str | None = None
+    fallback_reason: str | None = None
 
     def __init__(
         self,
         net: Architecture,
         targets: Targets,
-        material: Material,
+        data: TrainingData,
         parameters: Parameters,
-        team: Team,
+        pool: ThreadPool,
         precision: str,
     ) -> None:
-        self._net, self._targets, self._parameters, self._team = net, targets, parameters, team
-        self.precision, self._vectors = precision, material.vectors
-        self._features, self._dropout = Features(net, material.corpus.lexicon, material.vectors), Dropout(net)
-        self._stages = stages = Stages(net, targets, parameters, precision, team.size)
-        self._folding = folding = fold(targets, material.corpus)
+        self._net, self._targets, self._parameters, self._pool = net, targets, parameters, pool
+        self.precision, self._vectors = precision, data.vectors
+        self._features, self._dropout = Features(net, data.corpus.lexicon, data.vectors), Dropout(net)
+        self._stages = stages = Stages(net, targets, parameters, precision, pool.size)
+        self._folding = folding = fold(targets, data.corpus)
         self._heads = [targets]
         self._packing = Phase(stages.packing(targets))
         if folding:
@@ -62,7 +63,7 @@ class FusedEngine:
         self._collecting: dict[tuple[Targets, int], Phase] = {}
         if net.static_vectors is not None:
             # Builds its tables now, rather than in several threads at once.
-            material.vectors[np.zeros(1, np.int64)]
+            data.vectors[np.zeros(1, np.int64)]
 
     def warm_up(self, batch: Batch) -> None:
         """Load or compile the kernels now, so that no step is timed with that."""
@@ -72,28 +73,28 @@ class FusedEngine:
     def count(self, batch: Batch) -> int:
         return len(self._targets.scored(batch))
 
-    def train(self, batch: Batch, scale: float) -> Score:
+    def train(self, batch: Batch, scale: float) -> LossStats:
         return self._run(batch, scale)
 
-    def evaluate(self, batch: Batch) -> Score:
+    def evaluate(self, batch: Batch) -> LossStats:
         return self._run(batch, None)
 
-    def _run(self, batch: Batch, scale: float | None) -> Score:
+    def _run(self, batch: Batch, scale: float | None) -> LossStats:
         if not len(scored := self._targets.scored(batch)):
-            return Score()
+            return LossStats()
         # Folding would change which class is guessed, so only training does it.
         folding = self._folding if scale is not None else None
         targets, packing = (folding.targets, self._folded_packing) if folding else (self._targets, self._packing)
-        layout, shares = self._team.run(packing, meanwhile=lambda: self._plan(batch, scored, scale is not None))
+        layout, shares = self._pool.run(packing, meanwhile=lambda: self._plan(batch, scored, scale is not None))
         if folding and not folding.holds:
             targets = self._targets
-            self._team.run(self._head_packing)
+            self._pool.run(self._head_packing)
         common = targets, batch, layout, self._vectors, scale
-        scores = self._team.map(lambda number: self._passes[number].run(*common, shares[number]), range(len(shares)))
+        scores = self._pool.map(lambda number: self._passes[number].run(*common, shares[number]), range(len(shares)))
         if scale is not None:
-            self._team.run(self._collection(targets, len(shares)))
+            self._pool.run(self._collection(targets, len(shares)))
             self._parameters.reached[:] = True
-        return sum(scores, Score())
+        return sum(scores, LossStats())
 
     def _plan(self, batch: Batch, scored: Ids, is_train: bool) -> tuple[Layout, list[Ids]]:
         """Shards divide the scored tokens, not the texts: they come out even, and their gradients still add up."""
@@ -101,7 +102,7 @@ class FusedEngine:
         self._stages.seed_dither(batch.seed)
         layout = lay_out(batch, self._net, self._features)
         worthwhile = max(_HARMLESS_SHARDS, int(math.sqrt(len(batch) * self._stages.n_weights / _WORK_PER_TURN)))
-        n_shards = min(self._team.size, worthwhile, max(1, len(scored) // MIN_SHARD_TOKENS))
+        n_shards = min(self._pool.size, worthwhile, max(1, len(scored) // MIN_SHARD_TOKENS))
         shares = divide(scored, layout, self._net.reach, n_shards)
         for number, share in enumerate(shares):
             span = int(layout.row_of_token[share[-1]] - layout.row_of_token[share[0]]) + 2 * self._net.reach + 1

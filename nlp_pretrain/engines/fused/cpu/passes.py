@@ -8,7 +8,8 @@ from ....data.batch import Batch
 from ....data.lexicon import Ids
 from ....data.vectors import WordVectors
 from ....jit.calls import Call, Task
-from ....objectives import Score, Targets
+from ....objectives import Targets
+from ....utils.stats import LossStats
 from ...parameters import aligned_zeros
 from ..buffers import Buffers
 from ..dropout import Dropout
@@ -45,14 +46,14 @@ class Passes:
 
     def run(
         self, targets: Targets, batch: Batch, layout: Layout, vectors: WordVectors, scale: float | None, positions: Ids
-    ) -> Score:
+    ) -> LossStats:
         """With no `scale`, it only evaluates."""
         ops, forward_task, outputs, backward_task = self._recordings[targets]
         self.lists.fill(layout, positions)
         if ops.vectors is not None:
             words = self.lists.shard.types.words
             ops.vectors[: words[0]] = vectors[words[1 : 1 + words[0]]]
-        patches, score = targets.patches(batch, positions), Score(tokens=len(positions))
+        patches, score = targets.patches(batch, positions), LossStats(tokens=len(positions))
         for patch, counted_rows in zip(patches, ops.patch_rows, strict=True):
             rows = self._all_rows[: len(positions)][patch.rows]
             counted_rows[0], counted_rows[1 : 1 + len(rows)] = len(rows), rows

@@ -10,7 +10,7 @@ import numpy as np
 from ....data.batch import Batch
 from ...base import Engine
 from ...parameters import Parameters
-from .card import CardError
+from .device import KernelError
 from .engine import CudaEngine
 
 _MAX_TOKENS = 1000
@@ -41,13 +41,13 @@ def check_against(engine: CudaEngine, generic: Engine, parameters: Parameters, b
 def _compare(actual: tuple[float, Any], expected: tuple[float, Any], parameters: Parameters, precision: str) -> None:
     loss_tolerance, tolerance = _TOLERANCES[precision]
     if not math.isclose(actual[0], expected[0], rel_tol=loss_tolerance, abs_tol=1e-6):
-        raise CardError(f"in {precision} its loss is {actual[0]:.5g}, and the generic engine's is {expected[0]:.5g}")
+        raise KernelError(f"in {precision} its loss is {actual[0]:.5g}, and the generic engine's is {expected[0]:.5g}")
     # A gradient that should cancel out leaves only rounding, which is small beside the others.
     floor = 1e-3 * np.linalg.norm(expected[1]) + 1e-12
     for tensor in parameters.tensors:
         own, other = actual[1][tensor.span], expected[1][tensor.span]
         if not (error := np.linalg.norm(own - other) / (np.linalg.norm(other) + floor)) < tolerance:
-            raise CardError(f"in {precision} its gradient of {tensor.name} is {error:.0%} off the generic engine's")
+            raise KernelError(f"in {precision} its gradient of {tensor.name} is {error:.0%} off the generic engine's")
 
 
 def _outcome(engine: Engine, parameters: Parameters, batch: Batch) -> tuple[float, Any]:

@@ -10,13 +10,14 @@ import numpy as np
 
 from ....data.batch import Batch
 from ....errors import PretrainError
-from ....notices import Caution, Emit
-from ....objectives import Material, Score, Targets
+from ....events import Emit, RunWarning
+from ....objectives import Targets, TrainingData
+from ....utils.stats import LossStats
 from ...parameters import Parameters
 from ..dropout import Dropout
 from ..network import forward
 from ..recognise import Architecture
-from .card import Card, is_out_of_memory
+from .device import CudaDevice, is_out_of_memory
 from .losses import Losses
 from .ops import CudaOps
 from .shards import Shards
@@ -27,32 +28,38 @@ _MIN_ROWS = 16
 
 class CudaEngine:
     name = "fused"
-    why_not_fused: str | None = None
+    fallback_reason: str | None = None
 
     def __init__(
-        self, card: Card, net: Architecture, targets: Targets, material: Material, parameters: Parameters, emit: Emit
+        self,
+        card: CudaDevice,
+        net: Architecture,
+        targets: Targets,
+        data: TrainingData,
+        parameters: Parameters,
+        emit: Emit,
     ) -> None:
         card.compile()
         self.card, self.precision, self._net, self._parameters, self._emit = card, card.precision, net, parameters, emit
         self._ops = CudaOps(card, net, parameters)
-        self._shards = Shards(card, net, material)
-        self._losses = Losses(card, targets, material.corpus.lexicon)
+        self._shards = Shards(card, net, data)
+        self._losses = Losses(card, targets, data.corpus.lexicon)
         # Last, since the corpus is what can stay on the host.
-        self._source = TokenSource(card, material.corpus)
+        self._source = TokenSource(card, data.corpus)
         self._only_masked, self._max_rows = targets.only_masked, sys.maxsize
 
     def count(self, batch: Batch) -> int:
         return len(batch)
 
-    def train(self, batch: Batch, scale: float) -> Score:
+    def train(self, batch: Batch, scale: float) -> LossStats:
         return replace(self._run(batch, scale), correct=0.0, guesses=0)
 
-    def evaluate(self, batch: Batch) -> Score:
+    def evaluate(self, batch: Batch) -> LossStats:
         return self._run(batch, None)
 
-    def _run(self, batch: Batch, scale: float | None) -> Score:
+    def _run(self, batch: Batch, scale: float | None) -> LossStats:
         self._ops.refresh()
-        reach, score = self._net.reach, Score()
+        reach, score = self._net.reach, LossStats()
         left = range(reach, len(batch) + reach * len(batch.lengths))
         while rows := left[: self._max_rows]:
             try:
@@ -64,7 +71,7 @@ class CudaEngine:
                 self._make_room(len(rows))
         return score
 
-    def _run_rows(self, batch: Batch, rows: range, scale: float | None) -> Score:
+    def _run_rows(self, batch: Batch, rows: range, scale: float | None) -> LossStats:
         tokens = self._source.tokens(batch)
         shard, row_tokens = self._shards.shard(batch, tokens, rows, self._only_masked)
         dropout = Dropout(self._net)
@@ -86,5 +93,5 @@ class CudaEngine:
             ) from None
         self._ops.abandon()
         if self._max_rows == sys.maxsize:
-            self._emit(Caution("The GPU ran out of memory, so batches are now run in parts. It only costs time."))
+            self._emit(RunWarning("The GPU ran out of memory, so batches are now run in parts. It only costs time."))
         self._max_rows = (n_rows + 1) // 2

@@ -7,12 +7,13 @@ import numpy as np
 
 from ....data.batch import Batch
 from ....data.lexicon import Lexicon
-from ....objectives import Score, Targets
+from ....objectives import Targets
 from ....objectives.classes import ClassTargets
 from ....objectives.contexts import ContextTargets
 from ....objectives.teacher import TeacherTargets
 from ....objectives.vectors import NORM_GUARD, VectorTargets
-from .card import Array, Card, Readback
+from ....utils.stats import LossStats
+from .device import Array, CudaDevice, Readback
 from .shards import used_vectors
 from .tokens import Tokens
 
@@ -27,7 +28,7 @@ class _Loss(NamedTuple):
 
 
 class Losses:
-    def __init__(self, card: Card, targets: Targets, lexicon: Lexicon) -> None:
+    def __init__(self, card: CudaDevice, targets: Targets, lexicon: Lexicon) -> None:
         self._members = [(_loss(card, patch.targets, lexicon), patch) for patch in targets.whole_patches()]
         self._card, self._sums = card, Readback(card, _TALLY)
 
@@ -42,12 +43,12 @@ class Losses:
         card.launch("sum_tallies", _TALLY, tallies, n_rows, self._sums.on_card)
         self._sums.send()
 
-    def score(self) -> Score:
+    def score(self) -> LossStats:
         loss, tokens, correct, guesses = self._sums.read()
-        return Score(loss, round(tokens), correct, round(guesses))
+        return LossStats(loss, round(tokens), correct, round(guesses))
 
 
-def _loss(card: Card, targets: Targets, lexicon: Lexicon) -> _Loss:
+def _loss(card: CudaDevice, targets: Targets, lexicon: Lexicon) -> _Loss:
     match targets:
         case ClassTargets():
             classes = card.upload(targets.table(lexicon), np.int32)
@@ -69,5 +70,5 @@ def _loss(card: Card, targets: Targets, lexicon: Lexicon) -> _Loss:
     raise TypeError(f"{type(targets).__name__} has no kernel")
 
 
-def _tables(card: Card, table: Any, row_of_word: Any) -> tuple[Array, Array]:
+def _tables(card: CudaDevice, table: Any, row_of_word: Any) -> tuple[Array, Array]:
     return card.upload(table, np.float32), card.upload(row_of_word, np.int64)

@@ -15,7 +15,7 @@ from ..buffers import Buffers
 from ..dropout import Drop, no_drop
 from ..network import Step
 from ..recognise import Architecture, Block
-from .card import Array, Card
+from .device import Array, CudaDevice
 from .shards import RowInputs
 
 _AS_THEY_ARE, _FIRST_TRANSPOSED, _SECOND_TRANSPOSED = (False, False), (True, False), (False, True)
@@ -26,7 +26,7 @@ _SPARE_COPIES = 3
 class CudaOps:
     """A shard's gradients stay here until `add_gradients`, so one that runs out of memory leaves no trace."""
 
-    def __init__(self, card: Card, architecture: Architecture, parameters: Parameters) -> None:
+    def __init__(self, card: CudaDevice, architecture: Architecture, parameters: Parameters) -> None:
         self._card, self._architecture, self._parameters = card, architecture, parameters
         self._buffers = Buffers(self._allocate)
         self._narrowed, self._products, self._fixed = (

@@ -12,11 +12,11 @@ from spacy.attrs import IDX, SENT_START, SPACY
 
 from ....data.batch import Batch
 from ....data.vectors import WordVectors
-from ....objectives import Material
+from ....objectives import TrainingData
 from ..features import POSITIONAL, Features
 from ..network import Cone, Shard
 from ..recognise import Architecture
-from .card import Array, Card
+from .device import Array, CudaDevice
 from .tokens import Tokens
 
 # Fewer than one batch in 10^12 masks more tokens than this allows for. Those beyond it would go unscored.
@@ -39,16 +39,16 @@ def used_vectors(vectors: WordVectors) -> tuple[Array, Array]:
 
 
 class Shards:
-    def __init__(self, card: Card, architecture: Architecture, material: Material) -> None:
+    def __init__(self, card: CudaDevice, architecture: Architecture, data: TrainingData) -> None:
         self._card, self._architecture = card, architecture
-        self._features = features = Features(architecture, material.corpus.lexicon, material.vectors)
+        self._features = features = Features(architecture, data.corpus.lexicon, data.vectors)
         self._hashes = []
         for slot, attribute in enumerate(architecture.attributes):
             hashes = features.hashed(slot, np.arange(2)) if attribute in POSITIONAL else features.table_rows[:, slot]
             self._hashes.append(card.upload(hashes, np.uint32))
         self._vectors = None
         if architecture.static_vectors is not None:
-            table, rows = used_vectors(material.vectors)
+            table, rows = used_vectors(data.vectors)
             self._vectors = card.upload(table, np.float32), card.upload(rows, np.int64)
         self._counting = card.xp.arange(0, dtype=np.int64)
 

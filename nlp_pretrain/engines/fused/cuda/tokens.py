@@ -7,7 +7,7 @@ import numpy as np
 from ....data.batch import HIDDEN_SHARE, REPLACED_SHARE, Batch, threshold
 from ....data.corpus import Corpus
 from ....data.lexicon import MASK_WORD
-from .card import Array, Card
+from .device import Array, CudaDevice
 
 _BLOCK = 1 << 22
 # Of the card's free memory.
@@ -27,7 +27,7 @@ class Tokens(NamedTuple):
 class TokenSource:
     """A corpus that is too large for the card stays on the host, which then masks each batch and sends it."""
 
-    def __init__(self, card: Card, corpus: Corpus) -> None:
+    def __init__(self, card: CudaDevice, corpus: Corpus) -> None:
         self._card = card
         *starts, size = np.cumsum([0, *(len(part.tokens) for part in corpus.parts)]).tolist()
         self._starts = dict(zip(corpus.parts, starts, strict=True))

@@ -1,0 +1,330 @@
+"""Resuming and saving a run, in the order that a run calls them.
+
+A save is one atomic write, of the checkpoint. Every other file is derived from that checkpoint, and is derived again
+when a run continues, so a crash at any point leaves nothing half done.
+
+Every rank calls the same methods. Only rank 0 reads or writes the folder, and it broadcasts what the others need.
+"""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, cast
+
+from thinc.api import Config
+
+from ..config.load import Settings
+from ..config.tree import config_text
+from ..distributed.communicator import Communicator
+from ..errors import InputError, some_names
+from ..events import Emit, FolderOpened, Notice, RunWarning
+from ..optim.base import StateDict
+from ..utils.files import PARTIAL_SUFFIX, digest, format_size, write_file, writing
+from ..utils.stats import LossStats
+from .archive import Checkpoint, write_checkpoint
+from .backups import back_up, prepare_to_write_config, with_checksum
+from .folder import BEST, LAST, LOG, METRICS, NUMBERED, SUMMARY, RunFolder
+from .identity import differences
+from .results import Summary, TaskSummary, log_entry, summarise
+from .resume_path import ResumePath
+from .retention import CHECKPOINTS_KEPT, expired_files, peak_disk_use
+from .schema import INTERRUPTED, BestWeights, CorpusIdentity, Metadata, Progress, RunIdentity, StartOptions
+from .start import StartPoint, another_run_error, continue_from
+
+_LARGE_OUTPUT_BYTES = 10**9
+
+
+class Saveable(Protocol):
+    """What a checkpoint is made from. A `Task` is one."""
+
+    def export(self) -> bytes: ...
+
+    def state_dict(self) -> StateDict: ...
+
+    def state_dict_bytes(self) -> int: ...
+
+    def summary(self) -> TaskSummary: ...
+
+
+@dataclass(frozen=True)
+class PreviousRun:
+    """The run that this one may continue. Where a budget cut its data short, this one must read just as much."""
+
+    corpora: Mapping[str, CorpusIdentity] = field(default_factory=dict)
+    # Whether it has this identity. It raises if the folder is sure to be refused, so call it before slow work.
+    is_same_run: Callable[[RunIdentity], bool] = lambda identity: False
+
+
+class CheckpointManager(ExitStack):
+    """Leaving its context releases the folder's lock."""
+
+    # From `find_start` on.
+    metadata: Metadata
+
+    def __init__(
+        self, path: Path, options: StartOptions, settings: Settings, comm: Communicator, emit: Emit, *, skip_last: bool
+    ) -> None:
+        super().__init__()
+        self.path = path
+        self._folder = RunFolder(path)
+        self._options = options
+        self._settings = settings
+        self._comm = comm
+        self._emit = emit
+        self._skip_last = skip_last
+        self._is_locked = False
+        self._may_announce = True
+        self._best_weights = b""
+        self._configs: dict[str, bytes] = {}
+
+    def previous_run(self) -> PreviousRun:
+        """Refuse a folder that can't be used, before any time is spent. Only rank 0 learns what it holds."""
+        if not self._comm.is_main:
+            return PreviousRun()
+        self._folder.check_usable()
+        newest = next(self._folder.all_metadata(), None)
+        if newest is None or (self._options.overwrite and not self._is_requeued(newest)):
+            return PreviousRun(is_same_run=self._holds_same_run)
+        return PreviousRun(newest.identity.corpora, self._holds_same_run)
+
+    def find_start(self, identity: RunIdentity) -> StartPoint:
+        """Lock the folder if it exists, and choose where the run starts. Nothing is written."""
+        start = self._comm.run_on_main(lambda: self._choose_start(identity))
+        self.metadata = start.metadata
+        self._best_weights = start.best_weights
+        return start
+
+    def mark_finished(self, task: Saveable, progress: Progress, stop_reason: str) -> None:
+        """For a run that meets a stopping rule where it starts. Its reports and `run.log` are left as they are."""
+        self._may_announce = False
+        if not self.metadata.is_final:
+            self.metadata.progress = progress
+            self.metadata.summary = dict(summarise(self.metadata, stop_reason, task.summary()))
+
+    def open(self, start: StartPoint, configs: Mapping[str, Config]) -> None:
+        """Begin to write, once nothing can be refused any more. `configs` are files to keep in the folder, by name."""
+        if not self._comm.is_main:
+            return
+        folder = self._folder
+        if not self._is_locked:
+            self.enter_context(folder.locked())
+            if folder.holds_run():
+                raise InputError(f"Another run has just begun in {folder.path}. Use another folder.")
+        for name, config in configs.items():
+            content = with_checksum(config_text(config).encode())
+            if prepare_to_write_config(folder.path / name, content, self._emit):
+                self._configs[name] = content
+        if self._skip_last and LAST in folder.names() and LAST not in self.metadata.obsolete_files:
+            self._emit(RunWarning(f"{folder.path / LAST} is from earlier, and --skip-last leaves it as it is."))
+        if start.is_continuation and start.weights is not None:
+            # The process that saved this checkpoint may have died before it wrote the other files.
+            self._write_derived_files(start.weights)
+        elif folder.holds_run():
+            # That run's files stay as they are until this one's first save.
+            self._back_up_best()
+        else:
+            self._back_up_users_logs()
+            self._write_configs()
+            self._announce()
+
+    def warn_of_disk_use(self, task: Saveable, *, epochs: int) -> None:
+        """For a run with so many epochs left."""
+        if not self._comm.is_main:
+            return
+        needed = peak_disk_use(
+            self._settings, epochs=epochs, weights_bytes=len(task.export()), state_dict_bytes=task.state_dict_bytes()
+        )
+        free = shutil.disk_usage(self._folder.path).free
+        writes = f"writes up to {format_size(needed)}"
+        advice = "To write less, set run.keep_last, run.keep_best or pretraining.n_save_epoch."
+        if needed > free:
+            self._emit(
+                RunWarning(f"This run may fill the disk: it {writes}, and {format_size(free)} are free. {advice}")
+            )
+        elif needed > _LARGE_OUTPUT_BYTES and not self._settings.run.max_minutes:
+            self._emit(Notice(f"This run {writes}. {advice}"))
+
+    def add_log_entry(self, progress: Progress, file: str | None, valid: LossStats) -> None:
+        """It reaches `log.jsonl` with the next save."""
+        self.metadata.log.append(json.dumps(log_entry(progress, file, valid)))
+
+    def save(
+        self,
+        task: Saveable,
+        progress: Progress,
+        snapshot: StateDict,
+        *,
+        file: str | None = None,
+        valid_loss: float | None = None,
+        stop_reason: str | None = None,
+    ) -> None:
+        """Write a checkpoint, and from it the other files. `file` names a numbered weights file to add to those."""
+        if not self._comm.is_main:
+            return
+        metadata = self.metadata
+        weights = task.export()
+        serial = max(self._folder.serials(), default=0) + 1
+        metadata.progress = progress
+        metadata.weights_digest = digest(weights)
+        metadata.serials = [*metadata.serials, serial][-CHECKPOINTS_KEPT:]
+        self._update_best(weights, valid_loss, serial)
+        metadata.summary = dict(summarise(metadata, stop_reason, task.summary())) if stop_reason else None
+        expired = expired_files(metadata, self._settings.run)
+        metadata.new_files = [file] if file and file not in expired else []
+        metadata.obsolete_files = sorted({*metadata.obsolete_files, *expired})
+
+        with writing(self._folder.state_folder):
+            self._folder.state_folder.mkdir(exist_ok=True)
+        checkpoint = Checkpoint(metadata, weights, task.state_dict(), {} if progress.is_snapshot_current else snapshot)
+        write_checkpoint(self._folder.checkpoint_path(serial), checkpoint)
+        self._write_derived_files(weights)
+        if stop_reason == INTERRUPTED:
+            self.write_summary(cast(Summary, metadata.summary))
+
+    def final_summary(self) -> Summary:
+        """The last checkpoint's summary, with the test score of an earlier command that ended at the same step."""
+        return self._comm.run_on_main(self._read_final_summary)
+
+    def best_state_dict(self) -> StateDict | None:
+        """The best weights' state dict: empty if those are the last weights, and None if its checkpoint is gone."""
+        return self._comm.run_on_main(self._read_best_state_dict)
+
+    def write_summary(self, summary: Summary) -> None:
+        """Call it last: a final checkpoint with no summary is that of a command that did not finish."""
+        if self._comm.is_main:
+            write_file(self._folder.path / SUMMARY, f"{json.dumps(summary, indent=2)}\n".encode())
+
+    def _choose_start(self, identity: RunIdentity) -> StartPoint:
+        folder = self._folder
+        options = self._options
+        if folder.path.exists():
+            self.enter_context(folder.locked())
+            self._is_locked = True
+        newest = folder.newest_checkpoint(self._emit)
+        changes = differences(newest.metadata.identity, identity) if newest else None
+        if unrelated := folder.unrelated_files():
+            self._emit(
+                RunWarning(f"{folder.path} holds other files ({some_names(unrelated)}). They are left as they are.")
+            )
+        asks_for_another_start = options.overwrite or options.resume_path
+        if newest and not changes and (not asks_for_another_start or self._is_requeued(newest.metadata)):
+            return continue_from(folder, newest, identity, self._emit)
+        if options.resume_path is not None:
+            return ResumePath(folder, newest, identity, options, self._emit).start_point()
+        if folder.holds_run() and not options.overwrite:
+            raise another_run_error(folder, changes)
+        return StartPoint(
+            metadata=Metadata(identity=identity, start_options=options, obsolete_files=folder.weights_files())
+        )
+
+    def _holds_same_run(self, identity: RunIdentity) -> bool:
+        newest = next(self._folder.all_metadata(), None)
+        changes = differences(newest.identity, identity) if newest else None
+        if changes != [] and self._folder.holds_run() and not (self._options.overwrite or self._options.resume_path):
+            raise another_run_error(self._folder, changes)
+        return changes == []
+
+    def _is_requeued(self, metadata: Metadata) -> bool:
+        """Whether this very command began the folder's run, and did not see it finish."""
+        is_finished = metadata.is_final and self._folder.has_summary(metadata.summary)
+        return metadata.start_options == self._options and not is_finished
+
+    def _update_best(self, weights: bytes, valid_loss: float | None, serial: int) -> None:
+        """Until some weights have been validated, the newest are the best."""
+        best = self.metadata.best
+        if best and best.valid_loss is not None and (valid_loss is None or valid_loss >= best.valid_loss):
+            return
+        progress = self.metadata.progress
+        self._best_weights = weights
+        self.metadata.best = BestWeights(
+            # At an epoch's start, the weights are the result of the epoch before.
+            epoch=progress.epoch if progress.batch else progress.epoch - 1,
+            step=progress.step,
+            words=progress.words,
+            valid_loss=valid_loss,
+            weights_digest=self.metadata.weights_digest,
+            serial=serial,
+        )
+
+    def _write_derived_files(self, weights: bytes) -> None:
+        """Make the folder agree with the newest checkpoint, whose weights these are."""
+        metadata = self.metadata
+        files = dict.fromkeys(metadata.new_files, weights)
+        if not self._skip_last:
+            files[LAST] = weights
+        files[BEST] = self._best_weights
+        files[LOG] = "".join(f"{line}\n" for line in metadata.log).encode()
+        for name, content in files.items():
+            write_file(self._folder.path / name, content)
+        self._write_configs()
+        self._remove_stale_files(sorted(set(metadata.obsolete_files) - set(files)))
+        metadata.obsolete_files = []
+        self._announce()
+
+    def _remove_stale_files(self, obsolete: list[str]) -> None:
+        folder = self._folder
+        metadata = self.metadata
+        kept = {*metadata.serials, metadata.best.serial if metadata.best else None}
+        stale = [folder.path / name for name in obsolete]
+        if not folder.has_summary(metadata.summary):
+            stale.append(folder.path / SUMMARY)
+        stale += [folder.checkpoint_path(serial) for serial in folder.serials() if serial not in kept]
+        stale += [*folder.path.glob(f".model*{PARTIAL_SUFFIX}"), *folder.state_folder.glob(f".*{PARTIAL_SUFFIX}")]
+        for path in stale:
+            with writing(path):
+                path.unlink(missing_ok=True)
+
+    def _write_configs(self) -> None:
+        for name, content in self._configs.items():
+            write_file(self._folder.path / name, content)
+
+    def _back_up_best(self) -> None:
+        """A run that goes on from earlier weights must not replace the only copy of the folder's best."""
+        path = self._folder.path / BEST
+        if self._options.overwrite or not path.is_file() or (content := path.read_bytes()) == self._best_weights:
+            return
+        if copy := next(filter(NUMBERED.fullmatch, self._folder.files_with(digest(content), len(content))), None):
+            self._emit(RunWarning(f"{path}, which is now the same as {copy}, will be chosen anew."))
+        else:
+            back_up(path, self._emit)
+
+    def _back_up_users_logs(self) -> None:
+        # A run that died before its first save leaves its metrics, which need no backup.
+        our_start = b'{"event": "progress"'
+        for name in (LOG, SUMMARY, METRICS):
+            path = self._folder.path / name
+            if path.is_file() and (content := path.read_bytes()) and not content.startswith(our_start):
+                back_up(path, self._emit)
+
+    def _announce(self) -> None:
+        """Tell the reporters, once, that they may write to the folder."""
+        if self._may_announce:
+            self._may_announce = False
+            metadata = self.metadata
+            self._emit(
+                FolderOpened(
+                    run_id=metadata.run_id, n_reports=metadata.progress.n_reports, first_epoch=metadata.first_epoch
+                )
+            )
+
+    def _read_final_summary(self) -> Summary:
+        summary = dict(self.metadata.summary or {})
+        written = self._folder.read_summary()
+        if written.get("test") and all(written.get(key) == summary[key] for key in ("run", "steps")):
+            summary["test"] = written["test"]
+        return cast(Summary, summary)
+
+    def _read_best_state_dict(self) -> StateDict | None:
+        best = self.metadata.best
+        if best is None or best.weights_digest == self.metadata.weights_digest:
+            return {}
+        folders = [self._folder]
+        if resume_path := self.metadata.start_options.resume_path:
+            folders.append(RunFolder.of(Path(resume_path)))
+        for folder in folders:
+            if checkpoint := folder.checkpoint_with(best.weights_digest, self._emit):
+                return checkpoint.state_dict
+        return None

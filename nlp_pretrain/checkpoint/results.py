@@ -1,0 +1,109 @@
+"""The schemas of `log.jsonl` and `summary.json`. Keys may be added to either, but never removed or changed."""
+
+from typing import TypedDict
+
+from ..utils.stats import LossStats
+from .schema import Metadata, Progress, RunningTotals
+
+
+class LogEntry(TypedDict):
+    nr_word: int
+    loss: float
+    epoch_loss: float | None
+    epoch: int
+    valid_loss: float | None
+    valid_accuracy: float | None
+    learn_rate: float
+    words_per_second: float | None
+    step: int
+    seconds: float
+    file: str | None
+
+
+class BestSummary(TypedDict):
+    epoch: int | None
+    step: int | None
+    words: int | None
+    valid_loss: float | None
+
+
+class TestSummary(TypedDict):
+    loss: float | None
+    accuracy: float | None
+    words: int
+    fingerprint: str
+
+
+class _CorpusCounts(TypedDict):
+    texts: int
+    words: int
+    split: int
+    skipped: dict[str, int]
+    valid_words: int
+    partial: bool
+
+
+class CorpusSummary(_CorpusCounts, total=False):
+    teacher_words: int
+
+
+class TaskSummary(TypedDict):
+    """The part of the summary that a task gives, and that training doesn't change."""
+
+    engine: str
+    precision: str
+    threads: int
+    workers: int
+    corpus: CorpusSummary
+
+
+class Summary(TaskSummary):
+    run: str
+    words: int
+    steps: int
+    epochs: int
+    seconds: float
+    prepare_seconds: float
+    words_per_second: float
+    stop_reason: str
+    best: BestSummary
+    test: TestSummary | None
+
+
+def log_entry(progress: Progress, file: str | None, valid: LossStats) -> LogEntry:
+    return {
+        "nr_word": progress.words,
+        "loss": progress.total_loss,
+        "epoch_loss": progress.epoch_totals.mean_loss,
+        "epoch": progress.epoch,
+        "valid_loss": valid.mean,
+        "valid_accuracy": valid.accuracy,
+        "learn_rate": progress.learn_rate,
+        "words_per_second": progress.epoch_totals.words_per_second,
+        "step": progress.step,
+        "seconds": progress.seconds,
+        "file": file,
+    }
+
+
+def summarise(metadata: Metadata, stop_reason: str, task_summary: TaskSummary) -> Summary:
+    progress = metadata.progress
+    best = metadata.best
+    return {
+        "run": metadata.run_id,
+        "words": progress.words,
+        "steps": progress.step,
+        "epochs": progress.epoch,
+        "seconds": progress.seconds,
+        "prepare_seconds": progress.prepare_seconds,
+        "words_per_second": RunningTotals(words=progress.words, seconds=progress.seconds).words_per_second or 0.0,
+        "stop_reason": stop_reason,
+        "best": {
+            "epoch": best.epoch if best else None,
+            "step": best.step if best else None,
+            "words": best.words if best else None,
+            "valid_loss": best.valid_loss if best else None,
+        },
+        "test": None,
+        **task_summary,
+    }

@@ -1,0 +1,168 @@
+"""One run, from its config to its summary. `_train` is the whole of it, and is the same on every rank."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from .checkpoint.folder import BEST, CONFIG, TRAIN_CONFIG
+from .checkpoint.identity import differences
+from .checkpoint.manager import CheckpointManager
+from .checkpoint.results import Summary
+from .checkpoint.schema import StartOptions
+from .config.load import Settings, check_functions, load_settings
+from .config.options import RunOptions
+from .data.statistics import Statistics
+from .distributed.communicator import Communicator
+from .distributed.consistency import check_ranks_agree, check_same_settings
+from .distributed.environment import RankInfo, rank_from_environment, require_torch
+from .distributed.local import run_locally
+from .errors import PretrainError
+from .events import Emit, Event, RunAborted, RunFinished, RunWarning
+from .reporting.hub import Reporters
+from .tasks import tok2vec
+from .training.budget import Budget
+from .training.hooks import default_hooks
+from .training.state import TrainerState
+from .training.task import Runtime, Task
+from .training.testing import score_test_corpus
+from .training.trainer import Trainer
+
+
+def run(options: RunOptions, observer: Emit) -> Summary:
+    """Train in this process, on local workers, or as one of torchrun's ranks. `observer` gets rank 0's events."""
+    if rank_info := rank_from_environment():
+        require_torch()
+
+        def show_error(error: PretrainError) -> None:
+            if not error.is_echo:
+                observer(RunAborted(str(error)))
+
+        return _run_rank(options, None, rank_info, observer, show_error)
+    settings = options.load_settings()
+    if settings.run.workers == 1:
+        reporters = Reporters(observer, options.output_dir, options.code_paths)
+        return _train(options, settings, Communicator(), reporters)
+    require_torch()
+    # Workers get the loaded settings, since the config may be an object, or a stream that is now used up.
+    worker = partial(_run_rank, replace(options, config="", overrides={}), settings)
+    return run_locally(worker, settings.run.workers, settings.run.hang_seconds, observer)
+
+
+def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statistics, Settings]:
+    """Fill the cache with all that a run would need but a teacher's targets, and describe the corpus."""
+    settings = options.load_settings()
+    emit = Reporters(observer, options.output_dir, options.code_paths).emit
+    runtime = Runtime(comm=Communicator(), gpu_id=-1, started_at=options.started_at, emit=emit)
+    # No run has begun, so the time budget doesn't limit how much is read.
+    return tok2vec.prepare(settings.with_run(max_minutes=None), runtime, n_samples), settings
+
+
+def _train(options: RunOptions, settings: Settings, comm: Communicator, reporters: Reporters) -> Summary:
+    reporters.configure(settings.run)
+    emit = reporters.emit
+    gpu_id = -1 if options.gpu_id is None else options.gpu_id
+    runtime = Runtime(comm=comm, gpu_id=gpu_id, started_at=options.started_at, emit=emit)
+    start_options = _start_options(options, settings, emit)
+    checkpoints = CheckpointManager(
+        options.output_dir, start_options, settings, comm, emit, skip_last=options.skip_last
+    )
+    check_same_settings(comm, settings)
+    with checkpoints, tok2vec.open_task(settings, runtime, checkpoints.previous_run()) as task:
+        check_ranks_agree(comm, task.identity, differences)
+        try:
+            trainer = _resume(task, checkpoints, settings, runtime)
+            was_finished = trainer.state.stop_reason is not None
+            if not was_finished:
+                trainer.train()
+            summary = checkpoints.final_summary()
+            # A command that only scores the test corpus has no time limit.
+            should_stop = (lambda: False) if was_finished else trainer.budget.deadline(trainer.state)
+            summary["test"] = score_test_corpus(trainer, checkpoints, summary["test"], should_stop)
+            checkpoints.write_summary(summary)
+        except PretrainError as error:
+            reporters.note_failure(error)
+            raise
+        train_config = options.output_dir / TRAIN_CONFIG
+        emit(RunFinished(summary=summary, train_config=train_config, was_already_finished=was_finished))
+    # No rank leaves before rank 0 has written everything, so that all share its failure to.
+    comm.barrier()
+    return summary
+
+
+def _resume(task: Task, checkpoints: CheckpointManager, settings: Settings, runtime: Runtime) -> Trainer:
+    """A trainer at the run's start point, with the folder open. Its `stop_reason` is set if the run is finished."""
+    budget = Budget(settings, task.sizes, task.scheduler.plateaus)
+    start = checkpoints.find_start(task.identity)
+    budget.check_start(start)
+    task.setup(start)
+    state = TrainerState.at(start)
+    if not settings.run.spike_factor:
+        state.snapshot = {}
+    trainer = Trainer(task, state, budget, default_hooks(settings, checkpoints), runtime)
+    # A run that was interrupted in mid-epoch, and is now beyond its budget, still has to validate and save.
+    if (reason := budget.stop_reason(state)) and (start.metadata.is_final or state.batch == 0):
+        state.stop_reason = reason
+        checkpoints.mark_finished(task, state, reason)
+    checkpoints.open(start, {CONFIG: settings.written, TRAIN_CONFIG: task.training_config(checkpoints.path / BEST)})
+    if not state.stop_reason:
+        checkpoints.warn_of_disk_use(task, epochs=budget.max_epochs_left(state))
+    return trainer
+
+
+def _start_options(options: RunOptions, settings: Settings, emit: Emit) -> StartOptions:
+    run = settings.run
+    budgets = str([settings.pretraining.max_epochs, run.max_words, run.max_steps, run.max_minutes])
+    path = options.resume_path
+    if path is None:
+        if options.epoch_resume is not None:
+            emit(RunWarning("--epoch-resume has no effect without --resume-path."))
+        return StartOptions(overwrite=options.overwrite, budgets=budgets)
+    # A file's own name is kept, even if it is a link, since the name may tell the epoch.
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    return StartOptions(
+        overwrite=options.overwrite, resume_path=str(path), epoch_resume=options.epoch_resume, budgets=budgets
+    )
+
+
+def _run_rank(
+    options: RunOptions,
+    settings: Settings | None,
+    rank_info: RankInfo,
+    observer: Emit,
+    on_error: Callable[[PretrainError], None],
+) -> Summary:
+    """Join the other ranks, and train. `on_error` gets an error that the main thread can't be made to raise."""
+    # Importing these imports torch.
+    from .distributed.gpus import select_gpu
+    from .distributed.rendezvous import join_ranks
+
+    def observe(event: Event) -> None:
+        # A paused terminal blocks the run, but is not a hang.
+        with comm.unmonitored():
+            observer(event)
+
+    def abort(error: PretrainError) -> None:
+        on_error(error)
+        reporters.note_failure(error)
+
+    reporters = Reporters(observe, options.output_dir, options.code_paths, is_enabled=rank_info.rank == 0)
+    with join_ranks(rank_info, abort) as comm:
+        settings = _load_on_rank(options, settings, comm)
+        if settings.run.workers not in (1, comm.local_world_size, comm.world_size):
+            reporters.emit(
+                RunWarning(f"run.workers has no effect under torchrun, which has started {comm.world_size}.")
+            )
+        comm.watchdog.limit = settings.run.hang_seconds
+        options = replace(options, gpu_id=select_gpu(options.gpu_id, comm, reporters.emit))
+        return _train(options, settings.with_run(workers=comm.world_size), comm, reporters)
+
+
+def _load_on_rank(options: RunOptions, loaded: Settings | None, comm: Communicator) -> Settings:
+    """The settings, with the user's code imported. `loaded` is given to the workers that we start ourselves."""
+    if loaded is None and options.config != "-":
+        return options.load_settings()
+    options.import_code()
+    # torchrun's ranks share one standard input, so only one can read it.
+    settings = loaded or comm.run_on_main(lambda: load_settings(options.config, options.overrides))
+    check_functions(settings.config, settings.pretraining)
+    return settings

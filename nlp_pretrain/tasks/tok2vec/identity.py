@@ -1,0 +1,106 @@
+"""Which settings and data make two runs of this task the same run."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ...checkpoint.schema import CorpusIdentity, FlatConfig, RunIdentity
+from ...config.functions import default_arguments
+from ...config.load import Settings
+from ...config.schema import RunSettings
+from ...config.tree import leaves, lookup
+from ...data.corpus import Corpus, Provenance
+from ...data.fingerprint import tokenizer_settings
+from ...engines.build import PretrainingModel
+from ...objectives import TrainingData
+
+_TRAINING_KEYS = {"mask_rate", "shuffle", "valid_share", "accumulate", "clip_global_norm"}
+_READING_KEYS = {"encoding", "text_field"}
+# A teacher is identified by its weights, and its targets by how many words it read.
+_IGNORED_TEACHER_KEYS = (".model", ".precision", ".time_share")
+
+
+def run_identity(
+    settings: Settings,
+    model: PretrainingModel,
+    data: TrainingData,
+    corpora: Mapping[str, CorpusIdentity],
+    teacher_digest: str | None,
+) -> RunIdentity:
+    config = settings.config
+    corpus = data.corpus
+    reader_section = settings.pretraining.corpus
+    model_section = model.pipeline.section
+    blocks = {
+        model_section: lookup(config, model_section),
+        reader_section: settings.reader,
+        "pretraining.objective": settings.objective,
+        "pretraining.optimizer": settings.optimizer,
+        "pretraining.batcher": settings.batcher,
+    }
+
+    def flat_block(section: str, ignored: tuple[str, ...] = ()) -> FlatConfig:
+        flat = _flatten({section: blocks[section]})
+        return {name: value for name, value in flat.items() if not name.endswith(ignored)}
+
+    def run_settings(keys: set[str]) -> FlatConfig:
+        return _flatten({"run": settings.run.model_dump(include=keys)})
+
+    defaults: dict[str, Any] = {"run": {name: field.default for name, field in RunSettings.model_fields.items()}}
+    for section, block in blocks.items():
+        defaults |= default_arguments(block, section)
+    shares = corpus.weights and [round(weight / sum(corpus.weights), 9) for weight in corpus.weights]
+    return RunIdentity(
+        # The test corpus may change, since no training depends on it.
+        corpora={part.name: corpora[part.name] for part in corpus.parts if part is not corpus.test},
+        reading=_flatten(tokenizer_settings(config))
+        | flat_block(reader_section, (".path",))
+        | run_settings(_READING_KEYS),
+        shapes={tensor.name: list(tensor.shape) for tensor in model.parameters.tensors},
+        vectors_digest=data.vectors.fingerprint if model.uses_vectors else None,
+        teacher_digest=teacher_digest,
+        model=flat_block(model_section)
+        | flat_block("pretraining.objective", _IGNORED_TEACHER_KEYS if teacher_digest else ()),
+        # A plateau schedule's min_rate is a stopping rule, and those may change.
+        optimizer=flat_block("pretraining.optimizer", (".min_rate",)),
+        training={
+            "nlp.lang": config["nlp"]["lang"],
+            "training.seed": settings.seed,
+            "pretraining.dropout": settings.pretraining.dropout,
+            **flat_block("pretraining.batcher"),
+            **run_settings(_TRAINING_KEYS),
+            f"{reader_section}.weights": shares,
+        },
+        defaults=_flatten(defaults),
+    )
+
+
+def corpus_identities(corpus: Corpus, teacher_words: Mapping[str, int]) -> dict[str, CorpusIdentity]:
+    return {
+        part.name: CorpusIdentity(
+            token_digest=part.provenance.tokens,
+            texts=part.provenance.texts,
+            words=part.provenance.words,
+            is_truncated=part.provenance.was_cut,
+            file_stamps=part.provenance.stamps,
+            file_digests=part.provenance.contents,
+            teacher_words=teacher_words.get(part.name, 0),
+        )
+        for part in corpus.parts
+    }
+
+
+def provenance_of(corpus: CorpusIdentity) -> Provenance:
+    return Provenance(
+        tokens=corpus.token_digest,
+        texts=corpus.texts,
+        words=corpus.words,
+        was_cut=corpus.is_truncated,
+        stamps=corpus.file_stamps,
+        contents=corpus.file_digests,
+    )
+
+
+def _flatten(sections: Mapping[str, Any]) -> FlatConfig:
+    """Through JSON, so that each value is as it will be when read back from a checkpoint."""
+    return json.loads(json.dumps(dict(leaves(sections)), default=lambda value: type(value).__name__))

@@ -1,0 +1,125 @@
+"""The stages that prepare the task's data: tokenising, and then the teacher's, if there is one.
+
+Each stage's result is cached. It runs once on each machine, and the machine's other ranks open that result.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...checkpoint.manager import PreviousRun
+from ...checkpoint.results import CorpusSummary
+from ...checkpoint.schema import CorpusIdentity, RunIdentity
+from ...config.load import Settings
+from ...data.cache import Cache
+from ...data.corpus import Corpus
+from ...data.prepare import open_corpus, prepare_corpus
+from ...data.vectors import WordVectors
+from ...engines.build import PretrainingModel
+from ...objectives import TrainingData
+from ...training.task import Runtime
+from .identity import corpus_identities, provenance_of, run_identity
+from .teacher_stage import TeacherOutput, TeacherStage, teacher_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """What one machine has prepared, and where in its cache that is. Corpora are named by their place in the config."""
+
+    corpora: dict[str, CorpusIdentity]
+    folders: dict[str, Path]
+    teacher: TeacherOutput | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedData:
+    data: TrainingData
+    identity: RunIdentity
+    manifest: Manifest
+
+    def summary(self, valid_words: int) -> CorpusSummary:
+        parts = self.data.corpus.train
+        summary: CorpusSummary = {
+            "texts": sum(part.tally.texts for part in parts),
+            "words": sum(part.tally.words for part in parts),
+            "split": sum(part.tally.split for part in parts),
+            "skipped": dict(sum((Counter(part.tally.skipped) for part in parts), Counter())),
+            "valid_words": valid_words,
+            "partial": any(part.provenance.was_cut for part in parts),
+        }
+        if teacher := self.manifest.teacher:
+            summary["teacher_words"] = sum(teacher.words[part.name] for part in parts)
+        return summary
+
+
+class DataStages:
+    def __init__(
+        self, model: PretrainingModel, settings: Settings, runtime: Runtime, cache: Cache, threads: int
+    ) -> None:
+        """`threads` is all of the machine's, since its other ranks wait meanwhile."""
+        self._model = model
+        self._settings = settings
+        self._runtime = runtime
+        self._cache = cache
+        self._threads = threads
+
+    def run(self, previous: PreviousRun) -> PreparedData:
+        """Collective. Rank 0 decides how much is read, and then the other machines read just as much."""
+        comm = self._runtime.comm
+        settings = self._settings
+        prepared = None
+        if comm.is_main:
+            if comm.n_machines > 1 and settings.run.max_minutes:
+                # The other machines take as long again, so this one has half of the stages' share of the time.
+                settings = settings.with_run(max_minutes=settings.run.max_minutes / 2)
+            prepared = self._run_stages(settings, previous)
+        corpora = comm.broadcast_object(prepared.manifest.corpora if prepared else {})
+        if comm.is_local_main and not comm.is_main:
+            prepared = self._run_stages(settings, PreviousRun(corpora, is_same_run=lambda identity: True))
+        manifests = comm.all_gather_object(prepared.manifest if prepared else None)
+        return prepared or self._open(manifests[comm.local_main_rank])
+
+    def tokenize_only(self) -> PreparedData:
+        return self._assemble(self._tokenize(self._settings, {}), None)
+
+    def _run_stages(self, settings: Settings, previous: PreviousRun) -> PreparedData:
+        teacher = teacher_of(self._model)
+        if teacher is None:
+            return self._assemble(self._tokenize(settings, previous.corpora), None)
+        # The teacher is loaded first, so that a wrong name is refused before the corpus is read.
+        with TeacherStage(teacher, settings, self._runtime, self._threads) as stage:
+            # Its cache is keyed by the tokens, so a corpus that a time budget truncates must end where it did before.
+            corpus = self._tokenize(settings, previous.corpora, reuse_truncation=True)
+            data = TrainingData(corpus, WordVectors(corpus.lexicon))
+            identity = run_identity(settings, self._model, data, corpus_identities(corpus, {}), stage.fingerprint)
+            output = stage.run(corpus, self._cache, previous.corpora if previous.is_same_run(identity) else {})
+        return self._assemble(corpus, output)
+
+    def _tokenize(
+        self, settings: Settings, previous: Mapping[str, CorpusIdentity], *, reuse_truncation: bool = False
+    ) -> Corpus:
+        earlier = {name: provenance_of(corpus) for name, corpus in previous.items()}
+        nlp = self._model.pipeline.nlp
+        return prepare_corpus(settings, nlp, self._cache, self._threads, earlier, self._runtime.emit, reuse_truncation)
+
+    def _open(self, manifest: Manifest | None) -> PreparedData:
+        assert manifest is not None
+        corpus = open_corpus(self._settings, self._model.pipeline.nlp, self._cache, manifest.folders)
+        return self._assemble(corpus, manifest.teacher)
+
+    def _assemble(self, corpus: Corpus, teacher: TeacherOutput | None) -> PreparedData:
+        target_caches = teacher.open(corpus) if teacher else {}
+        if len(self._model.objectives) == 1:
+            # With no objective but the teacher, there is nothing to learn from the texts that it did not read.
+            for part, target_cache in target_caches.items():
+                part.restrict_to(target_cache.texts)
+        data = TrainingData(corpus, WordVectors(corpus.lexicon), target_caches)
+        corpora = corpus_identities(corpus, teacher.words if teacher else {})
+        return PreparedData(
+            data=data,
+            identity=run_identity(self._settings, self._model, data, corpora, teacher.fingerprint if teacher else None),
+            manifest=Manifest(
+                corpora=corpora, folders={part.name: part.entry.folder for part in corpus.parts}, teacher=teacher
+            ),
+        )

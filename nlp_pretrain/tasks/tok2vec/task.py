@@ -1,0 +1,211 @@
+"""The task that trains a tok2vec layer, under the head of a pretraining objective."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from thinc.api import Config
+from threadpoolctl import threadpool_limits
+
+from ...checkpoint.manager import PreviousRun
+from ...checkpoint.results import TaskSummary
+from ...checkpoint.start import StartPoint
+from ...config.functions import resolve
+from ...config.handoff import training_config
+from ...config.load import Settings
+from ...config.pipeline import build_pipeline
+from ...config.tree import lookup
+from ...data.batch import Batch
+from ...data.cache import Cache
+from ...data.sampler import Partition, Sampler, Step
+from ...data.statistics import Statistics, describe
+from ...distributed.consistency import warn_of_other_engines
+from ...engines.base import Engine
+from ...engines.build import build_engine, build_model, check_engine
+from ...engines.device import use_device
+from ...errors import ConfigError
+from ...events import RunWarning, TrainingStarted
+from ...jit.thread_pool import ThreadPool
+from ...optim.base import FlatOptimizer, GradNorm, PendingGradNorm, StateDict
+from ...optim.build import build_optimizer, resolve_optimizer
+from ...optim.schedules import Scheduler
+from ...training.task import DataSizes, Runtime, Split, Task
+from ...utils.processes import available_cpus
+from ...utils.stats import LossStats
+from .stages import DataStages
+from .weights import load_weights
+
+# The values, Adam's two moments and the averages, in fp32.
+_STATE_BYTES_PER_PARAMETER = 16
+
+
+@contextmanager
+def open_task(settings: Settings, runtime: Runtime, previous: PreviousRun | None) -> Iterator["Tok2VecTask"]:
+    """Collective: the task, on its device and with its data prepared. With no `previous`, no teacher is run."""
+    machine_threads = settings.run.threads or available_cpus()
+    with (
+        use_device(runtime.gpu_id, lookup(settings.config, "training.gpu_allocator")),
+        # The fused engine has threads of its own. The limit that was there before is restored at the end.
+        threadpool_limits(1),
+        closing(ThreadPool(max(1, machine_threads // runtime.comm.local_world_size))) as pool,
+        closing(Cache(settings.run.cache_dir, runtime.emit)) as cache,
+    ):
+        yield Tok2VecTask(settings, runtime, previous, pool=pool, cache=cache, machine_threads=machine_threads)
+
+
+def prepare(settings: Settings, runtime: Runtime, n_samples: int) -> Statistics:
+    """Fill the cache with the tokens and the engine's tables, and describe the corpus."""
+    with open_task(settings, runtime, None) as task:
+        task.build_engine()
+        return describe(task.data.corpus, task.sampler, n_samples)
+
+
+class Tok2VecTask(Task):
+    # From `setup` on.
+    engine: Engine
+    optimizer: FlatOptimizer
+
+    def __init__(
+        self,
+        settings: Settings,
+        runtime: Runtime,
+        previous: PreviousRun | None,
+        *,
+        pool: ThreadPool,
+        cache: Cache,
+        machine_threads: int,
+    ) -> None:
+        self._settings = settings
+        self._runtime = runtime
+        self._comm = comm = runtime.comm
+        self._pool = pool
+        self._partition = Partition(comm.rank, comm.world_size, comm.heartbeat)
+
+        # All that the config can get wrong is refused before the corpus is read.
+        pipeline = build_pipeline(settings)
+        if pipeline.why_unused:
+            runtime.emit(RunWarning(pipeline.why_unused))
+        self.model = build_model(settings, pipeline, resolve(settings.objective, "pretraining.objective"))
+        check_engine(self.model, settings)
+        if self.model.parameters.shims and comm.world_size > 1:
+            raise ConfigError(
+                "This model keeps parameters in a shim, as torch layers do, and workers can't share their gradients.\n"
+                "Train it with one worker."
+            )
+        self._thinc_optimizer = resolve_optimizer(settings.optimizer)
+        self.scheduler = Scheduler(self._thinc_optimizer)
+
+        stages = DataStages(self.model, settings, runtime, cache, machine_threads)
+        self._prepared = stages.tokenize_only() if previous is None else stages.run(previous)
+        self.data = self._prepared.data
+        self.identity = self._prepared.identity
+        self.sampler = Sampler(self.data.corpus, settings)
+        self.sizes = DataSizes(
+            epoch=self.sampler.train_words,
+            step=len(self.sampler.first) * settings.run.accumulate * comm.world_size,
+            valid=self.sampler.valid_words,
+            test=self.sampler.test_words,
+        )
+        test = self.data.corpus.test
+        self.test_digest = None if test is None else test.provenance.tokens
+
+    def setup(self, start: StartPoint) -> None:
+        parameters = self.model.parameters
+        # A weights file also sets attributes of the layers, such as the hash seeds, so it comes before the engine.
+        if start.weights is not None:
+            load_weights(self.model.pipeline, start.weights, start.source)
+            parameters.adopt()
+        self.engine = self.build_engine()
+        warn_of_other_engines(self._comm, self.engine.name, self._runtime.emit)
+        is_fused = self.engine.fallback_reason is None
+        self.optimizer = build_optimizer(
+            self._thinc_optimizer, parameters, self._pool, self._settings.run.clip_global_norm, may_fuse=is_fused
+        )
+        if start.state_dict is not None:
+            self.optimizer.load_state_dict(start.state_dict, with_optimizer=start.with_optimizer)
+        self.scheduler.step(start.metadata.progress.step)
+        # A user's own layer may not be initialised alike on every rank.
+        self._comm.broadcast(parameters.values)
+        if not is_fused:
+            # The generic engine's only threads are those of BLAS.
+            threadpool_limits(self._pool.size)
+
+    def build_engine(self) -> Engine:
+        return build_engine(self.model, self._settings, self.data, self._pool, self.sampler.first, self._runtime.emit)
+
+    def train_steps(self, epoch: int, first_batch: int) -> Iterator[Step]:
+        return self.sampler.steps(epoch, first_batch, self._partition)
+
+    def eval_batches(self, split: Split) -> Iterator[Batch]:
+        return self.sampler.validation(self._partition) if split == "valid" else self.sampler.test(self._partition)
+
+    def forward_backward(self, step: Step) -> LossStats:
+        """The mean is over scored tokens. Until the ranks have summed their counts, each divides by its own."""
+        parameters = self.model.parameters
+        own_tokens = sum(map(self.engine.count, step.own_batches))
+        own = LossStats()
+        for batch in step.own_batches if own_tokens else []:
+            own += self.engine.train(batch, 1 / own_tokens)
+            self._comm.heartbeat()
+        # The optimizer skips a tensor only if no rank's gradient has reached it.
+        loss, tokens, *reached = self._comm.all_reduce_scalars([own.loss, own.tokens, *parameters.reached.tolist()])
+        parameters.reached[:] = np.array(reached) > 0
+        if tokens not in (0, own_tokens):
+            parameters.gradients *= own_tokens / tokens
+        self._comm.all_reduce(parameters.gradients)
+        return LossStats(loss, int(tokens))
+
+    def optimizer_step(self) -> GradNorm | PendingGradNorm:
+        return self.optimizer.step()
+
+    def zero_grad(self) -> None:
+        self.optimizer.zero_grad()
+
+    def evaluate(self, batches: Iterator[Batch]) -> LossStats:
+        with self.optimizer.averaged():
+            return sum(map(self.engine.evaluate, batches), LossStats())
+
+    def probe(self) -> LossStats:
+        return self.engine.evaluate(self.sampler.first)
+
+    def has_finite_weights(self) -> bool:
+        return self.model.parameters.are_finite()
+
+    def state_dict(self) -> StateDict:
+        return self.optimizer.state_dict()
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        self.optimizer.load_state_dict(state_dict)
+
+    def state_dict_bytes(self) -> int:
+        return _STATE_BYTES_PER_PARAMETER * self.model.parameters.size
+
+    def export(self) -> bytes:
+        with self.optimizer.averaged():
+            return self.model.pipeline.saved.to_bytes()
+
+    def training_config(self, weights: Path) -> Config:
+        return training_config(self._settings, self.model.pipeline, weights)
+
+    def describe(self) -> TrainingStarted:
+        return TrainingStarted(
+            engine=self.engine.name,
+            precision=self.engine.precision,
+            fallback_reason=self.engine.fallback_reason,
+            gpu_id=self._runtime.gpu_id,
+            threads=self._pool.size,
+            workers=self._comm.world_size,
+            layers=self.model.parameters.layer_sizes(),
+            train_words=self.sizes.epoch,
+            valid_words=self.sizes.valid,
+        )
+
+    def summary(self) -> TaskSummary:
+        return {
+            "engine": self.engine.name,
+            "precision": self.engine.precision,
+            "threads": self._pool.size,
+            "workers": self._comm.world_size,
+            "corpus": self._prepared.summary(self.sizes.valid),
+        }

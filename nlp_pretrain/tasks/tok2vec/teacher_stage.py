@@ -1,0 +1,78 @@
+"""The stage in which a teacher reads the tokenised corpus, and leaves a target for each token in the cache."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...checkpoint.schema import CorpusIdentity
+from ...config.load import Settings
+from ...data.cache import Cache
+from ...data.corpus import Corpus, Part
+from ...data.sampler import Sampler
+from ...engines.build import PretrainingModel
+from ...events import Notice
+from ...objectives.teacher import Teacher, TeacherSettings
+from ...teacher import CACHE_KIND, open_encoder
+from ...teacher.target_cache import TargetCache
+from ...teacher.target_writer import ReadLimits, TargetWriter, cache_key
+from ...training.task import Runtime
+
+
+def teacher_of(model: PretrainingModel) -> TeacherSettings | None:
+    return next((each.settings for each in model.objectives if isinstance(each, Teacher)), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeacherOutput:
+    """Where the targets are. They can be opened with no teacher loaded."""
+
+    fingerprint: str
+    folder: Path
+    width: int
+    # How many words have targets, by the corpus's name.
+    words: dict[str, int]
+
+    def open(self, corpus: Corpus) -> dict[Part, TargetCache]:
+        return {part: TargetCache.kept(part, self.folder, self.width, self.words[part.name]) for part in corpus.parts}
+
+
+class TeacherStage:
+    """It holds the teacher's model, until its context is left."""
+
+    def __init__(self, teacher: TeacherSettings, settings: Settings, runtime: Runtime, threads: int) -> None:
+        self._teacher = teacher
+        self._settings = settings
+        self._runtime = runtime
+        runtime.emit(Notice(f"Loading the teacher, {teacher.model}"))
+        self._encoder = open_encoder(teacher, runtime.gpu_id, threads)
+        self.fingerprint = self._encoder.fingerprint
+
+    def __enter__(self) -> "TeacherStage":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._encoder.close()
+
+    def run(self, corpus: Corpus, cache: Cache, previous: Mapping[str, CorpusIdentity]) -> TeacherOutput:
+        """A run that continues has its corpora in `previous`, and gets just the words that it had before."""
+        previous_words = {
+            part.name: previous[part.name].teacher_words
+            for part in corpus.train
+            if part.name in previous and previous[part.name].token_digest == part.provenance.tokens
+        }
+        with cache.holding(CACHE_KIND, cache_key(self._teacher, self._encoder, corpus)) as folder:
+            writer = TargetWriter(self._teacher, self._encoder, corpus, folder, self._runtime.emit)
+            target_caches = writer.run(self._limits(corpus), previous_words)
+        words = {part.name: target_cache.words for part, target_cache in target_caches.items()}
+        return TeacherOutput(fingerprint=self.fingerprint, folder=folder, width=self._teacher.width, words=words)
+
+    def _limits(self, corpus: Corpus) -> ReadLimits:
+        """The teacher's share of the time, and no more words than the student will train on."""
+        run = self._settings.run
+        words = min(self._teacher.max_words or math.inf, run.max_words or math.inf)
+        if run.max_steps:
+            step_words = len(Sampler(corpus, self._settings).first) * run.accumulate * run.workers
+            words = min(words, run.max_steps * step_words)
+        seconds = 60 * (run.max_minutes or math.inf) * self._teacher.time_share
+        return ReadLimits(words=words, seconds=seconds, deadline=self._runtime.started_at + seconds)

@@ -1,0 +1,117 @@
+"""What the trainer needs of whatever it trains."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from thinc.api import Config
+
+from ..checkpoint.results import TaskSummary
+from ..checkpoint.schema import RunIdentity
+from ..checkpoint.start import StartPoint
+from ..data.batch import Batch
+from ..data.sampler import Step
+from ..distributed.communicator import Communicator
+from ..events import Emit, TrainingStarted
+from ..optim.base import GradNorm, PendingGradNorm, StateDict
+from ..optim.schedules import Scheduler
+from ..utils.stats import LossStats
+
+Split = Literal["valid", "test"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """Where one rank runs."""
+
+    comm: Communicator
+    # -1 for the CPU.
+    gpu_id: int
+    # When a time budget started to count, by `time.perf_counter`.
+    started_at: float
+    emit: Emit
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSizes:
+    """In words, over all ranks."""
+
+    epoch: int
+    # Of the first step, which is taken as typical.
+    step: int
+    valid: int
+    test: int
+
+
+class Task(ABC):
+    """A model with its data and optimizer, on one rank. It never reads or writes the output folder.
+
+    A task is built with its data prepared, so its attributes are known. `setup` comes before any other method.
+    """
+
+    identity: RunIdentity
+    sizes: DataSizes
+    scheduler: Scheduler
+    # The tokens of the test corpus, if there is one. A stored test score holds only for the same ones.
+    test_digest: str | None
+
+    @abstractmethod
+    def setup(self, start: StartPoint) -> None:
+        """Collective: restore the start's weights and state, so that all ranks are equal, and get ready to train."""
+
+    @abstractmethod
+    def train_steps(self, epoch: int, first_batch: int) -> Iterator[Step]:
+        """This rank's part of an epoch's steps. They must depend on nothing but the seed and these arguments."""
+
+    @abstractmethod
+    def eval_batches(self, split: Split) -> Iterator[Batch]:
+        """This rank's part of a split, the same each time."""
+
+    @abstractmethod
+    def forward_backward(self, step: Step) -> LossStats:
+        """Collective: compute the gradient of the step's mean loss over all ranks, and return that loss's sums."""
+
+    @abstractmethod
+    def optimizer_step(self) -> GradNorm | PendingGradNorm:
+        """Apply the gradient and clear it. One that is not finite is cleared without being applied."""
+
+    @abstractmethod
+    def zero_grad(self) -> None: ...
+
+    @abstractmethod
+    def evaluate(self, batches: Iterator[Batch]) -> LossStats:
+        """The loss of the weights as `export` gives them, with no dropout."""
+
+    @abstractmethod
+    def probe(self) -> LossStats:
+        """The loss of the weights that are being trained, on one fixed batch. It shows whether they are sound."""
+
+    @abstractmethod
+    def has_finite_weights(self) -> bool: ...
+
+    @abstractmethod
+    def state_dict(self) -> StateDict:
+        """The parameters and the optimizer's state, on the host. The arrays may be views that training changes."""
+
+    @abstractmethod
+    def load_state_dict(self, state_dict: StateDict) -> None: ...
+
+    @abstractmethod
+    def state_dict_bytes(self) -> int:
+        """How large the state dict is once the optimizer has made a step."""
+
+    @abstractmethod
+    def export(self) -> bytes:
+        """The weights file that users get."""
+
+    @abstractmethod
+    def training_config(self, weights: Path) -> Config:
+        """The config with which `spacy train` starts from that weights file."""
+
+    @abstractmethod
+    def describe(self) -> TrainingStarted: ...
+
+    @abstractmethod
+    def summary(self) -> TaskSummary: ...

@@ -1,0 +1,97 @@
+"""Writing files so that a crash leaves the old content or the new, never a part."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from ..errors import PretrainError
+
+PARTIAL_SUFFIX = ".partial"
+# Windows can't replace a file while it is open, as it is for a moment in `report`, `evaluate` or a virus scanner.
+REPLACE_PAUSES = (0.1, 0.3, 1.0, 3.0) if os.name == "nt" else ()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failure of the file system as a plain error."""
+    try:
+        yield
+    except OSError as error:
+        raise PretrainError(
+            f"Can't write {path}: {error.strerror or error}.\n"
+            "Earlier files are whole. Free some space or mend the folder, then run the same command again."
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write beside `path`, flush, then rename."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            _replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Give `path` this content. A file that already has it is left alone."""
+    with suppress(OSError):
+        if path.stat().st_size == len(content) and path.read_bytes() == content:
+            return
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _replace(source: Path, path: Path) -> None:
+    for pause in REPLACE_PAUSES:
+        with suppress(PermissionError):
+            source.replace(path)
+            return
+        time.sleep(pause)
+    source.replace(path)
+
+
+def _sync_folder(folder: Path) -> None:
+    # Makes the rename survive a power cut. Windows and some network mounts can't do it.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def digest(*parts: Any) -> str:
+    """A hash of bytes and JSON values."""
+    result = hashlib.sha256()
+    for part in parts:
+        if not isinstance(part, bytes | memoryview):
+            part = json.dumps(part, sort_keys=True, default=repr).encode()
+        result.update(hashlib.sha256(part).digest())
+    return result.hexdigest()
+
+
+def format_size(count: float) -> str:
+    for unit, size in (("GB", 10**9), ("MB", 10**6)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{count / 1000:,.0f} kB"
+
+
+def file_digest(path: Path) -> str:
+    result = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            result.update(block)
+    return result.hexdigest()

@@ -1,0 +1,237 @@
+import json
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from spacy.util import load_config
+
+from nlp_pretrain import ConfigError, InputError
+from nlp_pretrain.config.load import load_settings
+from nlp_pretrain.config.overrides import parse_overrides
+
+from ..support import CONFIG, EMBED, ENCODE, ROOT, VECTORS_OBJECTIVE, snapshot
+
+PRERELEASE = """
+[paths]
+raw = null
+init_tok2vec = null
+[system]
+seed = 5
+use_pytorch_for_gpu_memory = false
+[nlp]
+lang = "en"
+pipeline = ["tok2vec"]
+[components]
+[components.tok2vec]
+factory = "tok2vec"
+[components.tok2vec.model]
+@architectures = "spacy.HashEmbedCNN.v1"
+width = 8
+depth = 1
+embed_size = 50
+window_size = 1
+maxout_pieces = 2
+subword_features = true
+pretrained_vectors = null
+[corpora]
+[corpora.pretrain]
+@readers = "spacy.JsonlReader.v1"
+path = ${paths.raw}
+[training]
+init_tok2vec = ${paths.init_tok2vec}
+raw_text = ${paths.raw}
+vectors = %s
+[pretraining]
+max_epochs = 1
+[pretraining.objective]
+%s
+"""
+
+names = st.lists(st.text("abc_@", min_size=1, max_size=4), min_size=2, max_size=4).map(".".join)
+scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+
+
+@given(st.dictionaries(names, scalars | st.lists(scalars, max_size=3)), st.booleans())
+def test_json_values_survive_both_override_forms(overrides, joined):
+    pairs = [(f"--{name}", json.dumps(value)) for name, value in overrides.items()]
+    words = ["=".join(pair) for pair in pairs] if joined else [word for pair in pairs for word in pair]
+    assert parse_overrides(words) == overrides
+
+
+@given(names, st.text("xy-=./$ é").map(lambda text: f"x{text}"))
+def test_bare_words_are_kept_as_typed(name, text):
+    assert parse_overrides([f"--{name}={text}"]) == parse_overrides([f"--{name}", text]) == {name: text}
+
+
+def test_flags_negative_numbers_and_numeric_paths():
+    words = ["--a.flag", "--a.n", "-3", "--paths.raw_text", "2024", "--paths.vectors", "null", "--a.last"]
+    assert parse_overrides(words) == {
+        "a.flag": True,
+        "a.n": -3,
+        "paths.raw_text": "2024",
+        "paths.vectors": None,
+        "a.last": True,
+    }
+
+
+def test_overrides_come_before_interpolation_and_beat_the_environment(project, monkeypatch):
+    monkeypatch.setenv("SPACY_CONFIG_OVERRIDES", f"--{ENCODE}.width 20 --system.seed=9")
+    settings = load_settings(project.config, {f"{ENCODE}.width": 24})
+    assert settings.config["components"]["tok2vec"]["model"]["embed"]["width"] == 24
+    assert settings.seed == 9
+
+
+def test_the_seed_is_trainings_then_systems(project):
+    assert load_settings(project.config, {"training.seed": 3, "system.seed": 4}).seed == 3
+    assert load_settings(project.config, {"training.seed": None, "system.seed": 4}).seed == 4
+
+
+def test_run_overrides_need_no_run_section_and_replace_its_budgets(project):
+    project.write("config.cfg", CONFIG.partition("[run]")[0])
+    assert load_settings(project.config, {"run.max_words": 1e3}).run.max_words == 1000
+    project.write("config.cfg", CONFIG + "max_words = 5")
+    assert load_settings(project.config, {"run.threads": 1}).run.max_words == 5
+    for budget in ("run.max_steps", "pretraining.max_epochs"):
+        assert load_settings(project.config, {budget: 2}).run.max_words is None
+
+
+def test_a_function_keeps_its_own_defaults(project):
+    project.write("config.cfg", CONFIG + '[pretraining.optimizer]\n@optimizers = "Adam.v1"')
+    assert load_settings(project.config, {}).optimizer["L2"] == 0
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"run.thread": 1}, "Did you mean threads"),
+        ({"run.max_epochs": 1}, "Did you mean pretraining.max_epochs"),
+        ({"pretraining.max_epoch": 1}, "Did you mean max_epochs"),
+        ({"pretrainig.max_epochs": 1}, "Did you mean pretraining"),
+        ({"paths.rawtext": "a"}, "Did you mean raw_text"),
+        ({"pretraining.optimizer.learning_rate": 0.1}, "Did you mean learn_rate"),
+        ({"corpora.pretrain.max_len": 5}, "Did you mean max_length"),
+        ({f"{ENCODE}.dept": 5}, "Did you mean depth"),
+        ({"pretraining.component": "tok2vek"}, "Did you mean tok2vec"),
+        ({"pretraining.layer": "nope"}, "has no layer 'nope'"),
+        ({"pretraining.corpus": "corpora.pretrian"}, "Did you mean corpora.pretrain"),
+        ({"pretraining.optimizer.@optimizers": "Adam.v9"}, r"(?s)Did you mean Adam\.v1.*--code-path"),
+        ({f"{ENCODE}.@architectures": "mine.Encoder.v1"}, "unknown function mine.Encoder.v1"),
+        ({"pretraining.dropout": 1.5}, r"pretraining\.dropout = 1\.5"),
+        ({"pretraining.max_epochs": 0}, r"pretraining\.max_epochs = 0"),
+        ({"pretraining.n_save_every": -1}, "n_save_every = -1"),
+        ({"pretraining.optimizer.learn_rate": -0.1}, "above 0"),
+        ({"pretraining.optimizer.learn_rate": "fast"}, "learn_rate"),
+        ({"pretraining.optimizer.beta2": 1.0}, "below 1"),
+        ({"pretraining.batcher.size": 0}, "size = 0"),
+        ({"pretraining.objective.n_characters": 0}, "n_characters = 0"),
+        ({f"{EMBED}.rows": [10, 0]}, "rows"),
+        ({f"{EMBED}.attrs": ["NORM", "SHAPES"]}, "SHAPES"),
+        ({"corpora.pretrain.limit": -1}, "limit = -1"),
+        ({"run.mask_rate": 0}, "mask_rate"),
+        ({"run.valid_share": 1}, "valid_share"),
+        ({"run.engine": "fast"}, "'fused'"),
+        ({"run.precision": "int4"}, "'fp32'"),
+        ({"run.encoding": "klingon"}, "not a known encoding"),
+        ({"system.seed": "x"}, "whole number"),
+        ({"nlp.lang": "qq"}, "qq"),
+        ({"paths.raw_text": None}, "--paths.raw_text FILE"),
+        (VECTORS_OBJECTIVE, "has no word vectors"),
+        ({f"{EMBED}.include_static_vectors": True}, "has no word vectors"),
+        ({"paths.vectors": "no_such_pipeline"}, "no_such_pipeline"),
+        ({"run.engine": "fused", f"{ENCODE}.@architectures": "spacy.MishWindowEncoder.v2"}, "mish"),
+    ],
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
+)
+def test_a_bad_setting_is_named_and_nothing_is_written(project, overrides, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        project.run(overrides)
+    assert len(str(caught.value).splitlines()) <= 4
+    assert not project.out.exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CONFIG.partition("[pretraining]")[0] + "[pretraining]", r"\[pretraining\] block is missing or empty"),
+        ("", r"\[pretraining\] block is missing or empty"),
+        ('{"text": "the corpus, by mistake"}', "no section headers"),
+        (CONFIG + "threads = 1", "already exists"),
+        (CONFIG + "cache_dir = ${paths.nowhere}\nstrict = ${paths.nowhere}", "paths.nowhere"),
+        (CONFIG.replace("[run]", "[Run]"), r"Did you mean \[run\]"),
+        (CONFIG + "[pretrainig]", r"Did you mean \[pretraining\]"),
+        (CONFIG + "[training]\nsed = 1", "Did you mean seed"),
+        (CONFIG + "[nlp.tokeniser]", "Did you mean tokenizer"),
+        (CONFIG + "strict = " + "[" * 100_000, "nested too deeply|strict"),
+        (CONFIG + "# padding\n" * 110_000, "1 MB"),
+        (CONFIG.encode() + b"# caf\xe9", "not UTF-8"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_config_file(project, content, message):
+    project.write("config.cfg", content)
+    with pytest.raises(ConfigError, match=message):
+        project.run()
+
+
+@pytest.mark.parametrize(
+    ("content", "overrides", "message"),
+    [
+        (None, {}, "does not exist"),
+        ("", {"paths.raw_text": "~nobody-at-all/a.txt"}, "does not exist"),
+        ("", {"paths.raw_text": "x" * 300 + "/a.txt"}, "does not exist"),
+        ("", {}, "holds no text"),
+        ('\n{"text": " "}\n', {}, "holds no text"),
+        ('{"text": "Yes"}', {"corpora.pretrain.min_length": 5}, "min_length"),
+    ],
+)
+def test_a_missing_or_empty_corpus_leaves_an_earlier_run_untouched(project, content, overrides, message):
+    project.run()
+    before = snapshot(project.out)
+    project.corpus.unlink()
+    if content is not None:
+        project.write("corpus.jsonl", content)
+    with pytest.raises(InputError, match=message):
+        project.run(overrides, overwrite=True)
+    assert snapshot(project.out) == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows(project, encoding):
+    expected = load_settings(project.config, {}).config
+    project.write("config.cfg", CONFIG.replace("\n", "\r\n").encode(encoding))
+    assert load_settings(project.config, {}).config == expected
+
+
+def test_the_saved_config_runs_again_whatever_its_paths_hold(project):
+    corpus = project.write("a$b %c--d é/corpus.jsonl", project.corpus.read_bytes())
+    project.run({"paths.raw_text": str(corpus), "pretraining.max_epochs": 2})
+    for name in ("config.cfg", "train.cfg"):
+        assert load_config(project.out / name).interpolate()["corpora"]["pretrain"]["path"] == str(corpus)
+    assert load_settings(project.out / "config.cfg", {}).pretraining.max_epochs == 2
+
+
+def test_weights_for_spacy_train_that_do_not_exist_yet_are_ignored(project):
+    assert project.run({"paths.init_tok2vec": "not/yet.bin"})["stop_reason"] == "max_epochs"
+
+
+def test_a_prerelease_config(project, vectors):
+    project.write("config.cfg", PRERELEASE % ("null", 'type = "characters"\nn_characters = 3'))
+    settings = load_settings(project.config, {"paths.raw": "a.jsonl"})
+    assert (settings.seed, settings.reader["path"]) == (5, "a.jsonl")
+    assert list(settings.objective.values()) == ["nlp_pretrain.Characters.v1", 3, 3, 300]
+    assert project.run()["engine"] == "fused"
+
+    project.write("config.cfg", PRERELEASE % (json.dumps(vectors["default"]), 'type = "vectors"\nloss = "L2"'))
+    project.run(overwrite=True)
+    assert load_config(project.out / "train.cfg")["pretraining"]["objective"]["loss"] == "L2"
+
+
+@pytest.mark.parametrize(("name", "engine"), [("characters", "fused"), ("vectors", "fused"), ("custom", "generic")])
+def test_the_example_configs(project, vectors, name, engine):
+    project.config = ROOT / f"configs/{name}.cfg"
+    overrides = {"run.max_steps": 3} | ({"paths.vectors": vectors["default"]} if name == "vectors" else {})
+    if name == "custom":
+        project.corpus = project.write("book.txt", (os.linesep * 2).join(project.texts))
+    summary = project.run(overrides, code_paths=[ROOT / "configs/custom.py"] * (name == "custom"))
+    assert (summary["engine"], summary["corpus"]["texts"], summary["steps"]) == (engine, 60, 3)
