@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 # The extra that matches the CUDA version which nvidia-smi shows.
 CUDA ?= cuda13x
 
-.PHONY: demo test benchmark gpu
+.PHONY: demo test quick benchmark gpu
 
 demo: $(VENV)/installed
 	$(BIN)/python scripts/demo_corpus.py build/demo.jsonl
@@ -17,6 +17,10 @@ test: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# The tests that start no process, and need no model from the hub.
+quick: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m 'not slow'
 
 # make benchmark CORPUS=english.jsonl.gz CONFIG=spacy-small.cfg
 benchmark: $(VENV)/installed-dev

@@ -19,7 +19,6 @@ OPTIMIZER, READER = "pretraining.optimizer", "corpora.pretrain"
 BARE = {"run.spike_factor": None, "run.report_every": 10**9}
 VARIANTS = {
     "none of it": BARE,
-    "none, with `prefetch = 4`": BARE | {"run.prefetch": 4},
     "the defaults": {},
     "all of it": {
         f"{OPTIMIZER}.@optimizers": "nlp_pretrain.AdamW.v1",
@@ -37,12 +36,12 @@ VARIANTS = {
 def run_one(corpus: Path, config: Path, work: Path, variant: str) -> None:
     """In a process of its own. Prints the speed, and the share of the time that the engine had."""
     import spacy
-    from nlp_pretrain.launch import run_job
-    from nlp_pretrain.training.job import Job
 
+    from nlp_pretrain.config.options import RunOptions
     from nlp_pretrain.engines.fused.cpu.engine import CpuEngine
     from nlp_pretrain.events import RunFinished, TrainingStarted
     from nlp_pretrain.reporting.terminal import Terminal
+    from nlp_pretrain.run import run
 
     spacy.registry.loggers("benchmark.v1")(lambda: json.dumps)
     train, engine_seconds, times = CpuEngine.train, [], {}
@@ -62,7 +61,10 @@ def run_one(corpus: Path, config: Path, work: Path, variant: str) -> None:
 
     CpuEngine.train = timed_train
     overrides = {"paths.raw_text": str(corpus), "run.cache_dir": str(work / "cache"), "pretraining.max_epochs": 1}
-    summary = run_job(Job(config, Path(tempfile.mkdtemp(dir=work)), overrides | VARIANTS[variant]), observe)
+    options = RunOptions(
+        config=config, output_dir=Path(tempfile.mkdtemp(dir=work)), overrides=overrides | VARIANTS[variant]
+    )
+    summary = run(options, observe)
     seconds = times[RunFinished] - times[TrainingStarted]
     print(f"\n{summary['words'] / seconds} {sum(engine_seconds) / seconds}")
 
@@ -89,8 +91,8 @@ def main() -> None:
         [
             variant,
             f"{median(rates[variant]):,.0f} ({min(rates[variant]):,.0f} to {max(rates[variant]):,.0f})",
-            # A prefetching thread works during the engine's time, so the share would flatter it.
-            *("" if "prefetch" in variant else f"{x:.1%}" for x in (share, 1 - share / bare)),
+            f"{share:.1%}",
+            f"{1 - share / bare:.1%}",
         ]
         for variant, share in zip(VARIANTS, map(median, shares.values()), strict=True)
     ]
