@@ -21,10 +21,10 @@ from .events import Emit, Event, RunAborted, RunFinished, RunWarning
 from .reporting.hub import Reporters
 from .tasks import tok2vec
 from .training.budget import Budget
+from .training.final_evaluation import score_test_corpus
 from .training.hooks import default_hooks
 from .training.state import TrainerState
 from .training.task import Runtime, Task
-from .training.testing import score_test_corpus
 from .training.trainer import Trainer
 
 
@@ -70,13 +70,13 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
     with checkpoints, tok2vec.open_task(settings, runtime, checkpoints.previous_run()) as task:
         check_ranks_agree(comm, task.identity, differences)
         try:
-            trainer = _resume(task, checkpoints, settings, runtime)
+            trainer = _build_trainer(task, checkpoints, settings, runtime)
             was_finished = trainer.state.stop_reason is not None
             if not was_finished:
                 trainer.train()
             summary = checkpoints.final_summary()
             # A command that only scores the test corpus has no time limit.
-            should_stop = (lambda: False) if was_finished else trainer.budget.deadline(trainer.state)
+            should_stop = (lambda: False) if was_finished else trainer.budget.overrun_check(trainer.state)
             summary["test"] = score_test_corpus(trainer, checkpoints, summary["test"], should_stop)
             checkpoints.write_summary(summary)
         except PretrainError as error:
@@ -84,20 +84,18 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
             raise
         train_config = options.output_dir / TRAIN_CONFIG
         emit(RunFinished(summary=summary, train_config=train_config, was_already_finished=was_finished))
-    # No rank leaves before rank 0 has written everything, so that all share its failure to.
+    # No rank leaves before rank 0 has written everything, so that a failed write fails every rank.
     comm.barrier()
     return summary
 
 
-def _resume(task: Task, checkpoints: CheckpointManager, settings: Settings, runtime: Runtime) -> Trainer:
+def _build_trainer(task: Task, checkpoints: CheckpointManager, settings: Settings, runtime: Runtime) -> Trainer:
     """A trainer at the run's start point, with the folder open. Its `stop_reason` is set if the run is finished."""
     budget = Budget(settings, task.sizes, task.scheduler.plateaus)
     start = checkpoints.find_start(task.identity)
     budget.check_start(start)
     task.setup(start)
-    state = TrainerState.at(start)
-    if not settings.run.spike_factor:
-        state.snapshot = {}
+    state = TrainerState.at(start, has_spike_guard=bool(settings.run.spike_factor))
     trainer = Trainer(task, state, budget, default_hooks(settings, checkpoints), runtime)
     # A run that was interrupted in mid-epoch, and is now beyond its budget, still has to validate and save.
     if (reason := budget.stop_reason(state)) and (start.metadata.is_final or state.batch == 0):

@@ -53,7 +53,7 @@ class RunFolder:
         ]
 
     def holds_run(self) -> bool:
-        return bool(self.serials() or self.weights_files())
+        return bool(self.checkpoint_numbers() or self.weights_files())
 
     def read_summary(self) -> dict[str, Any]:
         with suppress(OSError, ValueError):
@@ -68,22 +68,22 @@ class RunFolder:
         written = self.read_summary()
         return all(written.get(key) == summary[key] for key in ("run", "steps", "stop_reason"))
 
-    def serials(self) -> list[int]:
+    def checkpoint_numbers(self) -> list[int]:
         """The checkpoints' numbers, newest first."""
         matches = map(_CHECKPOINT.fullmatch, _names_in(self.state_folder))
         return sorted((int(match[1]) for match in matches if match), reverse=True)
 
-    def checkpoint_path(self, serial: int) -> Path:
-        return self.state_folder / f"save-{serial:06}.zip"
+    def checkpoint_path(self, number: int) -> Path:
+        return self.state_folder / f"save-{number:06}.zip"
 
     def all_metadata(self) -> Iterator[Metadata]:
         """Of each checkpoint that can be read, newest first."""
-        for serial in self.serials():
+        for number in self.checkpoint_numbers():
             with suppress(DamagedCheckpoint):
-                yield read_metadata(self.checkpoint_path(serial))
+                yield read_metadata(self.checkpoint_path(number))
 
-    def checkpoint(self, serial: int, emit: Emit) -> Checkpoint | None:
-        path = self.checkpoint_path(serial)
+    def checkpoint(self, number: int, emit: Emit) -> Checkpoint | None:
+        path = self.checkpoint_path(number)
         try:
             return read_checkpoint(path)
         except DamagedCheckpoint as problem:
@@ -91,13 +91,15 @@ class RunFolder:
             return None
 
     def newest_checkpoint(self, emit: Emit) -> Checkpoint | None:
-        return next(filter(None, (self.checkpoint(serial, emit) for serial in self.serials())), None)
+        return next(filter(None, (self.checkpoint(number, emit) for number in self.checkpoint_numbers())), None)
 
     def checkpoint_with(self, weights_digest: str, emit: Emit, file: str = "") -> Checkpoint | None:
         """One that has these weights. An epoch's last mid-epoch file may equal its final one, so `file` breaks ties."""
         matches = [metadata for metadata in self.all_metadata() if metadata.weights_digest == weights_digest]
         matches.sort(key=lambda metadata: file not in metadata.new_files)
-        return next(filter(None, (self.checkpoint(metadata.serials[-1], emit) for metadata in matches)), None)
+        return next(
+            filter(None, (self.checkpoint(metadata.checkpoint_numbers[-1], emit) for metadata in matches)), None
+        )
 
     def files_with(self, weights_digest: str, size: int) -> Iterator[str]:
         """The weights files that have this content: `model-best.bin` first, and then the latest epochs."""

@@ -1,4 +1,4 @@
-"""Resuming and saving a run, in the order that a run calls them.
+"""Resuming and saving a run. A run calls `previous_run`, `find_start`, `open`, `save` many times, and `write_summary`.
 
 A save is one atomic write, of the checkpoint. Every other file is derived from that checkpoint, and is derived again
 when a run continues, so a crash at any point leaves nothing half done.
@@ -54,11 +54,12 @@ class PreviousRun:
     """The run that this one may continue. Where a budget cut its data short, this one must read just as much."""
 
     corpora: Mapping[str, CorpusIdentity] = field(default_factory=dict)
-    # Whether it has this identity. It raises if the folder is sure to be refused, so call it before slow work.
-    is_same_run: Callable[[RunIdentity], bool] = lambda identity: False
+    # Whether a run of this identity continues it. If `find_start` would refuse that run, this raises the same error,
+    # so a task calls it before slow work.
+    can_continue: Callable[[RunIdentity], bool] = lambda identity: False
 
 
-class CheckpointManager(ExitStack):
+class CheckpointManager:
     """Leaving its context releases the folder's lock."""
 
     # From `find_start` on.
@@ -67,7 +68,6 @@ class CheckpointManager(ExitStack):
     def __init__(
         self, path: Path, options: StartOptions, settings: Settings, comm: Communicator, emit: Emit, *, skip_last: bool
     ) -> None:
-        super().__init__()
         self.path = path
         self._folder = RunFolder(path)
         self._options = options
@@ -75,10 +75,17 @@ class CheckpointManager(ExitStack):
         self._comm = comm
         self._emit = emit
         self._skip_last = skip_last
+        self._lock = ExitStack()
         self._is_locked = False
-        self._may_announce = True
+        self._should_emit_opened = True
         self._best_weights = b""
         self._configs: dict[str, bytes] = {}
+
+    def __enter__(self) -> "CheckpointManager":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.close()
 
     def previous_run(self) -> PreviousRun:
         """Refuse a folder that can't be used, before any time is spent. Only rank 0 learns what it holds."""
@@ -87,8 +94,8 @@ class CheckpointManager(ExitStack):
         self._folder.check_usable()
         newest = next(self._folder.all_metadata(), None)
         if newest is None or (self._options.overwrite and not self._is_requeued(newest)):
-            return PreviousRun(is_same_run=self._holds_same_run)
-        return PreviousRun(newest.identity.corpora, self._holds_same_run)
+            return PreviousRun(can_continue=self._can_continue)
+        return PreviousRun(newest.identity.corpora, self._can_continue)
 
     def find_start(self, identity: RunIdentity) -> StartPoint:
         """Lock the folder if it exists, and choose where the run starts. Nothing is written."""
@@ -99,7 +106,7 @@ class CheckpointManager(ExitStack):
 
     def mark_finished(self, task: Saveable, progress: Progress, stop_reason: str) -> None:
         """For a run that meets a stopping rule where it starts. Its reports and `run.log` are left as they are."""
-        self._may_announce = False
+        self._should_emit_opened = False
         if not self.metadata.is_final:
             self.metadata.progress = progress
             self.metadata.summary = dict(summarise(self.metadata, stop_reason, task.summary()))
@@ -110,7 +117,7 @@ class CheckpointManager(ExitStack):
             return
         folder = self._folder
         if not self._is_locked:
-            self.enter_context(folder.locked())
+            self._lock.enter_context(folder.locked())
             if folder.holds_run():
                 raise InputError(f"Another run has just begun in {folder.path}. Use another folder.")
         for name, config in configs.items():
@@ -128,10 +135,10 @@ class CheckpointManager(ExitStack):
         else:
             self._back_up_users_logs()
             self._write_configs()
-            self._announce()
+            self._emit_opened()
 
     def warn_of_disk_use(self, task: Saveable, *, epochs: int) -> None:
-        """For a run with so many epochs left."""
+        """For a run that has up to `epochs` left."""
         if not self._comm.is_main:
             return
         needed = peak_disk_use(
@@ -166,11 +173,11 @@ class CheckpointManager(ExitStack):
             return
         metadata = self.metadata
         weights = task.export()
-        serial = max(self._folder.serials(), default=0) + 1
+        number = max(self._folder.checkpoint_numbers(), default=0) + 1
         metadata.progress = progress
         metadata.weights_digest = digest(weights)
-        metadata.serials = [*metadata.serials, serial][-CHECKPOINTS_KEPT:]
-        self._update_best(weights, valid_loss, serial)
+        metadata.checkpoint_numbers = [*metadata.checkpoint_numbers, number][-CHECKPOINTS_KEPT:]
+        self._update_best(weights, valid_loss, number)
         metadata.summary = dict(summarise(metadata, stop_reason, task.summary())) if stop_reason else None
         expired = expired_files(metadata, self._settings.run)
         metadata.new_files = [file] if file and file not in expired else []
@@ -179,7 +186,7 @@ class CheckpointManager(ExitStack):
         with writing(self._folder.state_folder):
             self._folder.state_folder.mkdir(exist_ok=True)
         checkpoint = Checkpoint(metadata, weights, task.state_dict(), {} if progress.is_snapshot_current else snapshot)
-        write_checkpoint(self._folder.checkpoint_path(serial), checkpoint)
+        write_checkpoint(self._folder.checkpoint_path(number), checkpoint)
         self._write_derived_files(weights)
         if stop_reason == INTERRUPTED:
             self.write_summary(cast(Summary, metadata.summary))
@@ -188,8 +195,13 @@ class CheckpointManager(ExitStack):
         """The last checkpoint's summary, with the test score of an earlier command that ended at the same step."""
         return self._comm.run_on_main(self._read_final_summary)
 
+    def is_last_best(self) -> bool:
+        """Whether the last weights saved are the best."""
+        best = self.metadata.best
+        return self._comm.broadcast_object(best is None or best.weights_digest == self.metadata.weights_digest)
+
     def best_state_dict(self) -> StateDict | None:
-        """The best weights' state dict: empty if those are the last weights, and None if its checkpoint is gone."""
+        """None if the best weights' checkpoint is gone."""
         return self._comm.run_on_main(self._read_best_state_dict)
 
     def write_summary(self, summary: Summary) -> None:
@@ -201,7 +213,7 @@ class CheckpointManager(ExitStack):
         folder = self._folder
         options = self._options
         if folder.path.exists():
-            self.enter_context(folder.locked())
+            self._lock.enter_context(folder.locked())
             self._is_locked = True
         newest = folder.newest_checkpoint(self._emit)
         changes = differences(newest.metadata.identity, identity) if newest else None
@@ -220,7 +232,7 @@ class CheckpointManager(ExitStack):
             metadata=Metadata(identity=identity, start_options=options, obsolete_files=folder.weights_files())
         )
 
-    def _holds_same_run(self, identity: RunIdentity) -> bool:
+    def _can_continue(self, identity: RunIdentity) -> bool:
         newest = next(self._folder.all_metadata(), None)
         changes = differences(newest.identity, identity) if newest else None
         if changes != [] and self._folder.holds_run() and not (self._options.overwrite or self._options.resume_path):
@@ -232,7 +244,7 @@ class CheckpointManager(ExitStack):
         is_finished = metadata.is_final and self._folder.has_summary(metadata.summary)
         return metadata.start_options == self._options and not is_finished
 
-    def _update_best(self, weights: bytes, valid_loss: float | None, serial: int) -> None:
+    def _update_best(self, weights: bytes, valid_loss: float | None, number: int) -> None:
         """Until some weights have been validated, the newest are the best."""
         best = self.metadata.best
         if best and best.valid_loss is not None and (valid_loss is None or valid_loss >= best.valid_loss):
@@ -246,7 +258,7 @@ class CheckpointManager(ExitStack):
             words=progress.words,
             valid_loss=valid_loss,
             weights_digest=self.metadata.weights_digest,
-            serial=serial,
+            checkpoint_number=number,
         )
 
     def _write_derived_files(self, weights: bytes) -> None:
@@ -262,16 +274,16 @@ class CheckpointManager(ExitStack):
         self._write_configs()
         self._remove_stale_files(sorted(set(metadata.obsolete_files) - set(files)))
         metadata.obsolete_files = []
-        self._announce()
+        self._emit_opened()
 
     def _remove_stale_files(self, obsolete: list[str]) -> None:
         folder = self._folder
         metadata = self.metadata
-        kept = {*metadata.serials, metadata.best.serial if metadata.best else None}
+        kept = {*metadata.checkpoint_numbers, metadata.best.checkpoint_number if metadata.best else None}
         stale = [folder.path / name for name in obsolete]
         if not folder.has_summary(metadata.summary):
             stale.append(folder.path / SUMMARY)
-        stale += [folder.checkpoint_path(serial) for serial in folder.serials() if serial not in kept]
+        stale += [folder.checkpoint_path(number) for number in folder.checkpoint_numbers() if number not in kept]
         stale += [*folder.path.glob(f".model*{PARTIAL_SUFFIX}"), *folder.state_folder.glob(f".*{PARTIAL_SUFFIX}")]
         for path in stale:
             with writing(path):
@@ -299,10 +311,10 @@ class CheckpointManager(ExitStack):
             if path.is_file() and (content := path.read_bytes()) and not content.startswith(our_start):
                 back_up(path, self._emit)
 
-    def _announce(self) -> None:
+    def _emit_opened(self) -> None:
         """Tell the reporters, once, that they may write to the folder."""
-        if self._may_announce:
-            self._may_announce = False
+        if self._should_emit_opened:
+            self._should_emit_opened = False
             metadata = self.metadata
             self._emit(
                 FolderOpened(
@@ -319,12 +331,10 @@ class CheckpointManager(ExitStack):
 
     def _read_best_state_dict(self) -> StateDict | None:
         best = self.metadata.best
-        if best is None or best.weights_digest == self.metadata.weights_digest:
-            return {}
         folders = [self._folder]
         if resume_path := self.metadata.start_options.resume_path:
             folders.append(RunFolder.of(Path(resume_path)))
         for folder in folders:
-            if checkpoint := folder.checkpoint_with(best.weights_digest, self._emit):
+            if best and (checkpoint := folder.checkpoint_with(best.weights_digest, self._emit)):
                 return checkpoint.state_dict
         return None

@@ -50,7 +50,7 @@ class ResumePath:
     def _is_newest(self, checkpoint: Checkpoint) -> bool:
         if self._newest is None or not self._is_from_output_folder:
             return False
-        return checkpoint.metadata.serials == self._newest.metadata.serials
+        return checkpoint.metadata.checkpoint_numbers == self._newest.metadata.checkpoint_numbers
 
     def _find_weights(self) -> tuple[bytes, Checkpoint | None]:
         """The weights that the path names, and their checkpoint if it is beside them or in the output folder."""
@@ -96,8 +96,8 @@ class ResumePath:
         if not self._is_from_output_folder:
             # These refer to the other folder's files.
             metadata.log = []
-            metadata.serials = []
-            metadata.best = metadata.best and replace(metadata.best, serial=0)
+            metadata.checkpoint_numbers = []
+            metadata.best = metadata.best and replace(metadata.best, checkpoint_number=0)
         return start
 
     def _inexact_start(

@@ -7,7 +7,7 @@ from ..config.load import Settings
 from ..config.schema import RunSettings
 from .schema import Metadata
 
-# The latest so many. The one with the best weights is kept as well.
+# The latest ones. The one with the best weights is kept as well.
 CHECKPOINTS_KEPT = 3
 
 
@@ -25,7 +25,7 @@ def expired_files(metadata: Metadata, run: RunSettings) -> list[str]:
 
 
 def peak_disk_use(settings: Settings, *, epochs: int, weights_bytes: int, state_dict_bytes: int) -> int:
-    """The most bytes that the output folder holds during so many more epochs."""
+    """The most bytes that the output folder holds while the run trains for `epochs` more."""
     saving = settings.pretraining
     run = settings.run
     n_numbered = math.ceil(epochs / (saving.n_save_epoch or 1)) + (epochs if saving.n_save_every else 0)

@@ -18,6 +18,7 @@ FlatConfig = dict[str, Any]
 
 
 def key(name: str) -> Any:
+    """Declares the JSON key under which a field is stored."""
     return Field(alias=name)
 
 
@@ -132,8 +133,8 @@ class BestWeights:
     words: Annotated[int, key("words")]
     valid_loss: Annotated[float | None, key("valid_loss")]
     weights_digest: Annotated[str, key("weights_digest")]
-    # The number of the checkpoint that holds them.
-    serial: Annotated[int, key("serial")]
+    # Of the checkpoint that holds them.
+    checkpoint_number: Annotated[int, key("serial")]
 
 
 @dataclass(kw_only=True)
@@ -151,8 +152,8 @@ class Metadata:
     log: Annotated[list[str], key("log")] = field(default_factory=list)
     # The content of `summary.json`, if the run stopped at this checkpoint.
     summary: Annotated[dict[str, Any] | None, key("summary")] = None
-    # The numbers of this run's latest checkpoints, ending with this one's.
-    serials: Annotated[list[int], key("saves")] = field(default_factory=list)
+    # Of this run's latest checkpoints, ending with this one's.
+    checkpoint_numbers: Annotated[list[int], key("saves")] = field(default_factory=list)
     weights_digest: Annotated[str, key("weights_digest")] = ""
     # The weights files that are written and removed once this checkpoint is on disk.
     new_files: Annotated[list[str], key("files")] = field(default_factory=list)

@@ -57,7 +57,7 @@ def find_best_weights(source: RunFolder, checkpoint: Checkpoint) -> bytes | None
         return checkpoint.weights
     for name in source.files_with(best.weights_digest, len(checkpoint.weights)):
         return (source.path / name).read_bytes()
-    earlier = source.checkpoint(best.serial, ignore)
+    earlier = source.checkpoint(best.checkpoint_number, ignore)
     return earlier.weights if earlier and digest(earlier.weights) == best.weights_digest else None
 
 

@@ -34,6 +34,8 @@ class Budget:
         self._patience = run.patience
         self._plateaus = plateaus
         self._sizes = sizes
+        # One rank scores the test corpus alone, so each of its words takes as long as a word for every rank.
+        self._final_words = sizes.valid + sizes.test * run.workers
 
     def stop_reason(self, progress: Progress) -> str | None:
         """The first rule that holds, if any does."""
@@ -60,7 +62,10 @@ class Budget:
             )
 
     def share_done(self, progress: Progress, next_words: int = 0) -> float:
-        """From 0 to 1, by whichever budget is furthest used: now, or half way through a step of `next_words`."""
+        """From 0 to 1, by whichever budget is furthest used: now, or half way through a step of `next_words`.
+
+        Schedules use the latter, so that neither the first step nor the last has a rate of zero.
+        """
         epochs = progress.epoch + min(1.0, (progress.epoch_totals.words + next_words / 2) / self._sizes.epoch)
         shares = [
             epochs / self._max_epochs,
@@ -79,7 +84,7 @@ class Budget:
         )
         return math.ceil(words_left / self._sizes.epoch)
 
-    def deadline(self, progress: Progress) -> Callable[[], bool]:
+    def overrun_check(self, progress: Progress) -> Callable[[], bool]:
         """A function that tells whether an evaluation that starts now has overrun the time budget."""
         seconds_left = 60 * (self._max_minutes or math.inf) - progress.prepare_seconds - progress.seconds
         end = time.perf_counter() + max(0, seconds_left) + _GRACE_SECONDS
@@ -92,7 +97,5 @@ class Budget:
         allowed = 60 * self._max_minutes - progress.prepare_seconds
         if allowed <= 0:
             return 1.0
-        evaluation = (
-            _EVALUATION_COST * (self._sizes.valid + self._sizes.test) * progress.seconds / max(progress.words, 1)
-        )
+        evaluation = _EVALUATION_COST * self._final_words * progress.seconds / max(progress.words, 1)
         return progress.seconds / (allowed - min(evaluation, allowed / 2))

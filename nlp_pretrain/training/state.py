@@ -22,8 +22,8 @@ class TrainerState(Progress):
     stop_reason: str | None = None
 
     @classmethod
-    def at(cls, start: StartPoint) -> "TrainerState":
-        return cls(**vars(start.metadata.progress), snapshot=start.snapshot)
+    def at(cls, start: StartPoint, *, has_spike_guard: bool) -> "TrainerState":
+        return cls(**vars(start.metadata.progress), snapshot=start.snapshot if has_spike_guard else {})
 
     def add_step(self, step: Step, stats: LossStats) -> None:
         self.step += 1

@@ -48,13 +48,14 @@ class DataSizes:
 class Task(ABC):
     """A model with its data and optimizer, on one rank. It never reads or writes the output folder.
 
-    A task is built with its data prepared, so its attributes are known. `setup` comes before any other method.
+    A task is built with its data prepared, so its attributes are known, and are equal on every rank.
+    `setup` comes before any other method.
     """
 
     identity: RunIdentity
     sizes: DataSizes
     scheduler: Scheduler
-    # The tokens of the test corpus, if there is one. A stored test score holds only for the same ones.
+    # A hash of the test corpus's tokens, if there is one. It says whether a stored test score still holds.
     test_digest: str | None
 
     @abstractmethod
@@ -85,7 +86,7 @@ class Task(ABC):
         """The loss of the weights as `export` gives them, with no dropout."""
 
     @abstractmethod
-    def probe(self) -> LossStats:
+    def fixed_batch_loss(self) -> LossStats:
         """The loss of the weights that are being trained, on one fixed batch. It shows whether they are sound."""
 
     @abstractmethod
@@ -111,7 +112,7 @@ class Task(ABC):
         """The config with which `spacy train` starts from that weights file."""
 
     @abstractmethod
-    def describe(self) -> TrainingStarted: ...
+    def start_event(self) -> TrainingStarted: ...
 
     @abstractmethod
     def summary(self) -> TaskSummary: ...

@@ -7,7 +7,7 @@ and its stop signal. So all ranks reach each collective in the same order.
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from .budget import Budget
 from .state import TrainerState
 from .task import Runtime, Split, Task
 
-# So many steps in a row whose loss or gradient is not finite mean that the run has diverged. So do two at its end.
+# A run has diverged after 5 steps in a row whose loss or gradient is not finite, or after 2 if it ends on them.
 MAX_NONFINITE_STEPS = 5
 _MAX_NONFINITE_AT_END = 2
 
@@ -31,7 +31,8 @@ class Validation:
     # Empty if no text is held out, or if the time ran out.
     stats: LossStats
     ends_epoch: bool
-    # False for one that happens only because the run stops. If the run is extended, it must leave no trace.
+    # False for one that happens only because the run stops. Patience, the Plateau schedule and the spike guard ignore
+    # those, so that a run that is extended later equals one that never stopped.
     is_scheduled: bool
 
 
@@ -39,7 +40,7 @@ class Hook:
     """At each of these points, the trainer calls its hooks in order."""
 
     def before_step(self, trainer: "Trainer") -> None:
-        """The hook may end the run, by setting `trainer.state.stop_reason`."""
+        """If `trainer.state.stop_reason` is set afterwards, by a stopping rule or a hook, the run ends instead."""
 
     def allows_update(self, trainer: "Trainer", loss: float) -> bool:
         """Between the backward pass and the update, with the step's mean loss. False drops the gradient."""
@@ -49,12 +50,12 @@ class Hook:
         pass
 
     def after_validation(self, trainer: "Trainer", validation: Validation) -> None:
-        """The hook that validates calls this on all of them."""
+        """The stopping rules have been applied to the result."""
 
-    def end_epoch(self, trainer: "Trainer") -> None:
-        """After an epoch's last step, while the state is still in that epoch. The hook may end the run."""
+    def on_epoch_end(self, trainer: "Trainer") -> None:
+        """After an epoch's last step, while the state is still in that epoch."""
 
-    def after_epoch(self, trainer: "Trainer") -> None:
+    def after_epoch_advance(self, trainer: "Trainer") -> None:
         """The state is now at the start of the next epoch."""
 
     def on_interrupt(self, trainer: "Trainer") -> None:
@@ -75,20 +76,21 @@ class Trainer:
         self._first_step = state.step
         # The step of the last update, and its norm, while a GPU may still be making it.
         self._pending: tuple[int, PendingGradNorm] | None = None
-        # The probe's loss, by the step after which it was taken.
-        self._probed: dict[int, LossStats] = {}
-        self._was_probe_finite = math.isfinite(self.probe().loss)
+        # The latest `fixed_batch_loss`, and the step after which it was computed.
+        self._fixed_loss: tuple[int, LossStats] | None = None
+        self._was_fixed_loss_finite = math.isfinite(self.fixed_batch_loss().loss)
         self.comm.barrier()
         state.prepare_seconds += self.comm.broadcast_object(time.perf_counter() - runtime.started_at)
         self._clock = self.comm.clock()
 
     def train(self) -> None:
-        """Until a hook sets `state.stop_reason`. A signal raises `Interrupted`, between two steps."""
+        """Train until a stopping rule holds. A signal raises `Interrupted`, between two steps."""
         state = self.state
+        self.emit(self.task.start_event())
         with self.comm.signals, self.comm.monitored(), np.errstate(all="ignore"):
-            self.emit(self.task.describe())
             while not state.stop_reason:
                 for step in self.task.train_steps(state.epoch, state.batch):
+                    self._apply_stopping_rules(ends_epoch=False)
                     for hook in self.hooks:
                         hook.before_step(self)
                     if state.stop_reason:
@@ -97,11 +99,12 @@ class Trainer:
                     stats = self.train_step(step)
                     for hook in self.hooks:
                         hook.after_step(self, step, stats)
+                self._apply_stopping_rules(ends_epoch=True)
                 for hook in self.hooks:
-                    hook.end_epoch(self)
+                    hook.on_epoch_end(self)
                 state.next_epoch()
                 for hook in self.hooks:
-                    hook.after_epoch(self)
+                    hook.after_epoch_advance(self)
 
     def train_step(self, step: Step) -> LossStats:
         """One optimizer step. If its update is skipped, its words count and its loss does not."""
@@ -139,21 +142,33 @@ class Trainer:
             raise self._diverged()
         return None if None in by_rank else total
 
-    def probe(self) -> LossStats:
-        """Collective: the present weights' loss on a fixed batch. It is rank 0's, as machines round differently."""
-        if self.state.step not in self._probed:
-            self._probed = {self.state.step: self.comm.broadcast_object(self.task.probe())}
-        return self._probed[self.state.step]
+    def record_validation(self, validation: Validation) -> None:
+        """Add the result to the state, apply the stopping rules again, and pass it to the hooks."""
+        state = self.state
+        self.update_clock()
+        if validation.is_scheduled:
+            state.words_at_validation = state.words
+            if validation.stats.mean is not None:
+                state.valid_losses.append(validation.stats.mean)
+        self._apply_stopping_rules(ends_epoch=validation.ends_epoch)
+        for hook in self.hooks:
+            hook.after_validation(self, validation)
 
-    def raise_if_diverged(self) -> None:
+    def fixed_batch_loss(self) -> LossStats:
+        """Collective: the present weights' loss on a fixed batch. It is rank 0's, as machines round differently."""
+        if self._fixed_loss is None or self._fixed_loss[0] != self.state.step:
+            self._fixed_loss = self.state.step, self.comm.broadcast_object(self.task.fixed_batch_loss())
+        return self._fixed_loss[1]
+
+    def raise_if_diverged(self, *, is_final: bool) -> None:
         """Collective. Call it before saving, since weights that have diverged must never replace good ones."""
         self.wait_for_update()
         state = self.state
         # A run of a single step has diverged if that step was skipped.
         limit_at_end = max(1, min(_MAX_NONFINITE_AT_END, state.step))
-        ends_badly = state.stop_reason is not None and state.n_nonfinite_steps >= limit_at_end
-        # Finite weights may still overflow. If the probe never had a finite loss, the batch is at fault.
-        overflows = not math.isfinite(self.probe().loss) and self._was_probe_finite
+        ends_badly = is_final and state.n_nonfinite_steps >= limit_at_end
+        # Finite weights may still overflow. A batch whose loss was never finite says nothing of them.
+        overflows = not math.isfinite(self.fixed_batch_loss().loss) and self._was_fixed_loss_finite
         if ends_badly or overflows or not self.task.has_finite_weights():
             raise self._diverged()
 
@@ -180,6 +195,10 @@ class Trainer:
         now = self.comm.clock()
         self.state.add_seconds(now - self._clock)
         self._clock = now
+
+    def _apply_stopping_rules(self, *, ends_epoch: bool) -> None:
+        state = self.state
+        state.stop_reason = self.budget.stop_reason(replace(state, epoch=state.epoch + 1) if ends_epoch else state)
 
     def _update(self, loss: float) -> bool:
         """Apply the gradient, unless it or the loss is not finite, or a hook objects. Returns whether it did."""

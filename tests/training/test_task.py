@@ -9,11 +9,15 @@ from thinc.api import SGD, Config
 
 from nlp_pretrain import run
 from nlp_pretrain.checkpoint.schema import RunIdentity
+from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.data.sampler import Step
-from nlp_pretrain.events import TrainingStarted
+from nlp_pretrain.distributed.communicator import Communicator
+from nlp_pretrain.events import TrainingStarted, ignore
 from nlp_pretrain.optim.schedules import Scheduler
-from nlp_pretrain.training.task import DataSizes, Task
-from nlp_pretrain.training.trainer import Hook
+from nlp_pretrain.training.budget import Budget
+from nlp_pretrain.training.state import TrainerState
+from nlp_pretrain.training.task import DataSizes, Runtime, Task
+from nlp_pretrain.training.trainer import Hook, Trainer
 from nlp_pretrain.utils.stats import LossStats
 
 from ..support import interrupt, outcome
@@ -59,7 +63,7 @@ class LeastSquares(Task):
     def evaluate(self, batches):
         return sum((LossStats(float(((self.weights - batch) ** 2).sum()), 1) for batch in batches), LossStats())
 
-    def probe(self):
+    def fixed_batch_loss(self):
         return self.evaluate([TARGET])
 
     def has_finite_weights(self):
@@ -80,7 +84,7 @@ class LeastSquares(Task):
     def training_config(self, weights):
         return Config({"paths": {}})
 
-    def describe(self):
+    def start_event(self):
         hardware = {"engine": "numpy", "precision": "fp64", "gpu_id": -1, "threads": 1, "workers": 1}
         return TrainingStarted(**hardware, fallback_reason=None, layers={}, train_words=40, valid_words=1)
 
@@ -121,14 +125,23 @@ class Tracer(Hook):
     def after_validation(self, trainer, validation):
         self.calls.append("validated")
 
-    def end_epoch(self, trainer):
+    def on_epoch_end(self, trainer):
         self.calls.append(f"end{trainer.state.epoch}")
 
-    def after_epoch(self, trainer):
+    def after_epoch_advance(self, trainer):
         self.calls.append(f"next{trainer.state.epoch}")
 
     def on_interrupt(self, trainer):
         self.calls.append("interrupted")
+
+
+def test_the_trainer_keeps_to_its_budget_with_no_hooks(project):
+    settings = load_settings(project.config, {"run.max_steps": 6})
+    task = LeastSquares()
+    runtime = Runtime(comm=Communicator(), gpu_id=-1, started_at=0.0, emit=ignore)
+    trainer = Trainer(task, TrainerState(), Budget(settings, task.sizes, []), [], runtime)
+    trainer.train()
+    assert (trainer.state.step, trainer.state.epoch, trainer.state.stop_reason) == (6, 1, "max_steps")
 
 
 def test_a_hook_sees_each_point_in_order_and_can_drop_an_update(project, monkeypatch):

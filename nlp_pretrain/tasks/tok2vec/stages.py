@@ -71,12 +71,12 @@ class DataStages:
         prepared = None
         if comm.is_main:
             if comm.n_machines > 1 and settings.run.max_minutes:
-                # The other machines take as long again, so this one has half of the stages' share of the time.
+                # The other machines prepare after this one, so halve the time for preparation.
                 settings = settings.with_run(max_minutes=settings.run.max_minutes / 2)
             prepared = self._run_stages(settings, previous)
         corpora = comm.broadcast_object(prepared.manifest.corpora if prepared else {})
         if comm.is_local_main and not comm.is_main:
-            prepared = self._run_stages(settings, PreviousRun(corpora, is_same_run=lambda identity: True))
+            prepared = self._run_stages(settings, PreviousRun(corpora, can_continue=lambda identity: True))
         manifests = comm.all_gather_object(prepared.manifest if prepared else None)
         return prepared or self._open(manifests[comm.local_main_rank])
 
@@ -93,7 +93,7 @@ class DataStages:
             corpus = self._tokenize(settings, previous.corpora, reuse_truncation=True)
             data = TrainingData(corpus, WordVectors(corpus.lexicon))
             identity = run_identity(settings, self._model, data, corpus_identities(corpus, {}), stage.fingerprint)
-            output = stage.run(corpus, self._cache, previous.corpora if previous.is_same_run(identity) else {})
+            output = stage.run(corpus, self._cache, previous.corpora if previous.can_continue(identity) else {})
         return self._assemble(corpus, output)
 
     def _tokenize(

@@ -1,7 +1,7 @@
 """The task that trains a tok2vec layer, under the head of a pretraining objective."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -46,12 +46,14 @@ def open_task(settings: Settings, runtime: Runtime, previous: PreviousRun | None
     machine_threads = settings.run.threads or available_cpus()
     with (
         use_device(runtime.gpu_id, lookup(settings.config, "training.gpu_allocator")),
-        # The fused engine has threads of its own. The limit that was there before is restored at the end.
         threadpool_limits(1),
         closing(ThreadPool(max(1, machine_threads // runtime.comm.local_world_size))) as pool,
         closing(Cache(settings.run.cache_dir, runtime.emit)) as cache,
+        ExitStack() as resources,
     ):
-        yield Tok2VecTask(settings, runtime, previous, pool=pool, cache=cache, machine_threads=machine_threads)
+        yield Tok2VecTask(
+            settings, runtime, previous, pool=pool, cache=cache, resources=resources, machine_threads=machine_threads
+        )
 
 
 def prepare(settings: Settings, runtime: Runtime, n_samples: int) -> Statistics:
@@ -74,12 +76,14 @@ class Tok2VecTask(Task):
         *,
         pool: ThreadPool,
         cache: Cache,
+        resources: ExitStack,
         machine_threads: int,
     ) -> None:
         self._settings = settings
         self._runtime = runtime
         self._comm = comm = runtime.comm
         self._pool = pool
+        self._resources = resources
         self._partition = Partition(comm.rank, comm.world_size, comm.heartbeat)
 
         # All that the config can get wrong is refused before the corpus is read.
@@ -101,14 +105,17 @@ class Tok2VecTask(Task):
         self.data = self._prepared.data
         self.identity = self._prepared.identity
         self.sampler = Sampler(self.data.corpus, settings)
+        # Rank 0 alone scores the test corpus, so the other machines need not have it.
+        test = self.data.corpus.test
+        self.test_digest, test_words = comm.broadcast_object(
+            (test.provenance.tokens, test.n_words) if test else (None, 0)
+        )
         self.sizes = DataSizes(
             epoch=self.sampler.train_words,
             step=len(self.sampler.first) * settings.run.accumulate * comm.world_size,
             valid=self.sampler.valid_words,
-            test=self.sampler.test_words,
+            test=test_words,
         )
-        test = self.data.corpus.test
-        self.test_digest = None if test is None else test.provenance.tokens
 
     def setup(self, start: StartPoint) -> None:
         parameters = self.model.parameters
@@ -127,9 +134,8 @@ class Tok2VecTask(Task):
         self.scheduler.step(start.metadata.progress.step)
         # A user's own layer may not be initialised alike on every rank.
         self._comm.broadcast(parameters.values)
-        if not is_fused:
-            # The generic engine's only threads are those of BLAS.
-            threadpool_limits(self._pool.size)
+        # The generic engine's only threads are those of BLAS. This also limits libraries that were loaded meanwhile.
+        self._resources.enter_context(threadpool_limits(1 if is_fused else self._pool.size))
 
     def build_engine(self) -> Engine:
         return build_engine(self.model, self._settings, self.data, self._pool, self.sampler.first, self._runtime.emit)
@@ -138,7 +144,9 @@ class Tok2VecTask(Task):
         return self.sampler.steps(epoch, first_batch, self._partition)
 
     def eval_batches(self, split: Split) -> Iterator[Batch]:
-        return self.sampler.validation(self._partition) if split == "valid" else self.sampler.test(self._partition)
+        if split == "valid":
+            return self.sampler.validation(self._partition)
+        return self.sampler.test(Partition(heartbeat=self._comm.heartbeat)) if self._comm.is_main else iter(())
 
     def forward_backward(self, step: Step) -> LossStats:
         """The mean is over scored tokens. Until the ranks have summed their counts, each divides by its own."""
@@ -166,7 +174,7 @@ class Tok2VecTask(Task):
         with self.optimizer.averaged():
             return sum(map(self.engine.evaluate, batches), LossStats())
 
-    def probe(self) -> LossStats:
+    def fixed_batch_loss(self) -> LossStats:
         return self.engine.evaluate(self.sampler.first)
 
     def has_finite_weights(self) -> bool:
@@ -188,7 +196,7 @@ class Tok2VecTask(Task):
     def training_config(self, weights: Path) -> Config:
         return training_config(self._settings, self.model.pipeline, weights)
 
-    def describe(self) -> TrainingStarted:
+    def start_event(self) -> TrainingStarted:
         return TrainingStarted(
             engine=self.engine.name,
             precision=self.engine.precision,

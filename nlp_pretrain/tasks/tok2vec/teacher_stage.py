@@ -68,7 +68,7 @@ class TeacherStage:
         return TeacherOutput(fingerprint=self.fingerprint, folder=folder, width=self._teacher.width, words=words)
 
     def _limits(self, corpus: Corpus) -> ReadLimits:
-        """The teacher's share of the time, and no more words than the student will train on."""
+        """`time_share` of `max_minutes`, and no more words than its own `max_words`, or than the run will train on."""
         run = self._settings.run
         words = min(self._teacher.max_words or math.inf, run.max_words or math.inf)
         if run.max_steps:

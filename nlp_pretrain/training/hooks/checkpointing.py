@@ -50,7 +50,7 @@ class CheckpointHook(Hook):
         else:
             self._save(trainer, valid_loss=validation.stats.mean)
 
-    def after_epoch(self, trainer: Trainer) -> None:
+    def after_epoch_advance(self, trainer: Trainer) -> None:
         self._save(trainer, file=self._epoch_file, valid_loss=self._epoch_loss)
 
     def on_interrupt(self, trainer: Trainer) -> None:
@@ -65,7 +65,7 @@ class CheckpointHook(Hook):
         is_interrupted: bool = False,
     ) -> None:
         state = trainer.state
-        trainer.raise_if_diverged()
+        trainer.raise_if_diverged(is_final=bool(state.stop_reason) and not is_interrupted)
         stop_reason = INTERRUPTED if is_interrupted else state.stop_reason
         with trainer.comm.unmonitored():
             self._checkpoints.save(

@@ -49,7 +49,7 @@ class SpikeGuard(Hook):
         """A checkpoint follows. If the snapshot is of the same weights, it needs no second copy of them."""
         if not (validation.is_scheduled and trainer.state.snapshot):
             return
-        loss = trainer.probe().mean
+        loss = trainer.fixed_batch_loss().mean
         if loss is not None and math.isfinite(loss) and not self._is_spike(trainer.state.spikes, loss):
             self._take_snapshot(trainer)
 

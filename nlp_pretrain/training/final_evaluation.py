@@ -16,11 +16,11 @@ def score_test_corpus(
     if task.test_digest is None or (stored and stored.get("fingerprint") == task.test_digest):
         return stored
     # The weights file is not enough, since the head that goes with it is only in its checkpoint.
-    best = checkpoints.best_state_dict()
-    if best is None:
-        trainer.emit(RunWarning("run.test is not scored, since the state of the best weights is gone."))
-        return None
-    if best:
+    if not checkpoints.is_last_best():
+        best = checkpoints.best_state_dict()
+        if best is None:
+            trainer.emit(RunWarning("run.test is not scored, since the state of the best weights is gone."))
+            return None
         task.load_state_dict(best)
     with trainer.comm.monitored():
         stats = trainer.evaluate("test", should_stop)
