@@ -8,7 +8,7 @@ class PretrainError(Exception):
     """The run failed. This is also the base of every other error that the package raises."""
 
     exit_status = 1
-    # Whether another worker has the same error, and shows it.
+    # True if another rank has the same error and prints it, so that this rank should not.
     is_echo = False
 
 
@@ -33,7 +33,7 @@ class Interrupted(PretrainError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known name, or lists the few that there are."""
+    """A sentence that suggests the closest known name, or lists them if they are few. It may be empty."""
     by_folded = {option.casefold(): option for option in sorted(known)}
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]}?"
@@ -41,12 +41,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def install_extra(name: str) -> str:
-    """A sentence that says how. The package is on no index, so its name alone would find nothing, or another's."""
+    """A sentence on how to install an extra. It names the clone, because the package is on no index."""
     return f"In your clone of nlp-pretrain, run: pip install '.[{name}]'"
 
 
 def bullets(lines: Sequence[str], shown: int = 6) -> str:
-    more = [f"and {len(lines) - shown} more"] * (len(lines) > shown)
+    more = [f"and {len(lines) - shown} more"] if len(lines) > shown else []
     return "".join(f"\n- {line}" for line in [*lines[:shown], *more])
 
 
@@ -55,6 +55,6 @@ def some_names(names: Sequence[str], shown: int = 5) -> str:
 
 
 def brief(error: BaseException, limit: int = 400) -> str:
-    """Another library's error on one line."""
+    """An exception's message on one line, of about `limit` characters at most."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= limit else text[:limit] + "..."

@@ -27,7 +27,8 @@ def import_code(path: Path) -> None:
     # Dataclasses and `inspect` look a function's module up by its name.
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        # Cached bytecode misses an edit of equal size within a second, and the cache's key would then be wrong.
+        # Not `exec_module`: its bytecode cache misses an edit of equal size within a second. The token cache's key
+        # would then describe code that did not run.
         exec(compile(path.read_bytes(), spec.origin or path, "exec", dont_inherit=True), vars(module))
     except PretrainError:
         raise
@@ -52,15 +53,15 @@ def find_function(registry_name: str, name: Any, where: str) -> Callable[..., An
 
 
 def called_functions(section: Any, where: str) -> Iterator[tuple[str, Section, Callable[..., Any]]]:
-    """Each call at or below a section: where it is, its block, and the function."""
+    """For each function that is called at or below a section: the dotted name, the block and the function."""
     for dotted, block in function_calls(section, where):
         registry_name, name = function_of(block) or ("", "")
         yield dotted, block, find_function(registry_name, name, dotted)
 
 
-def is_stock(thing: Any) -> bool:
-    """Whether a function or class comes with spaCy."""
-    module = getattr(getattr(thing, "func", thing), "__module__", None) or ""
+def is_stock(function_or_class: Any) -> bool:
+    """Whether a function or class is built into spaCy or Thinc."""
+    module = getattr(getattr(function_or_class, "func", function_or_class), "__module__", None) or ""
     return module.split(".")[0] in ("spacy", "spacy_legacy", "thinc")
 
 
@@ -103,7 +104,7 @@ def resolve(section: Any, where: str) -> Any:
 
 @contextmanager
 def config_errors(where: str, failure: str = "can't be built") -> Iterator[None]:
-    """Report what spaCy or a registered function finds wrong with a section, without a traceback."""
+    """Turn an error from spaCy or a registered function into a `ConfigError` about the section `where`."""
     try:
         yield
     except ConfigValidationError as error:

@@ -17,21 +17,22 @@ _PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|toke
 
 
 def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Config:
+    """The user's config with `init_tok2vec` set, absolute paths, no `[run]` and only stock pretraining functions."""
     config = settings.written.copy()
     inline_references(config, settings.config, ["run", "pretraining", settings.pretraining.corpus])
     config.pop("run", None)
-    _name_stock_functions(config, settings)
+    _use_stock_functions(config, settings)
     config["pretraining"].update(component=pipeline.component, layer=pipeline.layer)
     for name, value in list(leaves(config)):
         if _PATH_KEY.search(name) and isinstance(value, str):
-            assign(config, name, _absolute(name, value, lookup(settings.config, name)))
+            assign(config, name, _absolute_path(name, value, lookup(settings.config, name)))
     config["paths"]["init_tok2vec"] = str(weights.resolve())
     config["initialize"]["init_tok2vec"] = "${paths.init_tok2vec}"
     return config
 
 
-def _name_stock_functions(config: Config, settings: Settings) -> None:
-    """`spacy train` calls every function in these blocks, though it uses none of them."""
+def _use_stock_functions(config: Config, settings: Settings) -> None:
+    """Replace pretraining functions that spaCy lacks. `spacy train` resolves them all, though it uses none."""
     defaults = pretraining_defaults()
     stock_names = {ours: stock for stock, ours in OUR_OBJECTIVES.items()}
     blocks = {
@@ -55,13 +56,13 @@ def _all_stock(block: Section, where: str) -> bool:
     return all(is_stock(function) for _, _, function in called_functions(block, where))
 
 
-def _absolute(name: str, written: str, interpolated: Any) -> str:
-    """Make a relative path absolute. A package's name, or a path that starts with a variable, stays."""
+def _absolute_path(name: str, written: str, interpolated: Any) -> str:
+    """Make a relative path absolute. A package's name, or a path that starts with a variable, is unchanged."""
     if not isinstance(interpolated, str) or not interpolated or "://" in interpolated:
         return written
     if written.lstrip('"').startswith("${"):
         return written
     path = Path(os.path.expanduser(interpolated))
-    may_come_later = name.startswith("paths.") or name.endswith(".path")
-    is_path = os.path.exists(path) or (may_come_later and (len(path.parts) > 1 or bool(path.suffix)))
+    may_not_exist_yet = name.startswith("paths.") or name.endswith(".path")
+    is_path = os.path.exists(path) or (may_not_exist_yet and (len(path.parts) > 1 or bool(path.suffix)))
     return str(path.absolute()) if is_path else written

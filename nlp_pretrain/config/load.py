@@ -1,7 +1,7 @@
 """From a config file and overrides to validated settings."""
 
-import codecs
 import configparser
+import io
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -16,6 +16,7 @@ from spacy.util import CONFIG_SECTION_ORDER, get_lang_class, load_config
 from thinc.api import Config
 
 from ..errors import ConfigError, brief, suggest
+from ..utils.encoding import detect_encoding
 from .components import tok2vec_place
 from .functions import called_functions, check_calls, config_errors, fill, is_stock
 from .overrides import apply_overrides, environment_overrides
@@ -31,6 +32,7 @@ MAX_CONFIG_BYTES = 1 << 20
 class Settings:
     """A valid config. The function blocks are translated to our names, with their defaults filled in."""
 
+    # With defaults and overrides, before and after its variables are interpolated.
     written: Config
     config: Config
     pretraining: PretrainingSettings
@@ -46,15 +48,15 @@ class Settings:
 
 
 def load_settings(source: ConfigSource, overrides: Mapping[str, Any], use_environment: bool = True) -> Settings:
-    with _reading(source):
+    with _parser_errors(source):
         return _settings(_parse(source), overrides, use_environment, source)
 
 
 def load_training_settings(
     source: ConfigSource, overrides: Mapping[str, Any], use_environment: bool = True
 ) -> tuple[Settings, Section]:
-    """For a config that may be only for `spacy train`. Also returns it as parsed, with nothing added."""
-    with _reading(source):
+    """Load a config that may have no `[pretraining]` block. Also returns it as parsed, with nothing added."""
+    with _parser_errors(source):
         parsed = _parse(source)
         original = parsed.copy()
         if not parsed.get("pretraining"):
@@ -64,22 +66,22 @@ def load_training_settings(
 
 def _settings(parsed: Config, overrides: Mapping[str, Any], use_environment: bool, source: ConfigSource) -> Settings:
     written = _complete(parsed, {**(environment_overrides() if use_environment else {}), **overrides})
-    with config_errors(_name(source)):
+    with config_errors(_describe(source)):
         config = written.interpolate()
     return _validate(written, config)
 
 
 @contextmanager
-def _reading(source: ConfigSource) -> Iterator[None]:
+def _parser_errors(source: ConfigSource) -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        raise ConfigError(f"{_name(source)} is nested too deeply.") from None
+        raise ConfigError(f"{_describe(source)} is nested too deeply.") from None
     except configparser.Error as error:
-        raise ConfigError(f"{_name(source)} can't be read: {brief(error)}") from None
+        raise ConfigError(f"{_describe(source)} can't be read: {brief(error)}") from None
 
 
-def _name(source: ConfigSource) -> str:
+def _describe(source: ConfigSource) -> str:
     return "The config" if isinstance(source, Mapping) else f"The config {source}".removesuffix(" -")
 
 
@@ -106,13 +108,11 @@ def _read(path: str) -> str:
         raise ConfigError(f"Can't read the config {path}: {error.strerror}.") from None
     if len(content) > MAX_CONFIG_BYTES:
         raise ConfigError(f"The config {path} is over the limit of 1 MB. The corpus goes in --paths.raw_text.")
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), detect_encoding(content)).read()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"The config {path} is not UTF-8 at line {line}. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _complete(parsed: Config, overrides: Mapping[str, Any]) -> Config:
@@ -128,7 +128,7 @@ def _complete(parsed: Config, overrides: Mapping[str, Any]) -> Config:
         )
     upgrade(parsed)
     defaults = _language_defaults(parsed, overrides)
-    _refuse_near_misses(parsed, defaults)
+    _check_spelling(parsed, defaults)
     merged = defaults.merge(parsed)
     _add_pretraining_defaults(merged)
     order = [*CONFIG_SECTION_ORDER, *merged]
@@ -137,16 +137,16 @@ def _complete(parsed: Config, overrides: Mapping[str, Any]) -> Config:
     return written
 
 
-def _refuse_near_misses(parsed: Config, defaults: Config) -> None:
-    """spaCy passes over sections and keys that it doesn't know, so only what looks misspelt is refused."""
+def _check_spelling(parsed: Config, defaults: Config) -> None:
+    """Refuse sections and keys that look misspelt. Other unknown ones are allowed, as spaCy ignores them."""
     sections = [*CONFIG_SECTION_ORDER, "run"]
     for name in parsed.keys() - set(sections):
         is_used = f"${{{name}" in str(parsed)
-        if not is_used and (near := get_close_matches(name.casefold().removesuffix("s"), sections, 1, 0.88)):
+        if not is_used and (near := get_close_matches(name.casefold().removesuffix("s"), sections, n=1, cutoff=0.88)):
             raise ConfigError(f"Unknown section [{name}]. Did you mean [{near[0]}]?")
     for name in ("nlp", "initialize", "training"):
         for key in parsed.get(name, {}).keys() - {*defaults[name], "enabled"}:
-            if near := get_close_matches(key.casefold(), list(defaults[name]), 1, 0.8):
+            if near := get_close_matches(key.casefold(), list(defaults[name]), n=1, cutoff=0.8):
                 raise ConfigError(f"Unknown setting {name}.{key}. Did you mean {near[0]}?")
 
 
@@ -189,7 +189,7 @@ def _validate(written: Config, config: Config) -> Settings:
 
 
 def check_functions(config: Config, pretraining: PretrainingSettings) -> None:
-    """Refuse a function that this process doesn't know, or its wrong arguments."""
+    """Refuse functions that aren't registered in this process, and invalid arguments."""
     for where in ("nlp", "pretraining", "run", pretraining.corpus, f"components.{pretraining.component}"):
         _check_section(lookup(config, where), where)
 

@@ -1,4 +1,4 @@
-"""Dotted overrides: from command-line words to changes in a config."""
+"""Dotted overrides: parsing them from the command line, and applying them to a config."""
 
 import inspect
 import json
@@ -16,7 +16,7 @@ from .tree import Section, function_of, leaves
 ENVIRONMENT_VARIABLE = "SPACY_CONFIG_OVERRIDES"
 # Any key may be added to these, since their schemas catch the misspelt ones.
 _VALIDATED_SECTIONS = ("run", "pretraining")
-# Arguments of our functions that are sections, and are made when an override needs them.
+# Arguments of our functions that are sections, and are created when an override needs them.
 _OPEN_SECTIONS = ("transforms", "weights", "corpora", "objectives")
 
 
@@ -53,7 +53,7 @@ def environment_overrides() -> dict[str, Any]:
 
 
 def apply_overrides(config: Section, overrides: Mapping[str, Any]) -> None:
-    """Change the config in place, before interpolation."""
+    """Change the config in place, before interpolation. Overriding any budget removes those in `[run]`."""
     names = {name.replace("-", "_") for name in overrides}
     if names & {"pretraining.max_epochs", *(f"run.{key}" for key in RUN_BUDGETS)}:
         for key in RUN_BUDGETS:
@@ -73,7 +73,7 @@ def _apply(config: Section, name: str, value: Any) -> None:
     if key.startswith("@"):
         _switch_function(section, key, value, ".".join(path))
     elif key not in section and len(path) == 1 and path[0] not in _VALIDATED_SECTIONS:
-        _require_use(config, section, path[0], key)
+        _check_referenced(config, section, path[0], key)
     section[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -90,8 +90,8 @@ def _find_section(config: Section, path: list[str], name: str, create: bool) -> 
     return section
 
 
-def _require_use(config: Section, section: Section, section_name: str, key: str) -> None:
-    """A new variable that nothing refers to is a misspelling."""
+def _check_referenced(config: Section, section: Section, section_name: str, key: str) -> None:
+    """Refuse a new variable that nothing refers to, as it must be misspelt."""
     references = (f"${{{section_name}.{key}}}", f"${{{section_name}:{key}}}")
     if not any(reference in str(value) for _, value in leaves(config) for reference in references):
         raise ConfigError(f"--{section_name}.{key}: [{section_name}] has no such key. {suggest(key, section)}")

@@ -16,14 +16,16 @@ from .load import Settings
 from .tree import lookup
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pipeline:
-    """`spacy train` loads `saved`, by `component` and `layer`. `tok2vec` is that, or the first part of it."""
+    """The user's pipeline, and the layer in it to pretrain."""
 
     nlp: Language
     component: str
     layer: str
+    # The model that a weights file holds. `spacy train` finds it by `component` and `layer`.
     saved: Model
+    # The part that is trained, which gives a vector for each token: `saved`, or the start of its chain.
     tok2vec: Model
     # The dotted name of the config's section that builds `saved`, or of the nearest one above it.
     section: str
@@ -31,7 +33,8 @@ class Pipeline:
     @property
     def why_unused(self) -> str | None:
         """A warning, if pretraining this layer can't help the pipeline's other components."""
-        pipe, others = self.nlp.get_pipe(self.component), self.other_trainable
+        pipe = self.nlp.get_pipe(self.component)
+        others = self.other_trainable
         if isinstance(pipe, Tok2Vec) and others and not pipe.listeners:
             return (
                 f"No component listens to {self.component}, so its weights can't help {', '.join(others)}.\n"
@@ -70,11 +73,12 @@ def build_pipeline(settings: Settings) -> Pipeline:
             f"components.{component} has no layer that gives a vector for each token, so none to pretrain.\n"
             "Add a tok2vec component for it to listen to, or name another in pretraining.component."
         )
-    return Pipeline(nlp, component, layer, saved, tok2vec, _section_of(settings.config, component, layer))
+    section = _section_of(settings.config, component, layer)
+    return Pipeline(nlp=nlp, component=component, layer=layer, saved=saved, tok2vec=tok2vec, section=section)
 
 
 def _section_of(config: Config, component: str, layer: str) -> str:
-    """By the config as it is written. Checkpoints identify the model by the settings under this name."""
+    """The layer's section in the config as written. Checkpoints identify the model by the settings under it."""
     inner = f"components.{component}.model.tok2vec"
     return inner if layer and isinstance(lookup(config, inner), dict) else f"components.{component}"
 
@@ -121,7 +125,7 @@ def _model_of(nlp: Language, component: str) -> Model:
 
 
 def _locate(nlp: Language, component: str, layer: str) -> tuple[str, str]:
-    """Follow a listener to its source, and a whole component to its tok2vec."""
+    """The component and layer to pretrain. A listener stands for its upstream, and a component for its tok2vec."""
     model = _model_of(nlp, component)
     references = [name for name in model.ref_names if model.has_ref(name)]
     if layer and layer not in references:
@@ -138,7 +142,7 @@ def _upstream(nlp: Language, listener: Tok2VecListener, component: str) -> str:
     sources = [name for name, pipe in nlp.components if listener in getattr(pipe, "listeners", [])]
     if not sources:
         raise ConfigError(f"components.{component} listens to a tok2vec that nlp.pipeline doesn't have.")
-    # Each source that matches sends its output in turn, so the listener sees the last one before it.
+    # Each matching tok2vec overwrites the listener's input, so the last one before the component counts.
     earlier = nlp.component_names[: nlp.component_names.index(component)]
     return ([name for name in sources if name in earlier] or sources)[-1]
 

@@ -1,4 +1,4 @@
-"""The configs that `init` writes: our best recipe, around a new pipeline or the user's own."""
+"""The configs that `init` writes: the recommended pretraining settings, for a new pipeline or the user's own."""
 
 import json
 import os
@@ -37,7 +37,7 @@ PRESETS = {
 
 def for_new_pipeline(lang: str, components: Sequence[str], preset_name: str, teacher: str | None) -> str:
     preset = _preset(preset_name)
-    # It is always there.
+    # The template always has a tok2vec.
     names = [name for name in dict.fromkeys(components) if name != "tok2vec"]
     for name in names or [""]:
         if name not in COMPONENTS:
@@ -47,18 +47,19 @@ def for_new_pipeline(lang: str, components: Sequence[str], preset_name: str, tea
             )
     pipeline = _render("pipeline.cfg.j2", lang=lang, components=names, preset=preset)
     place = {"component": "tok2vec", "layer": "", "corpus": "corpora.pretrain"}
-    return _around(pipeline, place, preset.width, preset.minutes, teacher)
+    return _add_recipe(pipeline, place, width=preset.width, minutes=preset.minutes, teacher=teacher)
 
 
 def for_config(source: str, preset_name: str, teacher: str | None) -> str:
-    """All is kept but `[pretraining]`'s method and `[run]`."""
+    """The user's config with our `[run]` and `[pretraining]`. Its corpus and its layer to pretrain are kept."""
     minutes = _preset(preset_name).minutes
     settings, original = load_training_settings(source, {}, use_environment=False)
-    config, where = settings.written.copy(), settings.pretraining.corpus
+    config = settings.written.copy()
+    where = settings.pretraining.corpus
     inline_references(config, settings.config, ["run", "pretraining"])
     config.pop("run", None)
     del config["pretraining"]
-    # Its labelled corpora must keep their paths.
+    # The labelled corpora must keep their paths.
     if is_labelled := where in (config["training"]["train_corpus"], config["training"]["dev_corpus"]):
         where = "corpora.pretrain"
     if is_labelled or not original.get("pretraining"):
@@ -72,15 +73,17 @@ def for_config(source: str, preset_name: str, teacher: str | None) -> str:
     sizes = leaves(settings.config["components"][place["component"]])
     widths = [value for name, value in sizes if name.endswith(".width") and isinstance(value, int)]
     pipeline = f"# From here on, it is your config.\n{config_text(config)}"
-    return _around(pipeline, place, max(widths, default=PRESETS["small"].width), minutes, teacher)
+    width = max(widths, default=PRESETS["small"].width)
+    return _add_recipe(pipeline, place, width=width, minutes=minutes, teacher=teacher)
 
 
-def _around(pipeline: str, place: dict[str, str], width: int, minutes: int, teacher: str | None) -> str:
+def _add_recipe(pipeline: str, place: dict[str, str], *, width: int, minutes: int, teacher: str | None) -> str:
+    """A validated config's text. `place` has `[pretraining]`'s `component`, `layer` and `corpus`."""
     if teacher is not None and not teacher.strip():
         raise ConfigError("--teacher needs a model's name or folder, such as google-bert/bert-base-cased.")
     if teacher and os.path.isdir(teacher):
         teacher = str(Path(teacher).resolve())
-    # The rate was found at width 96. Wider networks need less.
+    # The learning rate was tuned at width 96. Above that, it scales with 1 / sqrt(width).
     peak = float(f"{0.01 * min(1, 96 / width) ** 0.5:.2g}")
     minutes *= _TEACHER_TIME_FACTOR if teacher else 1
     text = _render("recipe.cfg.j2", pipeline=pipeline.strip(), peak=peak, minutes=minutes, teacher=teacher, **place)

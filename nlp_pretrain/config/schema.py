@@ -1,4 +1,4 @@
-"""The settings that we read ourselves, with their ranges."""
+"""The schemas of `[pretraining]` and `[run]`, and the valid ranges of registered functions' arguments."""
 
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -14,11 +14,11 @@ Positive = Annotated[int, Field(ge=1)]
 Count = Annotated[int, Field(ge=0)]
 
 
-class _Strict(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
-class PretrainingSettings(_Strict):
+class PretrainingSettings(_StrictModel):
     """spaCy's `[pretraining]` block, with its functions not yet called."""
 
     max_epochs: Positive
@@ -33,8 +33,8 @@ class PretrainingSettings(_Strict):
     optimizer: Section
 
 
-class RunSettings(_Strict):
-    """The `[run]` block: what spaCy has no setting for."""
+class RunSettings(_StrictModel):
+    """The `[run]` block: the settings that spaCy doesn't have."""
 
     engine: Literal["auto", "fused", "generic"] = "auto"
     threads: int = Field(0, ge=0, le=4096)
@@ -77,11 +77,11 @@ def validate(schema: type[Schema], section: Any, name: str) -> Schema:
     if not isinstance(section, dict):
         raise ConfigError(f"[{name}] must be a section.")
     # So that a count can be written as 1e6.
-    whole = {
+    values = {
         key: int(value) if isinstance(value, float) and value.is_integer() else value for key, value in section.items()
     }
     try:
-        return schema.model_validate(whole)
+        return schema.model_validate(values)
     except ValidationError as error:
         raise ConfigError("\n".join(_explain(problem, schema, name) for problem in error.errors())) from None
 
@@ -117,12 +117,12 @@ _ARGUMENT_RANGES = {
 
 
 def check_ranges(block: Section, where: str) -> None:
-    """Check a stock function's numeric arguments. spaCy itself checks only their types."""
+    """Check the numeric arguments of one of spaCy's functions, or of ours. spaCy itself checks only their types."""
     for key, value in block.items():
         if key in _ARGUMENT_RANGES:
-            expected, holds = _ARGUMENT_RANGES[key]
+            expected, is_valid = _ARGUMENT_RANGES[key]
             numbers = value if isinstance(value, list) else [value]
-            if any(isinstance(n, int | float) and not (holds(n) and n < float("inf")) for n in numbers):
+            if any(isinstance(n, int | float) and not (is_valid(n) and n < float("inf")) for n in numbers):
                 raise ConfigError(f"{where}.{key} = {value!r}: it must be {expected}.")
 
 

@@ -33,7 +33,7 @@ def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def inline_references(config: Section, interpolated: Section, sections: Sequence[str]) -> None:
-    """Write out the variables that refer to these sections, before they are changed or dropped."""
+    """Replace variables that refer to these sections by their values, so that the sections can change or go."""
     reference = re.compile(rf"\$\{{({'|'.join(map(re.escape, sections))})[.:}}]")
     for name, value in list(leaves(config)):
         if isinstance(value, str) and reference.search(value):
@@ -60,7 +60,7 @@ def function_calls(section: Any, where: str) -> Iterator[tuple[str, Section]]:
 
 
 def config_text(config: Config) -> str:
-    """The config as spaCy will read it back."""
+    """Serialise a config so that spaCy reads back the same values."""
     lines = config.to_str(interpolate=False).split("\n")
     # The writer doubles a literal dollar sign, and spaCy's reader does not halve it again.
     return "\n".join(line if "${" in line else line.replace("$$", "$") for line in lines) + "\n"

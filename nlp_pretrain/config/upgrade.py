@@ -1,4 +1,4 @@
-"""Configs in the form of spaCy's 3.0 pre-releases, and stock function names that select our own."""
+"""Upgrading configs from spaCy's 3.0 pre-releases, and mapping spaCy's function names to our implementations."""
 
 from ..errors import ConfigError
 from .tree import Section, function_calls, function_of, lookup
@@ -17,6 +17,7 @@ _PRERELEASE_OBJECTIVES: dict[str, Section] = {
 
 
 def translate_objective(block: Section) -> Section:
+    """The block with spaCy's objectives replaced by ours, also inside a mix."""
     name = block.get("@architectures", "")
     if name == OUR_MIX and isinstance(members := block.get("objectives"), dict):
         translated = {
@@ -27,6 +28,7 @@ def translate_objective(block: Section) -> Section:
 
 
 def translate_reader(block: Section) -> Section:
+    """The block with spaCy's file readers replaced by ours, also inside a mix."""
     if block.get("@readers") == OUR_MIX and isinstance(corpora := block.get("corpora"), dict):
         translated = {
             name: translate_reader(each) if isinstance(each, dict) else each for name, each in corpora.items()
@@ -42,7 +44,7 @@ def translate_reader(block: Section) -> Section:
 
 
 def upgrade(config: Section) -> None:
-    """Rewrite a pre-release config in place. Today's configs pass through unchanged."""
+    """Rewrite a pre-release config in place. A current config is unchanged."""
     _upgrade_objective(config)
     _upgrade_initialization(config)
     _upgrade_allocator(config)

@@ -1,7 +1,7 @@
-"""A batch, and how its tokens are masked.
+"""A batch of texts, with BERT's 80/10/10 masking.
 
-A token's fate is a hash of the batch's key and its place. A GPU works out the same hash from the spans alone, so
-the arrays are made only when they are first asked for.
+Token i has the hash `splitmix64(key + i * gamma)`. Its high 32 bits decide whether the token is masked, and its low
+32 bits what replaces it. The GPU computes the same hashes from the spans alone, so the arrays here are lazy.
 """
 
 from collections.abc import Sequence
@@ -18,22 +18,22 @@ from .lexicon import MASK_WORD, Lexicon
 # Of the masked tokens, the shares that become [MASK] and a random word. The rest stay as they are.
 HIDDEN_SHARE = 0.8
 REPLACED_SHARE = 0.1
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Texts laid end to end. `words` is what was written, and `inputs` what the network sees."""
+    """Concatenated texts. `lengths` is (n_texts,), and the other arrays are (n_tokens,)."""
 
     corpus: Corpus
     spans: Sequence[Span]
     lengths: NDArray[np.int64]
     mask_rate: float
-    # All masking and dropout in this batch follow from it.
+    # The random key for this batch's masking and dropout.
     key: int
 
     def __len__(self) -> int:
-        return self._size
+        return self._n_tokens
 
     @property
     def seed(self) -> int:
@@ -41,51 +41,57 @@ class Batch:
 
     @property
     def words(self) -> NDArray[np.int64]:
-        return self._read[0]
+        """The word ids before masking."""
+        return self._words_and_spaces[0]
 
     @property
     def spaces(self) -> NDArray[np.bool_]:
-        return self._read[1]
+        """Whether a space follows each token."""
+        return self._words_and_spaces[1]
 
     @cached_property
     def masked(self) -> NDArray[np.bool_]:
-        chances = self._draws >> np.uint64(32)
-        # However small the batch, it has something to predict.
-        return chances < max(threshold(self.mask_rate), int(chances.min()) + 1)
+        """Whether each token is selected for prediction. At least one is, however small the batch."""
+        mask_draws = self._hashes >> np.uint64(32)
+        return mask_draws < max(threshold(self.mask_rate), int(mask_draws.min()) + 1)
 
     @cached_property
     def inputs(self) -> NDArray[np.int64]:
+        """The word ids after masking, which the network sees."""
         chosen = np.flatnonzero(self.masked)
-        fates = self._draws[chosen] & np.uint64(2**32 - 1)
-        replaced = chosen[fates >= threshold(1 - REPLACED_SHARE)]
+        action_draws = self._hashes[chosen] & np.uint64(2**32 - 1)
+        replaced = chosen[action_draws >= threshold(1 - REPLACED_SHARE)]
         inputs = self.words.copy()
-        inputs[chosen[fates < threshold(HIDDEN_SHARE)]] = MASK_WORD
-        inputs[replaced] = self.corpus.random_words(_scramble(self._draws[replaced]))
+        inputs[chosen[action_draws < threshold(HIDDEN_SHARE)]] = MASK_WORD
+        inputs[replaced] = self.corpus.random_words(_splitmix64(self._hashes[replaced]))
         return inputs
 
     def docs(self, lexicon: Lexicon, masked: bool = True) -> list[Doc]:
-        cuts = np.cumsum(self.lengths)[:-1]
-        texts = np.split(self.inputs if masked else self.words, cuts)
-        return [lexicon.doc(*text) for text in zip(texts, np.split(self.spaces, cuts), strict=True)]
+        boundaries = np.cumsum(self.lengths)[:-1]
+        texts = np.split(self.inputs if masked else self.words, boundaries)
+        return [lexicon.doc(*text) for text in zip(texts, np.split(self.spaces, boundaries), strict=True)]
 
     def start(self, n_tokens: int) -> "Batch":
-        """A batch of no more than its first so many tokens."""
-        rooms = (n_tokens - np.cumsum(self.lengths) + self.lengths).tolist()
-        pairs = zip(self.spans, rooms, strict=True)
-        spans = [Span(span.part, span.start, min(span.stop, span.start + room)) for span, room in pairs if room > 0]
+        """This batch, truncated to its first `n_tokens` tokens."""
+        offsets = (np.cumsum(self.lengths) - self.lengths).tolist()
+        spans = [
+            Span(span.part, span.start, min(span.stop, span.start + n_tokens - offset))
+            for span, offset in zip(self.spans, offsets, strict=True)
+            if offset < n_tokens
+        ]
         return Batch(self.corpus, spans, _lengths(spans), self.mask_rate, self.key)
 
     @cached_property
-    def _size(self) -> int:
+    def _n_tokens(self) -> int:
         return int(self.lengths.sum())
 
     @cached_property
-    def _read(self) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    def _words_and_spaces(self) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         return read_spans(self.spans)
 
     @cached_property
-    def _draws(self) -> NDArray[np.uint64]:
-        return _scramble(np.arange(len(self), dtype=np.uint64) * _GOLDEN + np.uint64(self.key))
+    def _hashes(self) -> NDArray[np.uint64]:
+        return _splitmix64(np.arange(len(self), dtype=np.uint64) * _GOLDEN_GAMMA + np.uint64(self.key))
 
 
 def mask_batch(corpus: Corpus, spans: Sequence[Span], rate: float, random: np.random.Generator) -> Batch:
@@ -93,7 +99,7 @@ def mask_batch(corpus: Corpus, spans: Sequence[Span], rate: float, random: np.ra
 
 
 def threshold(share: float) -> int:
-    """This share of all 32-bit draws is below it."""
+    """The value that a uniform 32-bit integer is below with probability `share`."""
     return int(share * 2**32)
 
 
@@ -101,7 +107,7 @@ def _lengths(spans: Sequence[Span]) -> NDArray[np.int64]:
     return np.array([span.stop - span.start for span in spans], np.int64)
 
 
-def _scramble(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _splitmix64(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's output function."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -1,4 +1,4 @@
-"""A folder of results that can be made again: built once, checked when opened, shared between runs."""
+"""The on-disk cache. An entry is a folder that is built once, verified when opened, and shared between runs."""
 
 import json
 import os
@@ -22,10 +22,10 @@ from ..utils.files import digest, file_digest, writing
 # Part of every key. Raise it when the files, or what goes into them, change.
 CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
-# The kinds of entry that this package makes. Later stages add their own.
+# The kinds of entry that `data` builds. Later stages add their own.
 DATA_KINDS = ("corpus", "cut", "lexicon", "features", "vectors", "vector-rows")
 
-# Fills a folder with files, and returns facts about them.
+# Writes an entry's files into a folder, and returns its metadata as JSON values.
 Build = Callable[[Path], dict[str, Any]]
 
 
@@ -33,16 +33,18 @@ def cache_root(folder: str | None) -> Path:
     return Path(os.path.expanduser(folder)) if folder else user_cache_path("nlp-pretrain", appauthor=False)
 
 
-class Entry:
+class CacheEntry:
+    """A folder of files, whose manifest has their digests, the metadata, and a checksum of both."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         self.checksum: str = manifest["checksum"]
         self.digests: dict[str, str] = manifest["digests"]
-        self.facts: dict[str, Any] = manifest["facts"]
+        self.metadata: dict[str, Any] = manifest["facts"]
 
-    def is_whole(self) -> bool:
-        return self.checksum == digest(self.digests, self.facts) and self.digests == _digests(self.folder)
+    def is_intact(self) -> bool:
+        return self.checksum == digest(self.digests, self.metadata) and self.digests == _digests(self.folder)
 
     def array(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
         """A file, memory-mapped."""
@@ -51,7 +53,7 @@ class Entry:
 
 
 class Cache:
-    """Close it to remove the scratch folders that it gave out."""
+    """Entries are named by their kind and a hash of their key. `close` removes this instance's scratch folders."""
 
     def __init__(self, folder: str | None, emit: Emit) -> None:
         self._emit = emit
@@ -69,22 +71,22 @@ class Cache:
             self._cleanup.callback(shutil.rmtree, self.root, ignore_errors=True)
         self._remove_abandoned_scratch()
 
-    def get(self, kind: str, key: Any, build: Build) -> Entry:
+    def get(self, kind: str, key: Any, build: Build) -> CacheEntry:
         """The entry for a key, built if it is missing or damaged."""
         folder = self._folder(kind, key)
         with self._locked(folder):
             if folder.exists():
                 with suppress(OSError, ValueError, KeyError, TypeError):
-                    if (entry := Entry(folder)).is_whole():
+                    if (entry := CacheEntry(folder)).is_intact():
                         return entry
                 self._emit(RunWarning(f"The cache in {folder} is damaged. Building it again."))
                 shutil.rmtree(folder)
             self._build(build).folder.rename(folder)
-            return Entry(folder)
+            return CacheEntry(folder)
 
     @contextmanager
     def holding(self, kind: str, key: Any) -> Iterator[Path]:
-        """The folder of an entry that grows over several runs, and whose owner checks it."""
+        """Lock an entry that grows over several runs, and yield its folder. The caller verifies its content."""
         folder = self._folder(kind, key)
         with self._locked(folder):
             folder.mkdir(exist_ok=True)
@@ -93,34 +95,36 @@ class Cache:
     def has(self, kind: str, key: Any) -> bool:
         return self._folder(kind, key).exists()
 
-    def keep(self, kind: str, build: Build, key_of: Callable[[Entry], Any] = lambda built: built.checksum) -> Entry:
-        """Build an entry whose key is known only afterwards. If the cache has that already, it is used."""
+    def put(
+        self, kind: str, build: Build, key_of: Callable[[CacheEntry], Any] = lambda built: built.checksum
+    ) -> CacheEntry:
+        """Build an entry whose key is known only afterwards. If the key exists already, that entry is returned."""
         with writing(self.root):
             built = self._build(build)
 
         def move(folder: Path) -> dict[str, Any]:
             for name in built.digests:
                 (built.folder / name).rename(folder / name)
-            return built.facts
+            return built.metadata
 
         entry = self.get(kind, key_of(built), move)
         shutil.rmtree(built.folder, ignore_errors=True)
         return entry
 
     def scratch(self) -> Path:
-        """An empty folder. Its lock tells other runs that it is not abandoned."""
+        """A new temporary folder. It stays locked, so that other runs don't remove it as abandoned."""
         with writing(self.root), FileLock(self.root / "scratch.lock"):
-            holder = Path(tempfile.mkdtemp(prefix="nlp-pretrain-scratch-", dir=self.root))
-            self._cleanup.callback(shutil.rmtree, holder, ignore_errors=True)
-            self._cleanup.enter_context(FileLock(holder / "lock"))
-            (holder / "files").mkdir()
-        return holder / "files"
+            parent = Path(tempfile.mkdtemp(prefix="nlp-pretrain-scratch-", dir=self.root))
+            self._cleanup.callback(shutil.rmtree, parent, ignore_errors=True)
+            self._cleanup.enter_context(FileLock(parent / "lock"))
+            (parent / "files").mkdir()
+        return parent / "files"
 
     def close(self) -> None:
         self._cleanup.close()
 
     def entries(self, kinds: Sequence[str]) -> list[Path]:
-        """Only those of known kinds, since the folder may be shared with other things."""
+        """The folders of the entries of these kinds. The cache's folder may also hold the user's own files."""
         name = re.compile(rf"({'|'.join(map(re.escape, kinds))})-[0-9a-f]{{32}}")
         return sorted(path for path in self.root.iterdir() if name.fullmatch(path.name) and path.is_dir())
 
@@ -128,7 +132,7 @@ class Cache:
         return sum(path.stat().st_size for folder in self.entries(kinds) for path in folder.iterdir())
 
     def clear(self, kinds: Sequence[str]) -> None:
-        """A run in progress keeps what it has mapped, and an entry that is being built is left."""
+        """Delete the entries that aren't locked. A running process keeps the files that it has memory-mapped."""
         for folder in self.entries(kinds):
             lock = folder.with_suffix(".lock")
             with writing(folder), suppress(Timeout), FileLock(lock, timeout=0):
@@ -150,21 +154,21 @@ class Cache:
     def _folder(self, kind: str, key: Any) -> Path:
         return self.root / f"{kind}-{digest(CACHE_VERSION, key)[:32]}"
 
-    def _build(self, build: Build) -> Entry:
+    def _build(self, build: Build) -> CacheEntry:
         folder = self.scratch()
-        facts = json.loads(json.dumps(build(folder)))
+        metadata = json.loads(json.dumps(build(folder)))
         digests = _digests(folder)
-        manifest = {"checksum": digest(digests, facts), "digests": digests, "facts": facts}
+        manifest = {"checksum": digest(digests, metadata), "digests": digests, "facts": metadata}
         (folder / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
-        return Entry(folder)
+        return CacheEntry(folder)
 
     def _remove_abandoned_scratch(self) -> None:
         with suppress(OSError), FileLock(self.root / "scratch.lock"):
-            for holder in self.root.glob("nlp-pretrain-scratch-*"):
+            for parent in self.root.glob("nlp-pretrain-scratch-*"):
                 with suppress(OSError):
-                    with FileLock(holder / "lock", timeout=0):
+                    with FileLock(parent / "lock", timeout=0):
                         pass
-                    shutil.rmtree(holder)
+                    shutil.rmtree(parent)
 
 
 def _digests(folder: Path) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Records in chunks, and the task that tokenises one, in this process or another."""
+"""Grouping records into chunks, and tokenising a chunk in this process or a worker."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,35 +12,39 @@ from spacy.tokenizer import Tokenizer
 
 from ..config.functions import is_stock
 from ..errors import InputError
-from .fingerprint import RULES, behaviour
+from .fingerprint import RULES, describe_tokenizer
 from .readers.records import BadLine, Record, Text
 from .tokenise import Tokens, tokenise
 
-# spaCy's default of 10,000 stops remembering long before a corpus's common words are in.
+# With spaCy's default of 10,000, the cache is full long before it has a corpus's common words. `spacy.Tokenizer.v1`
+# has no setting for it, and the user's config chooses the tokenizer, so its public attribute is set.
 _TOKENIZER_CACHE_SIZE = 100_000
 
 Chunk = list[Record | InputError]
 
 
 def chunks(records: Iterable[Record], characters: int) -> Iterator[Chunk]:
-    """An error travels with the records, so that one beyond `limit` is never raised."""
+    """Group records by size. An error becomes the last item, so that it is ignored if it lies beyond `limit`."""
     chunk: Chunk = []
     size = 0
     try:
         for record in records:
             chunk.append(record)
-            size += _cost(record)
+            size += _approximate_size(record)
             if size >= characters:
                 yield chunk
-                chunk, size = [], 0
+                chunk = []
+                size = 0
     except InputError as error:
         chunk.append(error)
     yield chunk
 
 
-def _cost(record: Record) -> int:
-    """Roughly, in characters."""
-    return 20 if isinstance(record, BadLine) else 20 + len(record) * (5 if isinstance(record, list) else 1)
+def _approximate_size(record: Record) -> int:
+    """In characters, with an overhead for each record."""
+    if isinstance(record, BadLine):
+        return 20
+    return 20 + (5 * len(record) if isinstance(record, list) else len(record))
 
 
 def has_text(record: Record | InputError) -> TypeGuard[Text]:
@@ -55,7 +59,7 @@ def tokenise_chunk(nlp: Language, min_length: int, chunk: Chunk) -> Tokens:
 
 @dataclass
 class PortableTokenizer:
-    """`tokenise_chunk` for a process that has neither the pipeline nor the user's code."""
+    """A picklable `tokenise_chunk`, for a spawned worker, which has neither the pipeline nor the user's code."""
 
     lang: str
     special_cases: dict[str, Any]
@@ -64,7 +68,7 @@ class PortableTokenizer:
 
     @classmethod
     def of(cls, nlp: Language, min_length: int) -> "PortableTokenizer | None":
-        """None unless it is spaCy's rule-based tokenizer, and a copy is seen to be the same. A copy has no lookups."""
+        """A copy of spaCy's rule-based tokenizer, without lookups. None for another, or if the copy differs."""
         tokenizer: Any = nlp.tokenizer
         if type(tokenizer) is not Tokenizer or not is_stock(type(nlp)) or not nlp.lang:
             return None
@@ -73,7 +77,7 @@ class PortableTokenizer:
             return None
         arguments = rules | {"faster_heuristics": getattr(tokenizer, "faster_heuristics", True)}
         portable = cls(nlp.lang, tokenizer.rules, arguments, min_length)
-        return portable if behaviour(portable._build()) == behaviour(nlp) else None
+        return portable if describe_tokenizer(portable._build()) == describe_tokenizer(nlp) else None
 
     def __call__(self, chunk: Chunk) -> Tokens:
         return tokenise_chunk(self._nlp, self.min_length, chunk)
@@ -84,7 +88,8 @@ class PortableTokenizer:
 
     def _build(self) -> Language:
         nlp = spacy.blank(self.lang)
-        nlp.tokenizer = tokenizer = Tokenizer(nlp.vocab, **self.arguments)
+        tokenizer = Tokenizer(nlp.vocab, **self.arguments)
         for text, tokens in self.special_cases.items():
             tokenizer.add_special_case(text, tokens)
+        nlp.tokenizer = tokenizer
         return nlp

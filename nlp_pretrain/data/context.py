@@ -1,4 +1,4 @@
-"""What reading any corpus needs."""
+"""The settings and resources that all corpus readers share."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,16 +11,15 @@ from .cache import Cache
 from .corpus import Provenance
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReadingContext:
     run: RunSettings
     nlp: Language
-    # The tokenizer's.
-    fingerprint: str
+    tokenizer_fingerprint: str
     cache: Cache
     workers: int
-    # What the run being continued read, by the corpus's place in the config.
-    earlier: Mapping[str, Provenance]
+    # The corpora of the run that is being resumed, by their sections' names.
+    previous: Mapping[str, Provenance]
     emit: Emit
-    # Whether to stop where a time budget last stopped, so that a later stage's cache still fits the corpus.
+    # Whether to truncate a corpus where a time budget last did, so that a later stage's cache still fits the corpus.
     reuse_truncation: bool

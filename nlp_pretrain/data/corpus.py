@@ -4,52 +4,54 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..utils.files import digest
-from .cache import Entry
+from .cache import CacheEntry
 from .lexicon import Ids, Lexicon
-from .tally import Tally
+from .metadata import CorpusMetadata
 
-_BLOCK = 1 << 22
+_TOKEN_BLOCK = 1 << 22
 _SPAN_BLOCK = 1024
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a saved state keeps of a corpus: enough to know it again, and to read as far again."""
+    """What a checkpoint records of a corpus, to recognise it and to truncate it at the same place."""
 
+    # A digest of the tokenised corpus.
     tokens: str
     texts: int
     words: int
-    # Whether reading stopped before the end, for a budget's sake.
+    # Whether a budget truncated it.
     was_cut: bool
-    # For each file, a hash of its size and start, and one of all of it.
+    # For each file, a digest of its size and first megabyte, and a digest of its whole content.
     stamps: list[str]
     contents: list[str]
 
 
 class Part:
-    """One reader's texts, none longer than its `max_length`. `name` is its place in the config."""
+    """One reader's tokenised texts, each of at most `max_length` tokens. `name` is its section in the config."""
 
-    def __init__(self, name: str, entry: Entry) -> None:
-        self.name, self.entry = name, entry
-        self.tally = Tally(**entry.facts["tally"])
+    def __init__(self, name: str, entry: CacheEntry) -> None:
+        metadata = CorpusMetadata.from_json(entry.metadata)
+        self.name = name
+        self.entry = entry
+        self.tally = metadata.stats
         self.tokens = entry.array("tokens", np.uint32)
         self.starts = entry.array("starts", np.int64)
         # From this part's own word ids to the run's, where there are several parts.
         self.word_map: Ids | None = None
-        self._chosen: Ids | None = None
+        self._selected: Ids | None = None
         self.provenance = Provenance(
             tokens=digest([entry.digests[file] for file in ("tokens", "starts", "strings", "string_ends")]),
             texts=self.tally.texts,
             words=self.tally.words,
-            was_cut=entry.facts["was_cut"],
-            stamps=entry.facts.get("stamps", []),
-            contents=entry.facts.get("contents", []),
+            was_cut=metadata.is_truncated,
+            stamps=metadata.file_stamps or [],
+            contents=metadata.file_digests or [],
         )
 
     def __len__(self) -> int:
@@ -57,29 +59,29 @@ class Part:
 
     @property
     def texts(self) -> Ids:
-        """The texts that the run uses."""
-        return np.arange(len(self), dtype=np.uint32) if self._chosen is None else self._chosen
+        """The indices of the texts that the run uses."""
+        return np.arange(len(self), dtype=np.uint32) if self._selected is None else self._selected
 
     @property
     def n_words(self) -> int:
-        """In the texts that the run uses."""
-        return len(self.tokens) if self._chosen is None else int(np.diff(self.starts)[self._chosen].sum())
+        """The number of tokens in the texts that the run uses."""
+        return len(self.tokens) if self._selected is None else int(np.diff(self.starts)[self._selected].sum())
 
     def restrict_to(self, texts: Ids) -> None:
-        """From now on, the run uses only these texts, which are in rising order."""
-        self._chosen = texts
+        """Use only the texts with these indices, which must be sorted."""
+        self._selected = texts
 
     def span(self, text: int) -> "Span":
         return Span(self, int(self.starts[text]), int(self.starts[text + 1]))
 
     def spans(self, texts: Ids) -> Iterator["Span"]:
-        """The same for many, a block at a time. Every worker goes through every text, so this has to be quick."""
+        """`span` for many texts, vectorised, because every rank iterates over every text."""
         for first in range(0, len(texts), _SPAN_BLOCK):
             block = texts[first : first + _SPAN_BLOCK]
             yield from map(Span, repeat(self), self.starts[block].tolist(), self.starts[block + 1].tolist())
 
-    def read(self, where: Any) -> NDArray[np.int64]:
-        """Tokens: twice the run's word id, plus one if a space follows."""
+    def read(self, where: slice | Ids) -> NDArray[np.int64]:
+        """The tokens at these positions, as `2 * word_id + has_space`, with the run's word ids."""
         tokens = self.tokens[where].astype(np.int64)
         return tokens if self.word_map is None else 2 * self.word_map[tokens >> 1] + (tokens & 1)
 
@@ -87,6 +89,8 @@ class Part:
 # Not frozen, which would make it three times as slow to build.
 @dataclass(slots=True)
 class Span:
+    """A range of a part's tokens."""
+
     part: Part
     start: int
     stop: int
@@ -96,16 +100,18 @@ class Span:
 
 
 def read_spans(spans: Sequence[Span]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """The words in these spans, and whether a space follows each."""
+    """The word ids in these spans, and whether a space follows each."""
     tokens = np.concatenate([span.part.read(slice(span.start, span.stop)) for span in spans])
     return tokens >> 1, (tokens & 1).astype(bool)
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """All of a run's texts, with one lexicon."""
+
     lexicon: Lexicon
     train: list[Part]
-    # Each training part's share of the words, or None for its own size.
+    # Each training part's sampling weight, in words. None weights them by size.
     weights: list[float] | None
     valid: Part | None
     test: Part | None
@@ -119,16 +125,16 @@ class Corpus:
         """How often each word occurs in the training corpora."""
         counts = np.zeros(len(self.lexicon), np.int64)
         for part in self.train:
-            for start in range(0, len(part.tokens), _BLOCK):
-                counts += np.bincount(part.read(slice(start, start + _BLOCK)) >> 1, minlength=len(counts))
+            for start in range(0, len(part.tokens), _TOKEN_BLOCK):
+                counts += np.bincount(part.read(slice(start, start + _TOKEN_BLOCK)) >> 1, minlength=len(counts))
         return counts
 
     def random_words(self, draws: NDArray[np.uint64]) -> NDArray[np.int64]:
-        """For each random number a word, drawn as often as it occurs in the training texts."""
-        places = (draws % np.uint64(sum(len(part.tokens) for part in self.train))).astype(np.int64)
+        """Map uniform random integers to word ids, with the training texts' unigram distribution."""
+        positions = (draws % np.uint64(sum(len(part.tokens) for part in self.train))).astype(np.int64)
         words = np.empty(len(draws), np.int64)
         for part in self.train:
-            inside = (places >= 0) & (places < len(part.tokens))
-            words[inside] = part.read(places[inside]) >> 1
-            places -= len(part.tokens)
+            inside = (positions >= 0) & (positions < len(part.tokens))
+            words[inside] = part.read(positions[inside]) >> 1
+            positions -= len(part.tokens)
         return words

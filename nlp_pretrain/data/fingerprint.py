@@ -1,9 +1,9 @@
-"""Describing a pipeline's tokenizer and vocabulary, so that a cache made with another is never used."""
+"""A fingerprint of a pipeline's tokenizer and vocabulary, for the token cache's key."""
 
 import inspect
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import spacy
 from spacy.attrs import LOWER, NORM, ORTH, PREFIX, SHAPE, SUFFIX
@@ -13,27 +13,37 @@ from ..config.functions import called_functions, is_stock
 from ..config.tree import Section, leaves
 from ..utils.files import digest, file_digest
 
-# Catches what the rest can't see, such as a change in a module that the user's tokenizer imports.
+# Its tokens reveal changes that nothing else does, as in a module that the user's tokenizer imports.
 _PROBE = "Don't re-run Dr. O'Neil's 2 tests (e.g. https://a.org/b?c=1), U.S.-made; l'été, 東京に行く, $3.50! :)"
 RULES = ("prefix_search", "suffix_search", "infix_finditer", "token_match", "url_match")
 
 
+class TokenizerDescription(NamedTuple):
+    """What can be read off a built pipeline, without its config."""
+
+    rules: Any
+    # The serialised `lexeme_norm` table.
+    norms: bytes
+    # The attributes of the tokens of `_PROBE`.
+    probe: bytes
+    source_digests: set[str]
+
+
 def tokenizer_settings(config: Section) -> dict[str, Any]:
-    """The config's settings that bear on tokens, by dotted name."""
+    """The config's settings that affect tokenisation, by dotted name."""
     return {name: value for where, section in _sections(config).items() for name, value in leaves(section, where)}
 
 
 def tokenizer_fingerprint(nlp: Language, config: Section) -> str:
     settings = tokenizer_settings(config)
-    rules, norms, probe, sources = behaviour(nlp)
+    rules, norms, probe, sources = describe_tokenizer(nlp)
     calls = (call for where, section in _sections(config).items() for call in called_functions(section, where))
     sources |= {source_digest(function) for _, _, function in calls}
-    named_files = [_stamp(value) for value in settings.values() if isinstance(value, str)]
+    named_files = [_file_stats(value) for value in settings.values() if isinstance(value, str)]
     return digest(spacy.__version__, settings, rules, norms, probe, named_files, sorted(sources))
 
 
-def behaviour(nlp: Language) -> tuple[Any, bytes, bytes, set[str]]:
-    """What a built pipeline tells: its tokenizer's rules, its norms, a sample of its output, and whose code it runs."""
+def describe_tokenizer(nlp: Language) -> TokenizerDescription:
     code = [
         type(nlp),
         type(nlp.tokenizer),
@@ -43,7 +53,7 @@ def behaviour(nlp: Language) -> tuple[Any, bytes, bytes, set[str]]:
     lookups = nlp.vocab.lookups
     norms = lookups.get_table("lexeme_norm").to_bytes() if lookups.has_table("lexeme_norm") else b""
     probe = nlp.tokenizer(_PROBE).to_array([ORTH, NORM, LOWER, SHAPE, PREFIX, SUFFIX]).tobytes()
-    return _rules(nlp.tokenizer), norms, probe, set(map(source_digest, code))
+    return TokenizerDescription(_rules(nlp.tokenizer), norms, probe, set(map(source_digest, code)))
 
 
 def _sections(config: Section) -> dict[str, Section]:
@@ -65,16 +75,17 @@ def _rules(tokenizer: Any) -> Any:
     return None
 
 
-def source_digest(thing: Any) -> str:
-    if thing is None or is_stock(thing):
+def source_digest(code: Any) -> str:
+    """The digest of the file that defines a function or class. Empty for spaCy's own, or if there is no file."""
+    if code is None or is_stock(code):
         return ""
     with suppress(TypeError, OSError):
-        return file_digest(Path(inspect.getfile(getattr(thing, "func", thing))))
+        return file_digest(Path(inspect.getfile(getattr(code, "func", code))))
     return ""
 
 
-def _stamp(value: str) -> list[tuple[int, int]]:
-    """The sizes and times of the files that a setting names, such as a dictionary's."""
+def _file_stats(value: str) -> list[tuple[int, int]]:
+    """The sizes and modification times of the files that a setting names, such as a dictionary's."""
     with suppress(OSError, ValueError):
         path = Path(value)
         if path.is_file() or len(path.parts) > 1:

@@ -1,8 +1,7 @@
-"""Storing the Docs that a user's own reader gives."""
+"""Writing the Docs from a custom reader into the cache."""
 
 import time
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,40 +14,56 @@ from spacy.training import Example
 from ..errors import InputError, brief
 from ..events import TokenizerProgress
 from .context import ReadingContext
-from .tally import Tally
+from .metadata import CorpusMetadata
+from .read_stats import ReadStats
 from .tokenise import encode, token_attributes
 from .writer import CorpusWriter
 
 _CHUNK_TOKENS = 50_000
 
+Reader = Callable[[Language], Iterable[object]]
 
-def store_docs(
-    reader: Any, name: str, folder: Path, context: ReadingContext, max_length: int, words: float, seconds: float
+
+def write_docs(
+    reader: Reader,
+    name: str,
+    folder: Path,
+    context: ReadingContext,
+    *,
+    max_length: int,
+    max_words: float,
+    max_seconds: float,
 ) -> dict[str, Any]:
-    """Read to the end, or until there are so many words or so many seconds have passed."""
-    nlp, tally, deadline = context.nlp, Tally(), time.perf_counter() + seconds
+    """Write the reader's Docs into `folder`, until its end or a limit. Returns the cache entry's metadata."""
+    nlp = context.nlp
+    stats = ReadStats()
+    deadline = time.perf_counter() + max_seconds
     arrays: list[NDArray[np.uint64]] = []
     pieces: list[int] = []
-    written, was_cut = 0, False
+    n_written = 0
+    is_truncated = False
     with CorpusWriter(folder, nlp.vocab) as writer:
         for doc in _docs(reader, name, nlp):
-            if was_cut := tally.words >= words or (tally.words > 0 and time.perf_counter() > deadline):
+            if stats.words >= max_words or (stats.words > 0 and time.perf_counter() > deadline):
+                is_truncated = True
                 break
             if doc.vocab is not nlp.vocab:
                 for string in {string for token in doc for string in (token.text, token.norm_)}:
                     nlp.vocab.strings.add(string)
             arrays.append(token_attributes(doc))
-            pieces += tally.use(len(doc), 0, max_length)
-            if tally.words - written + len(arrays) >= _CHUNK_TOKENS:
-                writer.add(encode(nlp.vocab, arrays, 0), pieces)
-                context.emit(TokenizerProgress(tally.words, None))
-                arrays, pieces, written = [], [], tally.words
-        writer.add(encode(nlp.vocab, arrays, 0), pieces)
-    tally.check([], f"The corpus from {name}", 0)
-    return {"tally": asdict(tally), "was_cut": was_cut}
+            pieces += stats.add_text(len(doc), min_length=0, max_length=max_length)
+            if stats.words - n_written + len(arrays) >= _CHUNK_TOKENS:
+                writer.add(encode(nlp.vocab, arrays, min_length=0), pieces)
+                context.emit(TokenizerProgress(stats.words, None))
+                arrays = []
+                pieces = []
+                n_written = stats.words
+        writer.add(encode(nlp.vocab, arrays, min_length=0), pieces)
+    stats.check([], f"The corpus from {name}", min_length=0)
+    return CorpusMetadata(stats=stats, is_truncated=is_truncated).to_json()
 
 
-def _docs(reader: Any, name: str, nlp: Language) -> Iterator[Doc]:
+def _docs(reader: Reader, name: str, nlp: Language) -> Iterator[Doc]:
     try:
         for item in reader(nlp):
             if isinstance(item, Example):

@@ -1,15 +1,15 @@
-"""The distinct words of a run's texts. A word is a text with a norm."""
+"""The vocabulary of a run's corpora. A word is a distinct pair of a token's text and its norm."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
-from .cache import Cache, Entry
+from .cache import Cache, CacheEntry
 
 MASK_TEXT = "[MASK]"
 MASK_WORD = 0
@@ -19,9 +19,9 @@ Ids = NDArray[np.integer[Any]]
 
 
 class Lexicon:
-    """The corpus's distinct words, by id."""
+    """The words by id, read from memory-mapped files. Word 0 is [MASK]."""
 
-    def __init__(self, entry: Entry, vocab: Vocab, cache: Cache, vocab_key: str) -> None:
+    def __init__(self, entry: CacheEntry, vocab: Vocab, cache: Cache, vocab_key: str) -> None:
         self.vocab = vocab
         self._cache = cache
         self._key = [entry.digests["strings"], entry.digests["string_ends"], vocab_key]
@@ -32,17 +32,16 @@ class Lexicon:
         return len(self._ends) // 2
 
     def utf8(self, words: Ids) -> tuple[NDArray[np.uint8], Ids, Ids]:
-        """An array of bytes, and where in it each word's text starts and ends."""
+        """A UTF-8 buffer, and the start and end offsets of each word's text in it."""
         return self._strings, self._ends[2 * words], self._ends[2 * words + 1]
 
     def strings(self, words: Ids) -> tuple[list[str], list[str]]:
-        """The words' texts, and their norms where those are not the usual ones."""
+        """The words' texts, and their norms. A norm is empty if it is the lexeme's default."""
         data = self._strings.data
         starts, middles, ends = (self._ends[2 * words + offset].tolist() for offset in range(3))
         texts = [str(data[start:end], "utf-8") for start, end in zip(starts, middles, strict=True)]
-        return texts, [
-            str(data[start:end], "utf-8") if end > start else "" for start, end in zip(middles, ends, strict=True)
-        ]
+        norms = [str(data[start:end], "utf-8") if end > start else "" for start, end in zip(middles, ends, strict=True)]
+        return texts, norms
 
     def doc(self, words: Ids, spaces: NDArray[np.bool_] | None = None) -> Doc:
         """A Doc with the attributes that the tokenizer gave."""
@@ -54,11 +53,11 @@ class Lexicon:
         return doc
 
     def blocks(self) -> Iterator[Ids]:
-        """All the ids, a few at a time."""
+        """All word ids, in blocks."""
         return (np.arange(start, min(start + _BLOCK, len(self))) for start in range(0, len(self), _BLOCK))
 
-    def table(self, kind: str, key: Any, dtype: DTypeLike, rows_of: Callable[[Doc], Any]) -> NDArray[Any]:
-        """A row for each word, worked out once and then memory-mapped. `key` is what else it depends on."""
+    def table(self, kind: str, key: Any, dtype: DTypeLike, rows_of: Callable[[Doc], ArrayLike]) -> NDArray[Any]:
+        """A cached, memory-mapped (n_words, width) table. `key` must cover what else `rows_of` depends on."""
 
         def build(folder: Path) -> dict[str, Any]:
             with (folder / "rows").open("wb") as file:

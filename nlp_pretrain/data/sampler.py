@@ -1,4 +1,4 @@
-"""Which texts make which batch. Every batch is a function of the seed, the epoch and its number."""
+"""Grouping texts into batches and steps. Every batch is a function of the seed, the epoch and its number."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -19,15 +19,17 @@ from .corpus import Corpus, Part, Span, read_spans
 from .mix import Mix
 
 _VALID_BATCH_WORDS = 3000
-_STEPS_AT_ONCE = 16
+_STEPS_PER_BLOCK = 16
 _SPAN_KEY = "nlp_pretrain.span"
-# Each use of randomness has a stream of its own. 0 and 2 are the mix's.
-_VALID_MASKS, _MASKS, _BATCHER = 1, 3, 4
+# Ids of independent random streams. 0 and 2 are in mix.py.
+_VALID_MASKS = 1
+_MASKS = 3
+_BATCHER = 4
 
 
 @dataclass(frozen=True)
 class Partition:
-    """One worker's batches: of every `size` in a row, number `rank`. `beat` is called as each is passed."""
+    """One rank's batches, `batches[rank::size]`. `heartbeat` is called regularly while iterating over them."""
 
     rank: int = 0
     size: int = 1
@@ -36,80 +38,88 @@ class Partition:
 
 @dataclass(frozen=True)
 class Step:
-    """One worker's batches in an optimizer step, and how many batches and words all workers have in it."""
+    """This rank's batches in an optimizer step. `n_batches` and `words` are the totals over all ranks."""
 
     own_batches: list[Batch]
     n_batches: int
     words: int
 
 
-_ALL = Partition()
+_SINGLE_RANK = Partition()
 
 
 class Sampler:
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         self._corpus = corpus
-        self._seed, self._run = settings.seed, settings.run
+        self._seed = settings.seed
+        self._run = settings.run
         block = settings.batcher
         _, _, function = next(called_functions(block, "pretraining.batcher"))
         self._needs_docs = not is_stock(function) or block.get("get_length") is not None
-        # A schedule in a batcher goes on from one epoch to the next.
-        self._has_memory = self._needs_docs or len(list(function_calls(block, ""))) > 1
-        self._epochs_drawn = 0
+        # A custom batcher, or one with a size schedule, carries state from one epoch to the next.
+        self._is_stateful = self._needs_docs or len(list(function_calls(block, ""))) > 1
+        self._next_epoch = 0
 
         self._mix = Mix(corpus, self._run.valid_share, self._run.shuffle, self._random)
         self.train_words = self._mix.epoch_words
         self.valid_words = corpus.valid.n_words if corpus.valid else sum(map(len, self._mix.held_out))
         self.test_words = corpus.test.n_words if corpus.test else 0
 
-        # A trial, so that a batcher that gives nothing is refused at once. It may use up a schedule's values.
+        # Draw a batch now, so that a batcher that gives none is refused at once. That may advance a schedule, so
+        # the batcher is then built again.
         self._batcher: Callable[[Iterable[Any]], Iterable[Any]] = resolve(block, "pretraining.batcher")
         self.first = self._masked(next(self._groups(0)), _MASKS, 0, 0)
         self._batcher = resolve(block, "pretraining.batcher")
 
-    def steps(self, epoch: int, start: int, share: Partition = _ALL) -> Iterator[Step]:
+    def steps(self, epoch: int, start: int, partition: Partition = _SINGLE_RANK) -> Iterator[Step]:
         """An epoch's batches from number `start` on, grouped into optimizer steps. The last may be short."""
-        steps = self._steps(epoch, start, share)
-        # Made alone, each would wait for this code to come back into the cache, and all threads with it.
-        return steps if self._has_memory else chain.from_iterable(iter(lambda: list(islice(steps, _STEPS_AT_ONCE)), []))
+        steps = self._steps(epoch, start, partition)
+        if self._is_stateful:
+            return steps
+        # Steps are built in blocks. Training evicts this code from the CPU's cache, and all threads wait while it runs.
+        blocks = iter(lambda: list(islice(steps, _STEPS_PER_BLOCK)), [])
+        return chain.from_iterable(blocks)
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """An epoch's batches from number `start` on. Epochs must be asked for in rising order."""
-        return (batch for step in self._steps(epoch, start, _ALL) for batch in step.own_batches)
+        """An epoch's batches from number `start` on. Epochs must be requested in increasing order."""
+        return (batch for step in self._steps(epoch, start, _SINGLE_RANK) for batch in step.own_batches)
 
-    def validation(self, share: Partition = _ALL) -> Iterator[Batch]:
-        return self._fixed(_spans(self._corpus.valid) if self._corpus.valid else self._mix.held_out, share)
+    def validation(self, partition: Partition = _SINGLE_RANK) -> Iterator[Batch]:
+        return self._eval_batches(_spans(self._corpus.valid) if self._corpus.valid else self._mix.held_out, partition)
 
-    def test(self, share: Partition = _ALL) -> Iterator[Batch]:
-        return self._fixed(_spans(self._corpus.test) if self._corpus.test else [], share)
+    def test(self, partition: Partition = _SINGLE_RANK) -> Iterator[Batch]:
+        return self._eval_batches(_spans(self._corpus.test) if self._corpus.test else [], partition)
 
-    def _steps(self, epoch: int, start: int, share: Partition) -> Iterator[Step]:
-        groups = islice(enumerate(self._seek(epoch, share.heartbeat)), start, None)
-        while step := list(islice(groups, self._run.accumulate * share.size)):
-            own = [self._masked(spans, _MASKS, epoch, number) for number, spans in step[share.rank :: share.size]]
+    def _steps(self, epoch: int, start: int, partition: Partition) -> Iterator[Step]:
+        groups = islice(enumerate(self._seek(epoch, partition.heartbeat)), start, None)
+        while step := list(islice(groups, self._run.accumulate * partition.size)):
+            own = [
+                self._masked(spans, _MASKS, epoch, number) for number, spans in step[partition.rank :: partition.size]
+            ]
             yield Step(own, len(step), sum(span.stop - span.start for _, spans in step for span in spans))
 
     def _seek(self, epoch: int, heartbeat: Callable[[], None]) -> Iterator[list[Span]]:
-        """An epoch's groups of texts, once the batcher has been through the epochs before."""
-        first, self._epochs_drawn = self._epochs_drawn if self._has_memory else epoch, epoch + 1
-        for each in range(min(first, epoch), epoch + 1):
-            for spans in self._groups(each):
+        """An epoch's groups of texts, after replaying any skipped epochs through a stateful batcher."""
+        first = min(self._next_epoch, epoch) if self._is_stateful else epoch
+        self._next_epoch = epoch + 1
+        for current in range(first, epoch + 1):
+            for spans in self._groups(current):
                 heartbeat()
-                if each == epoch:
+                if current == epoch:
                     yield spans
 
     def _masked(self, spans: list[Span], *stream: int) -> Batch:
         return mask_batch(self._corpus, spans, self._run.mask_rate, self._random(*stream))
 
-    def _fixed(self, texts: Iterable[Span], share: Partition) -> Iterator[Batch]:
+    def _eval_batches(self, texts: Iterable[Span], partition: Partition) -> Iterator[Batch]:
         """The same batches, with the same masks, every time."""
         groups: Iterable[Any] = minibatch_by_words(texts, _VALID_BATCH_WORDS)
-        for number, spans in islice(enumerate(groups), share.rank, None, share.size):
-            share.heartbeat()
+        for number, spans in islice(enumerate(groups), partition.rank, None, partition.size):
+            partition.heartbeat()
             yield self._masked(spans, _VALID_MASKS, number)
 
     def _groups(self, epoch: int) -> Iterator[list[Span]]:
-        """A stock batcher asks only for lengths, which a span has."""
+        """Run the batcher over an epoch. spaCy's own need only lengths, so they get spans in place of Docs."""
         spans = self._mix.epoch(epoch)
         if self._needs_docs:
             groups = ([_span_of(doc) for doc in group] for group in self._doc_groups(spans, epoch))

@@ -1,4 +1,4 @@
-"""What `nlp-pretrain prepare` shows of a corpus."""
+"""The corpus statistics that `nlp-pretrain prepare` prints."""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -14,6 +14,8 @@ _WORDS_SHOWN = 12
 
 @dataclass(frozen=True)
 class Coverage:
+    """The fractions of the tokens, and of the distinct words, that have a static vector."""
+
     tokens: float
     words: float
     commonest_missing: list[str]
@@ -32,8 +34,9 @@ class Statistics:
     samples: list[str]
 
 
-def describe(corpus: Corpus, batches: Sampler, n_samples: int) -> Statistics:
-    lexicon, counts = corpus.lexicon, corpus.counts
+def describe(corpus: Corpus, sampler: Sampler, n_samples: int) -> Statistics:
+    lexicon = corpus.lexicon
+    counts = corpus.counts
     ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     coverage = None
     if 0 not in lexicon.vocab.vectors.shape:
@@ -41,14 +44,14 @@ def describe(corpus: Corpus, batches: Sampler, n_samples: int) -> Statistics:
         missing = lexicon.strings(ranked[~known][:_WORDS_SHOWN])[0]
         coverage = Coverage(counts[ranked[known]].sum() / counts.sum(), known.mean(), missing)
     lengths = np.concatenate([np.diff(part.starts) for part in corpus.train])
-    docs = (doc for batch in batches.epoch(0) for doc in batch.docs(lexicon))
+    docs = (doc for batch in sampler.epoch(0) for doc in batch.docs(lexicon))
     return Statistics(
         distinct_words=len(ranked),
         seen_once=int((counts == 1).sum()),
         lengths=np.percentile(lengths, [0, 50, 100]).astype(int).tolist(),
         commonest=lexicon.strings(ranked[:_WORDS_SHOWN])[0],
-        epoch_words=batches.train_words,
-        valid_words=batches.valid_words,
+        epoch_words=sampler.train_words,
+        valid_words=sampler.valid_words,
         coverage=coverage,
         samples=[doc.text for doc in islice(docs, n_samples)],
     )

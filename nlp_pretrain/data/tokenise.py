@@ -16,44 +16,48 @@ from .readers.records import Text
 
 # Sudachi, the Japanese tokenizer, takes 49,149 bytes at most.
 MAX_PART = 10_000
-# spaCy's rules take time quadratic in the length of a run with no space. No word or address is this long.
+# spaCy's rules take time quadratic in the length of a run with no space. No word or URL is this long.
 MAX_RUN = 1000
 _RUN_PART = 32
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{MAX_RUN + 1},}}")
-# Where to cut, best first. After a lone space, the tokens are those of the whole text.
-_CUTS = (re.compile(r".*\S (?=\S)", re.DOTALL), re.compile(r".*[\s。！？、，]", re.DOTALL))
+# Best first. Splitting after a single space doesn't change the tokens.
+_SPLIT_POINTS = (re.compile(r".*\S (?=\S)", re.DOTALL), re.compile(r".*[\s。！？、，]", re.DOTALL))
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """Some texts' tokens. A word is a text with a norm; words are numbered here as they first appear."""
+    """The tokens of some texts. Word ids are local to it, in order of first appearance."""
 
+    # For each text.
     lengths: list[int]
+    # For each token.
     words: NDArray[np.int32]
     spaces: NDArray[np.bool_]
+    # For each word. Its key is a hash of its text and norm.
     keys: list[int]
     texts: list[str]
-    # Empty where the norm is the text's usual one.
+    # Empty where the norm is the lexeme's default.
     norms: list[str]
 
 
 def tokenise(nlp: Language, texts: Sequence[Text], min_length: int) -> Tokens:
-    has_rules = isinstance(nlp.tokenizer, Tokenizer)
+    is_rule_based = isinstance(nlp.tokenizer, Tokenizer)
 
     def attributes(text: Text) -> NDArray[np.uint64]:
         if isinstance(text, list):
             return token_attributes(Doc(nlp.vocab, words=text))
-        return np.concatenate([token_attributes(nlp.tokenizer(part)) for part in cut(text, has_rules)])
+        return np.concatenate([token_attributes(nlp.tokenizer(part)) for part in split_text(text, is_rule_based)])
 
     return encode(nlp.vocab, map(attributes, texts), min_length)
 
 
 def token_attributes(doc: Doc) -> NDArray[np.uint64]:
+    """(n_tokens, 3): ORTH, NORM and SPACY."""
     return np.asarray(doc.to_array([ORTH, NORM, SPACY]), np.uint64)
 
 
 def encode(vocab: Vocab, texts: Iterable[NDArray[np.uint64]], min_length: int) -> Tokens:
-    """A text shorter than `min_length` keeps its place in `lengths`, but gives no tokens."""
+    """Assign word ids to texts' `token_attributes`. A text below `min_length` is in `lengths`, but has no tokens."""
     arrays = list(texts)
     table = np.concatenate([np.empty((0, 3), np.uint64), *(rows for rows in arrays if len(rows) >= min_length)])
     keys = table[:, 0] ^ (table[:, 1] * np.uint64(0x9E3779B97F4A7C15))
@@ -71,10 +75,10 @@ def encode(vocab: Vocab, texts: Iterable[NDArray[np.uint64]], min_length: int) -
     )
 
 
-def cut(text: str, has_rules: bool) -> Iterator[str]:
-    """Parts that join to the text, each of which the tokenizer reads quickly."""
+def split_text(text: str, is_rule_based: bool) -> Iterator[str]:
+    """Split a text into parts that are short enough to tokenise quickly. Their concatenation is the text."""
     start = 0
-    if has_rules and len(text) > MAX_RUN:
+    if is_rule_based and len(text) > MAX_RUN:
         for run in _LONG_RUN.finditer(text):
             yield from _parts(text, start, run.start(), MAX_PART)
             # The last part of the run stays with the space that follows it.
@@ -85,7 +89,7 @@ def cut(text: str, has_rules: bool) -> Iterator[str]:
 
 def _parts(text: str, start: int, end: int, size: int) -> Iterator[str]:
     while end - start > size:
-        found = (pattern.match(text, start, start + size) for pattern in _CUTS)
+        found = (pattern.match(text, start, start + size) for pattern in _SPLIT_POINTS)
         stop = next((match.end() for match in found if match), start + size)
         yield text[start:stop]
         start = stop

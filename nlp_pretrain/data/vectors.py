@@ -14,7 +14,7 @@ from .lexicon import Ids, Lexicon
 
 
 class WordVectors:
-    """A word with no vector has a row of zeros. The tables are made when first needed."""
+    """Indexing gives (n_words, width), with zeros for a word with no vector. The tables are built lazily."""
 
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
@@ -38,7 +38,7 @@ class WordVectors:
     def fingerprint(self) -> str:
         vectors = self._vectors
         if not isinstance(vectors, Vectors):
-            # A user's own class need not be serialisable, so what it gives has to speak for it.
+            # A custom class may serialise nothing, so a sample of its vectors is hashed too.
             sample = self._lexicon.doc(np.arange(min(len(self._lexicon), 2000)))
             return digest(vectors.to_bytes(), self._batch(sample).tobytes())
         rows = np.array(sorted(vectors.key2row.items()), np.uint64).tobytes()
@@ -52,7 +52,9 @@ class WordVectors:
 
     @cached_property
     def table_and_rows(self) -> tuple[NDArray[np.float32], Ids]:
-        vectors, lexicon = self._vectors, self._lexicon
+        """The table of vectors, and each word's row in it, or -1."""
+        vectors = self._vectors
+        lexicon = self._lexicon
         if isinstance(vectors, Vectors) and vectors.mode == Mode.default:
 
             def find(doc: Doc) -> Ids:

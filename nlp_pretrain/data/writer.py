@@ -1,8 +1,8 @@
 """Writing a tokenised corpus.
 
-tokens       uint32, one for each token: twice its word's id, plus one if a space follows
+tokens       uint32, one for each token: 2 * word_id + has_space
 starts       int64, where each text starts in `tokens`, and where the last ends
-strings      UTF-8: each word's text, then its norm if that is not the usual one
+strings      UTF-8: each word's text, then its norm if that is not the lexeme's default
 string_ends  int64, where each of those strings ends, after a leading zero
 keys         uint64, a hash of each word
 """
@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from preshed.maps import PreshMap
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
-from .cache import Entry
+from .cache import CacheEntry
 from .lexicon import MASK_TEXT, Lexicon
 from .tokenise import Tokens, encode, token_attributes
 
@@ -30,14 +30,16 @@ class CorpusWriter(ExitStack):
         super().__init__()
         self._files = {name: self.enter_context((folder / name).open("wb")) for name in _FILES}
         self._ids = PreshMap()
-        self._n_words = self._n_bytes = self._n_tokens = 0
+        self._n_words = 0
+        self._n_bytes = 0
+        self._n_tokens = 0
         self._write("starts", [0], np.int64)
         self._write("string_ends", [0], np.int64)
-        mask = encode(vocab, [token_attributes(Doc(vocab, words=[MASK_TEXT]))], 0)
+        mask = encode(vocab, [token_attributes(Doc(vocab, words=[MASK_TEXT]))], min_length=0)
         self.word_ids(mask.keys, mask.texts, mask.norms)
 
     def add(self, tokens: Tokens, lengths: Sequence[int]) -> None:
-        """Write the first of these tokens, as texts of these lengths."""
+        """Write the first `sum(lengths)` tokens, as texts of these lengths."""
         if not (count := sum(lengths)):
             return
         local = tokens.words[:count]
@@ -48,11 +50,15 @@ class CorpusWriter(ExitStack):
 
     def word_ids(self, keys: list[int], texts: list[str], norms: list[str]) -> NDArray[np.int64]:
         """The ids of the words with these keys, adding those that are new."""
-        ids, new_keys, strings = [], [], []
+        ids = []
+        new_keys = []
+        strings = []
         for key, text, norm in zip(keys, texts, norms, strict=False):
             # The map can't hold zero, so it holds each id plus one.
             if not (stored := self._ids[key]):
-                stored = self._ids[key] = self._n_words = self._n_words + 1
+                self._n_words += 1
+                stored = self._n_words
+                self._ids[key] = stored
                 new_keys.append(key)
                 strings += [text.encode(), norm.encode()]
             ids.append(stored - 1)
@@ -61,12 +67,12 @@ class CorpusWriter(ExitStack):
         self._n_bytes += self._files["strings"].write(b"".join(strings))
         return np.array(ids, np.int64)
 
-    def _write(self, name: str, values: Any, dtype: DTypeLike) -> None:
+    def _write(self, name: str, values: ArrayLike, dtype: DTypeLike) -> None:
         self._files[name].write(np.asarray(values, dtype).tobytes())
 
 
-def write_union(folder: Path, vocab: Vocab, members: Sequence[tuple[Entry, Lexicon]]) -> dict[str, Any]:
-    """One lexicon for several corpora, with a file that maps each one's ids to it. No token is copied."""
+def write_union(folder: Path, vocab: Vocab, members: Sequence[tuple[CacheEntry, Lexicon]]) -> dict[str, Any]:
+    """Write the union of several lexicons, and for each a map from its word ids to the union's. No token is copied."""
     with CorpusWriter(folder, vocab) as writer:
         for index, (entry, lexicon) in enumerate(members):
             keys = entry.array("keys", np.uint64)

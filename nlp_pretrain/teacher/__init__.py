@@ -1,4 +1,4 @@
-"""A transformer reads the corpus once, and leaves a target for each token in the cache.
+"""Distillation targets: a transformer encodes the corpus once, and a target for each token is cached.
 
 Only `loading`, `precision` and `encoder` import torch or transformers.
 """
@@ -11,16 +11,16 @@ if TYPE_CHECKING:
     from ..objectives.teacher import TeacherSettings
     from .encoder import Encoder
 
-# What the names of its entries in the cache start with.
+# The kind of its entries in the cache.
 CACHE_KIND = "teacher"
 
 
 def open_encoder(settings: "TeacherSettings", gpu_id: int, threads: int) -> "Encoder":
     try:
         from .encoder import Encoder
-        from .loading import load
+        from .loading import load_model
     except ImportError as error:
         raise ConfigError(
             f"A teacher needs torch and transformers ({brief(error, 200)}).\n{install_extra('teacher')}"
         ) from None
-    return Encoder(load(settings.model, settings.layer), settings.precision, gpu_id, threads)
+    return Encoder(load_model(settings.model, settings.layer), settings.precision, gpu_id, threads)

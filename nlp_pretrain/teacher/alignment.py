@@ -1,18 +1,18 @@
-"""Between a text's subwords and its spaCy tokens."""
+"""Aligning a transformer's subwords with spaCy's tokens, and splitting long texts into overlapping windows."""
 
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..data.lexicon import Ids
 
 
 @dataclass(frozen=True)
 class Passage:
-    """A text, and where in it each token starts and ends. Only the `wanted` tokens need targets."""
+    """A text with its tokens' character offsets. Only the `wanted` tokens need targets."""
 
     text: str
     starts: Ids
@@ -20,23 +20,23 @@ class Passage:
     wanted: slice
 
     @classmethod
-    def of(cls, words: list[str], spaces: Any, wanted: slice = slice(None)) -> "Passage":
+    def of(cls, words: list[str], spaces: NDArray[np.bool_], wanted: slice = slice(None)) -> "Passage":
         lengths = np.array([len(word) for word in words])
         starts = np.cumsum(lengths + spaces) - lengths - spaces
-        text = "".join(word + " " * space for word, space in zip(words, spaces.tolist(), strict=True))
+        text = "".join(f"{word} " if space else word for word, space in zip(words, spaces.tolist(), strict=True))
         return cls(text, starts, starts + lengths, wanted)
 
 
 @dataclass(frozen=True)
 class Window:
-    """The subwords that the teacher sees together, and those of them whose states are used."""
+    """Ranges of subwords: the teacher encodes `context` as one sequence, and the states in `output` are used."""
 
-    seen: slice
-    kept: slice
+    context: slice
+    output: slice
 
 
 def windows(length: int, size: int) -> list[Window]:
-    """As few as cover the subwords. Each subword is kept once, with an eighth of a window on either side."""
+    """The fewest windows of `size` that cover `length` subwords. Outputs are disjoint, with margins of `size // 8`."""
     if length <= size:
         return [Window(slice(0, length), slice(0, length))] if length else []
     margin = size // 8
@@ -48,9 +48,12 @@ def windows(length: int, size: int) -> list[Window]:
     ]
 
 
-def pool(passage: Passage, offsets: Ids, states: Any) -> Any:
-    """For each wanted token, the mean state of the subwords that share a character with it, or zeros."""
-    # A piece that stands for no character, such as a lone word marker, belongs to no token.
+def mean_pool(passage: Passage, offsets: Ids, states: NDArray[np.float32]) -> NDArray[np.float32]:
+    """For each wanted token, the mean state of the subwords that overlap it, or zeros if none does.
+
+    `offsets` is (n_subwords, 2), in characters. `states` is (n_subwords, width), and the result (n_wanted, width).
+    """
+    # A subword that stands for no character, such as a lone word marker, belongs to no token.
     has_characters = offsets[:, 1] > offsets[:, 0]
     starts, ends = np.maximum.accumulate(offsets[has_characters], axis=0).T
     first = np.searchsorted(ends, passage.starts[passage.wanted], side="right")

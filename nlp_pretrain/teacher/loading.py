@@ -1,4 +1,4 @@
-"""Getting a model from the Hugging Face hub or a folder, with only the layers that are needed."""
+"""Loading a model from the Hugging Face hub or a folder, with only the layers that are needed."""
 
 import json
 import os
@@ -15,24 +15,26 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from ..errors import ConfigError, PretrainError, brief
 from ..utils.files import digest
 
-# Syntax is clearest near an encoder's middle. Later layers teach no better, and take longer.
+# Syntax is clearest near an encoder's middle. Later layers give no better targets, and take longer.
 _DEFAULT_DEPTH = 0.5
 # A model's config may also name kernels on the hub, for its attention or its experts.
-_NO_OUTSIDE_CODE: Any = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+_NO_REMOTE_CODE: Any = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
 
 
-@dataclass(frozen=True)
-class Loaded:
-    model: Any
-    tokenizer: Any
+@dataclass(frozen=True, kw_only=True)
+class LoadedModel:
+    model: "transformers.PreTrainedModel"
+    tokenizer: "transformers.PreTrainedTokenizerBase"
+    # The number of layers that were loaded, and the number that the whole model has.
     layer: int
     depth: int
-    # Of the weights that are used and the subwords, wherever they came from.
+    # A digest of the loaded weights and the tokenizer. It doesn't depend on the model's name or folder.
     fingerprint: str
 
 
-def load(name: str, layer: int | None) -> Loaded:
-    with _failures(name), quiet():
+def load_model(name: str, layer: int | None) -> LoadedModel:
+    """Load a text encoder in fp32, up to and including `layer`. It never runs code that comes with the model."""
+    with _loading_errors(name), suppress_warnings():
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         depth = config.num_hidden_layers
         layer = layer or max(1, round(depth * _DEFAULT_DEPTH))
@@ -40,10 +42,10 @@ def load(name: str, layer: int | None) -> Loaded:
             raise ConfigError(f"The teacher {name} has {depth} layers, so it has no layer {layer}.")
         if getattr(config, "quantization_config", None):
             raise ConfigError(f"The teacher {name} is quantised, which needs outside code. Use the original model.")
-        _cut(config, depth, layer)
+        _truncate_layers(config, depth, layer)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, split_special_tokens=True)
         model, report = AutoModel.from_pretrained(
-            name, config=config, dtype=torch.float32, output_loading_info=True, **_NO_OUTSIDE_CODE
+            name, config=config, dtype=torch.float32, output_loading_info=True, **_NO_REMOTE_CODE
         )
     # Transformers fills in what a folder lacks with random weights, or an empty vocabulary.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
@@ -58,14 +60,21 @@ def load(name: str, layer: int | None) -> Loaded:
     ]
     # Normalisation, such as lower-casing, is only in a fast tokenizer's full description.
     subwords = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else tokenizer.get_vocab()
-    return Loaded(model.eval().requires_grad_(False), tokenizer, layer, depth, digest(layer, subwords, *weights))
+    return LoadedModel(
+        model=model.eval().requires_grad_(False),
+        tokenizer=tokenizer,
+        layer=layer,
+        depth=depth,
+        fingerprint=digest(layer, subwords, *weights),
+    )
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Transformers would list every layer that we leave out, and torch has warnings for its own developers."""
+def suppress_warnings() -> Iterator[None]:
+    """Silence Transformers, which lists every layer that isn't loaded, and torch's deprecation warnings."""
     logging = transformers.utils.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         logging.set_verbosity_error()
@@ -78,7 +87,7 @@ def quiet() -> Iterator[None]:
                 logging.enable_progress_bar()
 
 
-def _cut(config: Any, depth: int, layer: int) -> None:
+def _truncate_layers(config: Any, depth: int, layer: int) -> None:
     for key in ("layer_types", "attention_window"):
         if isinstance(each_layer := getattr(config, key, None), list) and len(each_layer) == depth:
             setattr(config, key, each_layer[:layer])
@@ -86,7 +95,7 @@ def _cut(config: Any, depth: int, layer: int) -> None:
 
 
 @contextmanager
-def _failures(name: str) -> Iterator[None]:
+def _loading_errors(name: str) -> Iterator[None]:
     try:
         yield
     except PretrainError:

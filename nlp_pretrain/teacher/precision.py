@@ -1,25 +1,32 @@
-"""The fastest form of a model whose states still agree with those in fp32."""
+"""Choosing the fastest precision in which a model's hidden states still agree with those in fp32."""
 
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import Module
 
 from ..errors import ConfigError, brief
 
-# The mean cosine with the fp32 states. A student gets to about 0.7, so it can't tell such a difference.
+# The least mean cosine with the fp32 states. A student reaches about 0.7, so an error this small doesn't affect it.
 MIN_AGREEMENT = 0.97
-# Dimensions that peak above this quantile are outliers. Moving all of their excess would coarsen the weights.
-_USUAL_PEAK, _SHARE_MOVED = 0.9, 0.7
-_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Input channels whose peak is above this quantile of all peaks are outliers.
+_OUTLIER_QUANTILE = 0.9
+# Below 1, because moving all of an outlier's excess into the weights would quantise them too coarsely.
+_MIGRATION_STRENGTH = 0.7
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-# Runs a model on a fixed sample, and returns a state for each subword.
-Probe = Callable[[Any], Any]
+# Runs a model on a fixed sample, and returns its hidden states, (n_subwords, hidden_size).
+Probe = Callable[[Module], Tensor]
 
 
-def fastest(model: Any, wanted: str, probe: Probe) -> tuple[Any, str]:
-    """The choice follows the hardware's features and not a timing, so that it is the same in every run."""
+def select_precision(model: Module, wanted: str, probe: Probe) -> tuple[Module, str]:
+    """The model in the `wanted` precision, and that precision's name.
+
+    "auto" chooses by the hardware's features and not by timing, so that the choice is the same in every run.
+    """
     if wanted != "auto":
         try:
             converted = _convert(model, wanted, probe)
@@ -34,49 +41,55 @@ def fastest(model: Any, wanted: str, probe: Probe) -> tuple[Any, str]:
             if agreement(probe(converted), reference) >= MIN_AGREEMENT:
                 return converted, precision
         except Exception:
-            # Whatever this build of torch or this architecture lacks, the next precision may do without.
+            # This build of torch or this architecture may not support the precision, and can fail in any way.
             continue
     return model, "fp32"
 
 
-def agreement(states: Any, reference: Any) -> float:
-    """Standardised, as the targets are. A few huge dimensions would otherwise hide any error."""
-    mean, deviation = reference.mean(dim=0), reference.std(dim=0, correction=0) + 1e-6
+def agreement(states: Tensor, reference: Tensor) -> float:
+    """The rows' mean cosine, after standardising as for targets. A few huge dimensions would otherwise hide errors."""
+    mean = reference.mean(dim=0)
+    deviation = reference.std(dim=0, correction=0) + 1e-6
     return float(torch.cosine_similarity((states - mean) / deviation, (reference - mean) / deviation).mean())
 
 
-def _candidates(device: Any) -> list[str]:
+def _candidates(device: torch.device) -> list[str]:
     if device.type != "cpu":
         return ["fp16", "bf16"]
-    has: Any = getattr(torch.cpu, "get_capabilities", dict)()
-    if has.get("amx_bf16"):
+    features: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    if features.get("amx_bf16"):
         return ["bf16", "int8"]
-    return ["int8", "bf16"] if has.get("avx512_bf16") or has.get("bf16") else ["int8"]
+    return ["int8", "bf16"] if features.get("avx512_bf16") or features.get("bf16") else ["int8"]
 
 
-def _convert(model: Any, precision: str, probe: Probe) -> Any:
+def _convert(model: Module, precision: str, probe: Probe) -> Module:
     if precision == "fp32":
         return model
-    return _quantise(deepcopy(model), probe) if precision == "int8" else deepcopy(model).to(_TYPES[precision])
+    return _quantise(deepcopy(model), probe) if precision == "int8" else deepcopy(model).to(_DTYPES[precision])
 
 
-def _quantise(model: Any, probe: Probe) -> Any:
-    """One scale serves all of a product's inputs, so its outlying dimensions are first moved into the weights."""
+def _quantise(model: Module, probe: Probe) -> Module:
+    """Quantise the linear layers dynamically to int8, in place.
+
+    A layer's inputs share one scale, so outlier channels are first scaled down, as in SmoothQuant:
+    `x @ W.T = (x * s) @ (W / s).T`, with `s = min(1, quantile(peaks) / peaks) ** _MIGRATION_STRENGTH`.
+    """
     from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
 
     linears = {name: layer for name, layer in model.named_modules() if type(layer) is torch.nn.Linear}
-    peaks: dict[Any, Any] = {}
+    peaks: dict[Module, Tensor] = {}
 
-    def note_peaks(layer: Any, inputs: Any) -> None:
+    def record_peaks(layer: Module, inputs: tuple[Tensor, ...]) -> None:
         peak = inputs[0].flatten(0, -2).abs().amax(dim=0)
         peaks[layer] = torch.maximum(peak, peaks.get(layer, peak))
 
-    hooks = [layer.register_forward_pre_hook(note_peaks) for layer in linears.values()]
+    hooks = [layer.register_forward_pre_hook(record_peaks) for layer in linears.values()]
     probe(model)
     for hook in hooks:
         hook.remove()
     factors = {
-        name: (peaks[layer].quantile(_USUAL_PEAK).clamp(min=1e-3) / peaks[layer]).clamp(max=1) ** _SHARE_MOVED
+        name: (peaks[layer].quantile(_OUTLIER_QUANTILE).clamp(min=1e-3) / peaks[layer]).clamp(max=1)
+        ** _MIGRATION_STRENGTH
         for name, layer in linears.items()
         if layer in peaks
     }

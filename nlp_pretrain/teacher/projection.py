@@ -1,13 +1,13 @@
-"""From a teacher's states to compact targets."""
+"""Compressing the teacher's hidden states into int8 targets."""
 
 import io
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..utils.files import digest, write_file
 from ..utils.pca import principal_map
@@ -15,14 +15,19 @@ from ..utils.pca import principal_map
 
 @dataclass(frozen=True)
 class Projection:
-    mean: Any
-    matrix: Any
+    """The affine map `(states - mean) @ matrix`."""
+
+    # (hidden_size,)
+    mean: NDArray[np.float32]
+    # (hidden_size, width)
+    matrix: NDArray[np.float32]
 
     @classmethod
-    def fit(cls, states: Any, width: int) -> "Projection":
-        """Standardise each dimension, and keep the principal components."""
+    def fit(cls, states: NDArray[np.float32], width: int) -> "Projection":
+        """Standardise each dimension, and keep the top `width` principal components. Zero rows are ignored."""
         states = states[states.any(axis=1)]
-        mean, deviation = states.mean(axis=0), states.std(axis=0) + 1e-6
+        mean = states.mean(axis=0)
+        deviation = states.std(axis=0) + 1e-6
         return cls(mean, principal_map((states - mean) / deviation, width) / deviation[:, None])
 
     @classmethod
@@ -40,8 +45,8 @@ class Projection:
     def fingerprint(self) -> str:
         return digest(self.mean.tobytes(), self.matrix.tobytes())
 
-    def targets(self, states: Any) -> Any:
-        """Only a target's direction counts, so each is scaled to fill a byte. A row of zeros stays one."""
+    def targets(self, states: NDArray[np.float32]) -> NDArray[np.int8]:
+        """(n_tokens, width). Only direction matters, so each row is scaled to a peak of 127. Zero rows stay zero."""
         rows = (states - self.mean) @ self.matrix
         rows *= 127 * states.any(axis=1, keepdims=True) / np.abs(rows).max(axis=1, keepdims=True).clip(1e-12)
         return np.rint(rows).astype(np.int8)

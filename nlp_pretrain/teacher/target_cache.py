@@ -1,19 +1,20 @@
-"""One corpus's targets on disk, in the order that the teacher reads it.
+"""The teacher's targets for one corpus, on disk.
 
-The order is a shuffle of the texts that is the same for every seed, so any start of it is a fair sample.
-It is cut into chunks of equal length. Two files, named for the corpus's tokens, hold them:
+The texts are encoded in a shuffled order that is the same for every seed, so that any prefix is a fair sample. That
+sequence of tokens is divided into chunks of `CHUNK_WORDS`. There are two files, named by the corpus's digest:
 
-.targets  int8, a row for each token
-.index    for each chunk, a checksum and the seconds that it took. A chunk counts only if the checksum holds.
+.targets  int8, (n_tokens, width)
+.index    for each chunk, a checksum and the seconds that encoding took. A chunk is valid only if its checksum matches.
 """
 
+import math
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..data.corpus import Part, Span, read_spans
 from ..data.lexicon import Ids, Lexicon
@@ -21,40 +22,46 @@ from ..utils.files import digest, writing
 from .alignment import Passage
 
 CHUNK_WORDS = 8192
-# A text that a chunk's edge cuts is read with so many more words beyond it.
+# Where a chunk's boundary splits a text, the teacher sees this many more words of it as context.
 _CONTEXT_WORDS = 24
-_RECORD = struct.Struct("<64sd")
+_INDEX_RECORD = struct.Struct("<64sd")
 
 
 class TargetCache:
     def __init__(self, part: Part, folder: Path, width: int) -> None:
-        self.part, self._width = part, width
-        self._targets_path, self._index_path = (
-            folder / f"{part.provenance.tokens[:32]}.{suffix}" for suffix in ("targets", "index")
-        )
+        self.part = part
+        self._width = width
+        stem = part.provenance.tokens[:32]
+        self._targets_path = folder / f"{stem}.targets"
+        self._index_path = folder / f"{stem}.index"
         self._order = np.random.default_rng(0).permutation(len(part))
-        self._ends = np.cumsum(np.diff(part.starts)[self._order])
+        lengths = np.diff(part.starts)[self._order]
+        # The row after each text's last, in the shuffled order.
+        self._end_rows = np.cumsum(lengths)
+        # Each text's first row, in the corpus's order.
         self._first_rows = np.empty(len(part), np.int64)
-        self._first_rows[self._order] = self._ends - np.diff(part.starts)[self._order]
-        self.chunks = 0
-        self.targets: Any = None
+        self._first_rows[self._order] = self._end_rows - lengths
+        # How many chunks this run uses. The files may hold more.
+        self.n_chunks = 0
+        # (self.words, width), once `memory_map` has been called.
+        self.targets: NDArray[np.int8] = np.empty((0, width), np.int8)
 
     @classmethod
     def kept(cls, part: Part, folder: Path, width: int, words: int) -> "TargetCache":
-        """The targets that another process has made and checked."""
-        lesson = cls(part, folder, width)
-        lesson.chunks = -(-words // CHUNK_WORDS)
-        lesson.map()
-        return lesson
+        """Open the targets of the first `words` tokens, which a `TargetWriter` has written and verified."""
+        cache = cls(part, folder, width)
+        cache.n_chunks = math.ceil(words / CHUNK_WORDS)
+        cache.memory_map()
+        return cache
 
     @property
     def words(self) -> int:
-        """How many have targets."""
-        return min(self.chunks * CHUNK_WORDS, len(self.part.tokens))
+        """The number of tokens that have targets."""
+        return min(self.n_chunks * CHUNK_WORDS, len(self.part.tokens))
 
     @property
     def texts(self) -> Ids:
-        """Those that have targets. The last to be read may have them only for its start."""
+        """The indices of the texts that have targets. The last to be encoded may have them only for its start."""
         return np.flatnonzero(self._first_rows < self.words)
 
     @property
@@ -62,47 +69,57 @@ class TargetCache:
         return self._targets_path.stat().st_size if self._targets_path.exists() else 0
 
     def rows(self, span: Span) -> slice:
-        """Where a whole text's targets are, or would be."""
+        """The rows of a whole text's targets. Those beyond the end of `targets` have not been encoded."""
         first = int(self._first_rows[np.searchsorted(self.part.starts, span.start)])
         return slice(first, first + len(span))
 
     def first_words(self, count: int) -> Ids:
-        """The words whose targets are the first rows."""
+        """The word ids of the first `count` rows."""
         count = min(count, self.words)
-        texts = self._order[: np.searchsorted(self._ends, count) + 1]
+        texts = self._order[: np.searchsorted(self._end_rows, count) + 1]
         return read_spans([self.part.span(text) for text in texts])[0][:count]
 
     def passages(self, chunk: int, lexicon: Lexicon) -> Sequence[Passage]:
-        start, stop = self._bounds(chunk)
+        """The teacher's input for a chunk."""
+        start, stop = self._row_range(chunk)
+        first_text = np.searchsorted(self._end_rows, start, side="right")
+        last_text = np.searchsorted(self._end_rows, stop)
         passages = []
-        for text in self._order[np.searchsorted(self._ends, start, "right") : np.searchsorted(self._ends, stop) + 1]:
-            whole, row = self.part.span(text), int(self._first_rows[text])
-            first, last = max(0, start - row), min(len(whole), stop - row)
-            before, after = max(0, first - _CONTEXT_WORDS), min(len(whole), last + _CONTEXT_WORDS)
-            words, spaces = read_spans([Span(self.part, whole.start + before, whole.start + after)])
-            passages.append(Passage.of(lexicon.strings(words)[0], spaces, slice(first - before, last - before)))
+        for text in self._order[first_text : last_text + 1]:
+            span = self.part.span(text)
+            row = int(self._first_rows[text])
+            # Token offsets within the text.
+            wanted_start = max(0, start - row)
+            wanted_stop = min(len(span), stop - row)
+            context_start = max(0, wanted_start - _CONTEXT_WORDS)
+            context_stop = min(len(span), wanted_stop + _CONTEXT_WORDS)
+            words, spaces = read_spans([Span(self.part, span.start + context_start, span.start + context_stop)])
+            wanted = slice(wanted_start - context_start, wanted_stop - context_start)
+            passages.append(Passage.of(lexicon.strings(words)[0], spaces, wanted))
         return passages
 
-    def seconds_if_kept(self, chunk: int, projection: str) -> float | None:
-        """How long a chunk took to read, if it is on disk and whole."""
-        start, stop = self._bounds(chunk)
+    def verify_chunk(self, chunk: int, projection_fingerprint: str) -> float | None:
+        """The seconds that a chunk took to encode, or None if it is missing or damaged."""
+        start, stop = self._row_range(chunk)
         with suppress(OSError, struct.error):
-            checksum, seconds = _RECORD.unpack(_read(self._index_path, chunk * _RECORD.size, _RECORD.size))
+            record = _read(self._index_path, chunk * _INDEX_RECORD.size, _INDEX_RECORD.size)
+            checksum, seconds = _INDEX_RECORD.unpack(record)
             content = _read(self._targets_path, start * self._width, (stop - start) * self._width)
-            if checksum == digest(projection, chunk, seconds, content).encode():
+            if checksum == digest(projection_fingerprint, chunk, seconds, content).encode():
                 return seconds
         return None
 
-    def keep(self, chunk: int, projection: str, targets: Any, seconds: float) -> None:
+    def write_chunk(self, chunk: int, projection_fingerprint: str, targets: NDArray[np.int8], seconds: float) -> None:
         content = targets.tobytes()
-        _write(self._targets_path, self._bounds(chunk)[0] * self._width, content)
-        record = _RECORD.pack(digest(projection, chunk, seconds, content).encode(), seconds)
-        _write(self._index_path, chunk * _RECORD.size, record)
+        start, _ = self._row_range(chunk)
+        _write(self._targets_path, start * self._width, content)
+        checksum = digest(projection_fingerprint, chunk, seconds, content).encode()
+        _write(self._index_path, chunk * _INDEX_RECORD.size, _INDEX_RECORD.pack(checksum, seconds))
 
-    def map(self) -> None:
+    def memory_map(self) -> None:
         self.targets = np.asarray(np.memmap(self._targets_path, np.int8, "r", shape=(self.words, self._width)))
 
-    def _bounds(self, chunk: int) -> tuple[int, int]:
+    def _row_range(self, chunk: int) -> tuple[int, int]:
         return chunk * CHUNK_WORDS, min((chunk + 1) * CHUNK_WORDS, len(self.part.tokens))
 
 
@@ -113,7 +130,7 @@ def _read(path: Path, offset: int, size: int) -> bytes:
 
 
 def _write(path: Path, offset: int, content: bytes) -> None:
-    """In place, and never shortening the file, which another run may have mapped."""
+    """Write in place. The file is never truncated, because another run may have it memory-mapped."""
     with writing(path):
         path.touch()
         with path.open("r+b") as file:

@@ -1,1 +1,1 @@
-"""Small tools that know nothing of training."""
+"""General utilities, independent of training."""

@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Atomic file writes, and content hashes."""
 
 import hashlib
 import json
@@ -18,19 +18,19 @@ REPLACE_PAUSES = (0.1, 0.3, 1.0, 3.0) if os.name == "nt" else ()
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Report a failure of the file system as a plain error."""
+    """Turn an `OSError` while writing `path` into a `PretrainError`."""
     try:
         yield
     except OSError as error:
         raise PretrainError(
             f"Can't write {path}: {error.strerror or error}.\n"
-            "Earlier files are whole. Free some space or mend the folder, then run the same command again."
+            "Earlier files are intact. Free some space or fix the folder, then run the same command again."
         ) from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write beside `path`, flush, then rename."""
+    """Write `path` atomically: to a temporary file beside it, which is synced and then renamed."""
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     with writing(path):
         try:
@@ -45,7 +45,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """Give `path` this content. A file that already has it is left alone."""
+    """Write `path` atomically, unless it has this content already."""
     with suppress(OSError):
         if path.stat().st_size == len(content) and path.read_bytes() == content:
             return
@@ -73,7 +73,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def digest(*parts: Any) -> str:
-    """A hash of bytes and JSON values."""
+    """The SHA-256 hash of a sequence of bytes and JSON values, in hexadecimal."""
     result = hashlib.sha256()
     for part in parts:
         if not isinstance(part, bytes | memoryview):

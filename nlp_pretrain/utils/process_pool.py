@@ -1,4 +1,4 @@
-"""Running spaCy in worker processes."""
+"""An ordered parallel map over worker processes, for tasks that run spaCy."""
 
 import multiprocessing
 import os
@@ -16,21 +16,23 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from ..errors import PretrainError
+from .imports import torch_hidden
 from .processes import main_hidden
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Task = Callable[[Item], Result]
 
-# Only a fork inherits the user's pipeline and code, and only on Linux is a fork safe.
+# Only a forked process inherits the user's pipeline and code, and only on Linux is forking safe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-# spaCy's vocabulary only grows, so a worker gets a fresh task after this many items.
-TASKS_PER_WORKER = 24
-# A spawned worker must import spaCy, which takes about as long as this many items.
+# spaCy's vocabulary only grows, so a worker's copy of the task is replaced after this many items.
+ITEMS_PER_WORKER = 24
+# A spawned worker must import spaCy, which takes about as long as processing this many items.
 ITEMS_BEFORE_SPAWNING = 8
-# Windows can wait on no more.
-_MAX_SPAWNED = 61
+# The limit of `ProcessPoolExecutor` on Windows.
+_MAX_SPAWNED_WORKERS = 61
 
+# Set in each worker process.
 _task: Task[Any, Any]
 
 
@@ -40,58 +42,73 @@ def map_in_workers(
     workers: int,
     portable_task: Callable[[], Task[Item, Result] | None] = lambda: None,
 ) -> Generator[tuple[Item, Result], None, None]:
-    """Each item with its result, in order, reading only a few items ahead.
+    """Yield each item with its result, in order, reading fewer than `2 * workers + 1` items ahead.
 
-    Where workers can't be forked, they run what `portable_task` gives: the same task, in a form that can be pickled
-    and needs no torch. If there is none, this process does the work.
+    Where workers can't be forked, they run what `portable_task` returns: the same task, in a form that can be pickled
+    and needs no torch. If it returns None, this process does the work.
     """
     remaining = iter(items)
+    # A daemon may not start processes.
     if multiprocessing.current_process().daemon:
-        yield from _map_here(task, remaining)
+        yield from _map_serially(task, remaining)
     elif START_METHOD == "fork":
-        while first := list(islice(remaining, workers + 1)):
-            shift = chain(first, islice(remaining, workers * (TASKS_PER_WORKER - 1) - 1))
-            yield from _map_in_pool(task, shift, min(workers, len(first))) if first[1:] else _map_here(task, shift)
+        yield from _map_forked(task, remaining, workers)
     else:
-        yield from _map_here(task, islice(remaining, ITEMS_BEFORE_SPAWNING))
-        first = list(islice(remaining, workers + 1))
-        if first[1:] and (portable := portable_task()):
-            count = min(workers, len(first), _MAX_SPAWNED)
-            yield from _map_in_pool(_Renewed(portable), chain(first, remaining), count)
+        yield from _map_serially(task, islice(remaining, ITEMS_BEFORE_SPAWNING))
+        head = list(islice(remaining, workers + 1))
+        if len(head) > 1 and (portable := portable_task()):
+            n_workers = min(workers, len(head), _MAX_SPAWNED_WORKERS)
+            yield from _map_in_pool(_ReloadingTask(portable), chain(head, remaining), n_workers)
         else:
-            yield from _map_here(task, chain(first, remaining))
+            yield from _map_serially(task, chain(head, remaining))
 
 
-class _Renewed:
-    """A task that is unpickled afresh now and then, since spawning another worker would take too long."""
+def _map_forked(task: Task[Item, Result], items: Iterator[Item], workers: int) -> Iterator[tuple[Item, Result]]:
+    """Use a new pool for every `workers * ITEMS_PER_WORKER` items. `max_tasks_per_child` doesn't work with fork."""
+    while head := list(islice(items, workers + 1)):
+        group = chain(head, islice(items, workers * (ITEMS_PER_WORKER - 1) - 1))
+        if len(head) > 1:
+            yield from _map_in_pool(task, group, min(workers, len(head)))
+        else:
+            yield from _map_serially(task, group)
+
+
+class _ReloadingTask:
+    """A task that is unpickled again every `ITEMS_PER_WORKER` calls, which is faster than spawning a new worker."""
 
     def __init__(self, task: Task[Any, Any]) -> None:
-        self._pickled, self._lifetime, self._calls = pickle.dumps(task), TASKS_PER_WORKER, 0
+        self._pickled = pickle.dumps(task)
+        self._reload_every = ITEMS_PER_WORKER
+        self._n_calls = 0
 
     def __call__(self, item: Any) -> Any:
-        if self._calls % self._lifetime == 0:
-            self._task = pickle.loads(self._pickled)
-        self._calls += 1
+        if self._n_calls % self._reload_every == 0:
+            # The first time, this imports spaCy.
+            with torch_hidden():
+                self._task = pickle.loads(self._pickled)
+        self._n_calls += 1
         return self._task(item)
 
 
-def _map_here(task: Task[Item, Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
+def _map_serially(task: Task[Item, Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
     return ((item, task(item)) for item in items)
 
 
 def _map_in_pool(task: Task[Item, Result], items: Iterable[Item], workers: int) -> Iterator[tuple[Item, Result]]:
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context(START_METHOD), _start_worker, (task,))
+    context = multiprocessing.get_context(START_METHOD)
+    pool = ProcessPoolExecutor(workers, mp_context=context, initializer=_initialize_worker, initargs=(task,))
     pending: deque[tuple[Item, Future[Result]]] = deque()
     try:
         for item in items:
-            with _quiet_fork() if START_METHOD == "fork" else main_hidden():
+            # Submitting is what starts the workers.
+            with _ignore_fork_warning() if START_METHOD == "fork" else main_hidden():
                 pending.append((item, pool.submit(_run_task, item)))
-            # With one CPU allowed, this process waits rather than read ahead.
+            # With one worker, this process doesn't read ahead, so that only one CPU is in use.
             if len(pending) >= 2 * workers - 1:
-                done, future = pending.popleft()
-                yield done, future.result()
-        for done, future in pending:
-            yield done, future.result()
+                oldest, future = pending.popleft()
+                yield oldest, future.result()
+        for oldest, future in pending:
+            yield oldest, future.result()
     except BrokenProcessPool:
         raise PretrainError("A worker process died, perhaps for lack of memory. Try fewer --run.threads.") from None
     finally:
@@ -99,20 +116,17 @@ def _map_in_pool(task: Task[Item, Result], items: Iterable[Item], workers: int) 
 
 
 @contextmanager
-def _quiet_fork() -> Iterator[None]:
+def _ignore_fork_warning() -> Iterator[None]:
     with warnings.catch_warnings():
-        # The other threads are BLAS's, which is safe across a fork.
+        # Python warns of forking with threads. The other threads are BLAS's, which is safe across a fork.
         warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
         yield
 
 
-def _start_worker(task: Task[Any, Any]) -> None:
+def _initialize_worker(task: Task[Any, Any]) -> None:
     global _task
     _task = task
-    if isinstance(task, _Renewed):
-        # Thinc would import it, at a cost of seconds and hundreds of megabytes in each worker.
-        sys.modules["torch"] = None  # type: ignore[assignment]
-    # The parent decides what a signal means. A worker ends with it, even if it is killed.
+    # The parent handles Ctrl-C. A worker exits when the parent does, even if the parent is killed.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()

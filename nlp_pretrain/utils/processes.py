@@ -1,4 +1,4 @@
-"""How many CPUs there are to use, and starting processes to use them."""
+"""Counting the available CPUs, and spawning processes."""
 
 import math
 import os
@@ -10,13 +10,13 @@ from types import ModuleType
 
 
 def available_cpus() -> int:
-    """The CPUs that this process may use, by its affinity and its container's quota."""
+    """How many CPUs this process may use, given its affinity and its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([count, *cpu_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
 
 
 def cpu_quotas(root: Path, membership: Path) -> Iterator[int]:
-    """The quotas, in whole CPUs, of the process's control group and those above it."""
+    """The quotas, in whole CPUs, of the process's cgroup and its ancestors."""
     groups = {Path()}
     with suppress(OSError):
         for line in membership.read_text().splitlines():
@@ -25,7 +25,7 @@ def cpu_quotas(root: Path, membership: Path) -> Iterator[int]:
     for group in groups:
         version_1 = [root / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
         for files in ([root / group / "cpu.max"], version_1):
-            # No limit is spelt "max" in version 2 and -1 in version 1.
+            # No limit is spelt "max" in cgroup v2 and -1 in v1.
             with suppress(OSError, ValueError):
                 quota, period = (int(word) for file in files for word in file.read_text().split())
                 if quota > 0:
@@ -34,8 +34,12 @@ def cpu_quotas(root: Path, membership: Path) -> Iterator[int]:
 
 @contextmanager
 def main_hidden() -> Iterator[None]:
-    """A spawned process would run the caller's script again, and with it the call that starts the workers."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    """Keep a process that is spawned in this context from importing the caller's script.
+
+    A script with no `if __name__ == "__main__"` guard would otherwise run again in it, and start more processes.
+    """
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
     try:
         yield
     finally:

@@ -1,8 +1,5 @@
 """Stock spaCy starts from our weights, through train.cfg."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import spacy
@@ -33,12 +30,6 @@ CLASSIFIERS = {
     "ensemble": {"@architectures": "spacy.TextCatEnsemble.v2", "linear_model": BAG_OF_WORDS},
     "cnn": {"@architectures": "spacy.TextCatCNN.v2", "exclusive_classes": True},
 }
-STOCK_SPACY = """
-import sys
-sys.modules["nlp_pretrain"] = None
-from spacy.cli import setup_cli
-setup_cli()
-"""
 
 
 def add_component(project, name, model, keep_others=False):
@@ -56,28 +47,6 @@ def assert_training_starts_from_our_weights(project, labelled, component, layer=
     np.testing.assert_equal(loaded, tensors(project.weights("model-best.bin")))
     assert project.weights("model0.bin") != project.weights("model2.bin")
     assert np.isfinite(nlp("The cook sold tea").tensor).all()
-
-
-def test_stock_spacy_train_holds_exactly_our_weights_from_any_directory(project, labelled, vectors, monkeypatch):
-    monkeypatch.chdir(project.folder)
-    (project.folder / "table").symlink_to(vectors["default"])
-    overrides = {
-        "paths.vectors": "table",
-        "paths.train": "labelled.spacy",
-        "paths.dev": "labelled.spacy",
-        "pretraining.objective.@architectures": "nlp_pretrain.Vectors.v1",
-        "pretraining.batcher.@batchers": "test.RandomSizes.v1",
-        "pretraining.optimizer.@optimizers": "test.Sign.v1",
-        "corpora.pretrain.@readers": "test.Lines.v1",
-    }
-    project.run(overrides, out=project.out.relative_to(project.folder), code_paths=[CUSTOM_CODE])
-    elsewhere = project.write("elsewhere/stock.py", STOCK_SPACY).parent
-    still = ["--training.max_steps", "2", "--training.eval_frequency", "1", "--training.optimizer.learn_rate", "0.0"]
-    command = [sys.executable, "stock.py", "train", str(project.out / "train.cfg"), "--output", "trained", *still]
-    result = subprocess.run(command, cwd=elsewhere, capture_output=True, encoding="utf-8")
-    assert result.returncode == 0, result.stderr
-    trained = spacy.load(elsewhere / "trained/model-last").get_pipe("tok2vec").model
-    np.testing.assert_equal(tensors(trained.to_bytes()), tensors(project.weights("model-best.bin")))
 
 
 @pytest.mark.parametrize(

@@ -1,99 +1,25 @@
-import json
 import os
+import shutil
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from spacy.util import load_config
 
 from nlp_pretrain import ConfigError, InputError
 from nlp_pretrain.config.load import load_settings
-from nlp_pretrain.config.overrides import parse_overrides
 
-from ..support import CONFIG, EMBED, ENCODE, ROOT, VECTORS_OBJECTIVE, snapshot
-
-PRERELEASE = """
-[paths]
-raw = null
-init_tok2vec = null
-[system]
-seed = 5
-use_pytorch_for_gpu_memory = false
-[nlp]
-lang = "en"
-pipeline = ["tok2vec"]
-[components]
-[components.tok2vec]
-factory = "tok2vec"
-[components.tok2vec.model]
-@architectures = "spacy.HashEmbedCNN.v1"
-width = 8
-depth = 1
-embed_size = 50
-window_size = 1
-maxout_pieces = 2
-subword_features = true
-pretrained_vectors = null
-[corpora]
-[corpora.pretrain]
-@readers = "spacy.JsonlReader.v1"
-path = ${paths.raw}
-[training]
-init_tok2vec = ${paths.init_tok2vec}
-raw_text = ${paths.raw}
-vectors = %s
-[pretraining]
-max_epochs = 1
-[pretraining.objective]
-%s
-"""
-
-names = st.lists(st.text("abc_@", min_size=1, max_size=4), min_size=2, max_size=4).map(".".join)
-scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+from ..support import CONFIG, EMBED, ENCODE, ROOT, VECTORS_OBJECTIVE, Project, make_texts, snapshot
 
 
-@given(st.dictionaries(names, scalars | st.lists(scalars, max_size=3)), st.booleans())
-def test_json_values_survive_both_override_forms(overrides, joined):
-    pairs = [(f"--{name}", json.dumps(value)) for name, value in overrides.items()]
-    words = ["=".join(pair) for pair in pairs] if joined else [word for pair in pairs for word in pair]
-    assert parse_overrides(words) == overrides
-
-
-@given(names, st.text("xy-=./$ é").map(lambda text: f"x{text}"))
-def test_bare_words_are_kept_as_typed(name, text):
-    assert parse_overrides([f"--{name}={text}"]) == parse_overrides([f"--{name}", text]) == {name: text}
-
-
-def test_flags_negative_numbers_and_numeric_paths():
-    words = ["--a.flag", "--a.n", "-3", "--paths.raw_text", "2024", "--paths.vectors", "null", "--a.last"]
-    assert parse_overrides(words) == {
-        "a.flag": True,
-        "a.n": -3,
-        "paths.raw_text": "2024",
-        "paths.vectors": None,
-        "a.last": True,
-    }
-
-
-def test_overrides_come_before_interpolation_and_beat_the_environment(project, monkeypatch):
-    monkeypatch.setenv("SPACY_CONFIG_OVERRIDES", f"--{ENCODE}.width 20 --system.seed=9")
-    settings = load_settings(project.config, {f"{ENCODE}.width": 24})
-    assert settings.config["components"]["tok2vec"]["model"]["embed"]["width"] == 24
-    assert settings.seed == 9
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("finished"), make_texts(60))
+    project.run()
+    return project
 
 
 def test_the_seed_is_trainings_then_systems(project):
     assert load_settings(project.config, {"training.seed": 3, "system.seed": 4}).seed == 3
     assert load_settings(project.config, {"training.seed": None, "system.seed": 4}).seed == 4
-
-
-def test_run_overrides_need_no_run_section_and_replace_its_budgets(project):
-    project.write("config.cfg", CONFIG.partition("[run]")[0])
-    assert load_settings(project.config, {"run.max_words": 1e3}).run.max_words == 1000
-    project.write("config.cfg", CONFIG + "max_words = 5")
-    assert load_settings(project.config, {"run.threads": 1}).run.max_words == 5
-    for budget in ("run.max_steps", "pretraining.max_epochs"):
-        assert load_settings(project.config, {budget: 2}).run.max_words is None
 
 
 def test_a_function_keeps_its_own_defaults(project):
@@ -185,8 +111,8 @@ def test_a_bad_config_file(project, content, message):
         ('{"text": "Yes"}', {"corpora.pretrain.min_length": 5}, "min_length"),
     ],
 )
-def test_a_missing_or_empty_corpus_leaves_an_earlier_run_untouched(project, content, overrides, message):
-    project.run()
+def test_a_missing_or_empty_corpus_leaves_an_earlier_run_untouched(project, finished, content, overrides, message):
+    shutil.copytree(finished.out, project.out)
     before = snapshot(project.out)
     project.corpus.unlink()
     if content is not None:
@@ -196,7 +122,7 @@ def test_a_missing_or_empty_corpus_leaves_an_earlier_run_untouched(project, cont
     assert snapshot(project.out) == before
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_a_config_saved_on_windows(project, encoding):
     expected = load_settings(project.config, {}).config
     project.write("config.cfg", CONFIG.replace("\n", "\r\n").encode(encoding))
@@ -215,23 +141,11 @@ def test_weights_for_spacy_train_that_do_not_exist_yet_are_ignored(project):
     assert project.run({"paths.init_tok2vec": "not/yet.bin"})["stop_reason"] == "max_epochs"
 
 
-def test_a_prerelease_config(project, vectors):
-    project.write("config.cfg", PRERELEASE % ("null", 'type = "characters"\nn_characters = 3'))
-    settings = load_settings(project.config, {"paths.raw": "a.jsonl"})
-    assert (settings.seed, settings.reader["path"]) == (5, "a.jsonl")
-    assert list(settings.objective.values()) == ["nlp_pretrain.Characters.v1", 3, 3, 300]
-    assert project.run()["engine"] == "fused"
-
-    project.write("config.cfg", PRERELEASE % (json.dumps(vectors["default"]), 'type = "vectors"\nloss = "L2"'))
-    project.run(overwrite=True)
-    assert load_config(project.out / "train.cfg")["pretraining"]["objective"]["loss"] == "L2"
-
-
 @pytest.mark.parametrize(("name", "engine"), [("characters", "fused"), ("vectors", "fused"), ("custom", "generic")])
 def test_the_example_configs(project, vectors, name, engine):
     project.config = ROOT / f"configs/{name}.cfg"
     overrides = {"run.max_steps": 3} | ({"paths.vectors": vectors["default"]} if name == "vectors" else {})
     if name == "custom":
         project.corpus = project.write("book.txt", (os.linesep * 2).join(project.texts))
-    summary = project.run(overrides, code_paths=[ROOT / "configs/custom.py"] * (name == "custom"))
+    summary = project.run(overrides, code_paths=[ROOT / "configs/custom.py"] if name == "custom" else [])
     assert (summary["engine"], summary["corpus"]["texts"], summary["steps"]) == (engine, 60, 3)

@@ -1,16 +1,20 @@
 """`init`: its configs pretrain, and stock spaCy trains from what they give."""
 
+import signal
+
 import pytest
 from spacy.cli.init_config import init_config
 from spacy.training.initialize import init_nlp
 from spacy.util import load_config, load_config_from_str
+from typer.testing import CliRunner
 
 from nlp_pretrain import ConfigError
+from nlp_pretrain.cli import app
 from nlp_pretrain.config import recipe
 from nlp_pretrain.config.components import tok2vec_place
 from nlp_pretrain.config.load import load_settings
 
-from ..support import CONFIG, run_program, tensors
+from ..support import CONFIG, tensors
 
 
 def pretrain_and_load(project, text, labelled, component="tok2vec"):
@@ -110,8 +114,11 @@ def test_a_pipeline_with_no_tok2vec_is_refused(project):
         recipe.for_config(str(old), "small", None)
 
 
-def test_the_command_never_overwrites_unasked(project):
-    refused = run_program("init", project.config, "--from", project.config)
-    assert (refused.returncode, project.config.read_text()) == (2, CONFIG) and "--overwrite" in refused.stderr
-    assert run_program("init", project.config, "--from", project.config, "--overwrite").returncode == 0
+def test_the_command_never_overwrites_unasked(project, monkeypatch):
+    # The command's handlers would end the test process.
+    monkeypatch.setattr(signal, "signal", lambda number, handler: None)
+    words = ["init", str(project.config), "--from", str(project.config)]
+    refused = CliRunner().invoke(app, words)
+    assert (refused.exit_code, project.config.read_text()) == (2, CONFIG) and "--overwrite" in refused.stderr
+    assert CliRunner().invoke(app, [*words, "--overwrite"]).exit_code == 0
     assert "nlp_pretrain.Words.v1" in project.config.read_text()

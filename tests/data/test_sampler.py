@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from nlp_pretrain import ConfigError
-from nlp_pretrain.data import mix
+from nlp_pretrain.data import mix, sampler
 from nlp_pretrain.data.lexicon import MASK_WORD
 
-from ..support import json_lines, make_texts, texts_in
+from ..support import json_lines, make_texts, outcome, texts_in
 
 SIZE = "pretraining.batcher.size"
 
@@ -23,7 +23,8 @@ def test_masking_is_80_10_10_with_replacements_from_the_corpus(project):
     with project.parts({SIZE: 100_000, "run.valid_share": 0}) as parts:
         (batch,) = parts.batches.epoch(0)
         rare = batch.masked & (batch.words != batch.words[0])
-        shown, written = batch.inputs[rare], batch.words[rare]
+        shown = batch.inputs[rare]
+        written = batch.words[rare]
         replacements = Counter(token.text for token in parts.corpus.lexicon.doc(shown[shown != written]))
     assert batch.masked.mean() == pytest.approx(0.15, abs=0.005)
     assert (batch.inputs == batch.words)[~batch.masked].all()
@@ -93,3 +94,12 @@ def test_a_batcher_that_drops_every_text_is_refused(project):
     with pytest.raises(ConfigError, match="no batches"):
         project.run({SIZE: 2, "pretraining.batcher.discard_oversize": True})
     assert not project.out.exists()
+
+
+def test_run_prefetch_changes_nothing_and_a_samplers_failure_surfaces(project, monkeypatch):
+    project.run(out=project.folder / "plain")
+    project.run({"run.prefetch": 2})
+    assert outcome(project.out) == outcome(project.folder / "plain")
+    monkeypatch.setattr(sampler, "mask_batch", lambda *arguments: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        project.run({"run.prefetch": 2}, overwrite=True)

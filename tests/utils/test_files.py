@@ -7,7 +7,9 @@ from nlp_pretrain.utils import files
 
 
 def test_a_file_that_a_reader_holds_open_is_waited_for(project, monkeypatch):
-    path, refusals, replace = project.write("held", "old"), [], pathlib.Path.replace
+    path = project.write("held", "old")
+    refusals = []
+    replace = pathlib.Path.replace
 
     def refuse_at_first(self, target):
         if refusals:

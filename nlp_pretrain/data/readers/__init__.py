@@ -1,4 +1,4 @@
-"""The reader behind spaCy's stock ones: text files in any of the usual forms."""
+"""The corpus reader, for text files in all supported formats. spaCy's file readers are mapped to it."""
 
 import codecs
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +21,8 @@ from .sources import find_files
 
 @dataclass(frozen=True)
 class TextFiles:
+    """The reader's settings. A run reads the files through `FileCorpus`, and doesn't call this."""
+
     patterns: list[str]
     min_length: int
     max_length: int
@@ -50,7 +52,7 @@ def create_text_files(
 
 @registry.readers(OUR_MIX)
 def create_mix(corpora: dict[str, Any], weights: dict[str, float] | None = None) -> Callable[[Language], Iterator[Any]]:
-    """A run reads each corpus's block by itself. This is spaCy's interface, which gives one after another."""
+    """As a spaCy reader, it concatenates the corpora. A run doesn't call it, and reads each corpus separately."""
     return lambda nlp: (example for reader in corpora.values() for example in reader(nlp))
 
 

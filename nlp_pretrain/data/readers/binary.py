@@ -6,8 +6,8 @@ from spacy.tokens import DocBin
 from spacy.vocab import Vocab
 
 from ...errors import InputError, PretrainError, brief, install_extra
-from .json_records import text_of
-from .records import Record, Source, check_size, no_text_column, same_name
+from .json_records import extract_text
+from .records import Record, Source, check_size, missing_column_error, same_name
 from .streams import open_bytes
 
 
@@ -38,7 +38,7 @@ def read_parquet(source: Source) -> Iterator[Record]:
             for number, value in enumerate(values, start=1):
                 if isinstance(value, str):
                     check_size(value, source, number)
-                yield text_of({column: value}, column, number)
+                yield extract_text({column: value}, column, number)
         except PretrainError:
             raise
         except (pyarrow.ArrowException, UnicodeError) as error:
@@ -52,4 +52,4 @@ def _text_column(names: list[str], source: Source) -> str:
         for name in names:
             if same_name(name, wanted):
                 return name
-    raise no_text_column(source, names)
+    raise missing_column_error(source, names)

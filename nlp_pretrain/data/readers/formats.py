@@ -1,4 +1,4 @@
-"""Telling a file's format, from its name and its first lines."""
+"""Detecting a file's format from its name and its first lines."""
 
 import json
 import re
@@ -12,10 +12,20 @@ from .json_stream import read_json_stream
 from .lines import CONLLU_ROW, read_conllu, read_plain
 from .records import Record, Source
 from .streams import COMPRESSED_SUFFIXES, first_bytes, open_text
-from .tables import HEADER_SEARCH_LINES, find_header, read_table, share_that_fit
+from .tables import HEADER_SEARCH_LINES, consistency, find_header, read_table
 
 Reader = Callable[[Source], Iterator[Record]]
 
+# These names are part of the token cache's key.
+FORMAT_NAMES: dict[Reader, str] = {
+    read_json_lines: "read_json_lines",
+    read_json_stream: "read_json_stream",
+    read_plain: "read_plain",
+    read_table: "read_table",
+    read_conllu: "read_conllu",
+    read_docbin: "read_docbin",
+    read_parquet: "read_parquet",
+}
 _BY_SUFFIX: dict[str, Reader] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".jl"], read_json_lines),
     ".json": read_json_stream,
@@ -25,7 +35,8 @@ _BY_SUFFIX: dict[str, Reader] = {
     ".spacy": read_docbin,
     ".parquet": read_parquet,
 }
-_NOT_TEXT = re.compile(rb"PK\x03\x04|%PDF-|\x89PNG|\xff\xd8\xff|\xd0\xcf\x11\xe0|7z\xbc\xaf|.{257}ustar", re.DOTALL)
+# Zip, PDF, PNG, JPEG, old Microsoft Office files, 7z and tar.
+_BINARY_MAGIC = re.compile(rb"PK\x03\x04|%PDF-|\x89PNG|\xff\xd8\xff|\xd0\xcf\x11\xe0|7z\xbc\xaf|.{257}ustar", re.DOTALL)
 _JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
 _HEAD_SIZE = 1 << 18
 
@@ -36,43 +47,44 @@ def format_by_name(name: str) -> Reader | None:
 
 
 def detect_format(source: Source) -> Reader:
-    named = format_by_name(source.name)
+    by_name = format_by_name(source.name)
     start = first_bytes(source, 512)
-    if named in (read_docbin, read_parquet):
-        return named if start else read_plain
+    if by_name in (read_docbin, read_parquet):
+        return by_name if start else read_plain
     if start.startswith(b"PAR1\x15"):
         return read_parquet
+    # A DocBin is a zlib stream.
     if start.startswith(b"\x78\x9c"):
         return read_docbin
     with open_text(source) as stream:
         head = stream.read(_HEAD_SIZE).lstrip("\ufeff")
-    if _NOT_TEXT.match(start) or head.count("\0") > len(head) // 100 + 1:
+    if _BINARY_MAGIC.match(start) or head.count("\0") > len(head) // 100 + 1:
         raise InputError(
             f"{source.name} is not a text file. Unpack an archive, or export the text as JSON lines, CSV or plain text."
         )
     lines = [line.strip() for line in head.split("\n", 200)[:200] if line.strip()] or [""]
-    if named in (read_json_lines, read_json_stream):
-        return _json_layout(lines, named)
-    return named if named in (read_table, read_conllu) else _by_content(head, lines, source, named)
+    if by_name in (read_json_lines, read_json_stream):
+        return _json_layout(lines, by_name)
+    return by_name if by_name in (read_table, read_conllu) else _format_by_content(head, lines, source, by_name)
 
 
-def _json_layout(lines: list[str], named: Reader | None) -> Reader:
-    """People call both layouts .json, and both .jsonl."""
+def _json_layout(lines: list[str], by_name: Reader | None) -> Reader:
+    """Choose between JSON lines and multi-line JSON. Both are found under both suffixes."""
     if lines[0] == "{" and len(lines) > 1 and not lines[1].startswith("{"):
         return read_json_stream
     if lines[0].startswith("["):
         lines_follow = len(lines) > 1 and lines[0] != "[" and _parse(lines[1]) is not None
         return read_json_lines if lines_follow and not lines[0].endswith(",") else read_json_stream
-    is_spread = named is read_json_stream and lines[0].startswith("{") and not any(map(_is_object, lines))
-    return read_json_stream if is_spread else read_json_lines
+    is_multiline = by_name is read_json_stream and lines[0].startswith("{") and not any(map(_is_object, lines))
+    return read_json_stream if is_multiline else read_json_lines
 
 
-def _by_content(head: str, lines: list[str], source: Source, named: Reader | None) -> Reader:
-    """A file called .txt is plain text, unless it plainly is not."""
+def _format_by_content(head: str, lines: list[str], source: Source, by_name: Reader | None) -> Reader:
+    """The format of a .txt file, or of one with an unknown suffix: plain text, unless it clearly is another."""
     is_indented = lines[0] in ("[", "{") and _JSON_START.match(head)
     is_one_array = len(lines) == 1 and (len(head) >= _HEAD_SIZE - 1 or isinstance(_parse(lines[0]), list))
     has_objects = 2 * sum(map(_is_object, lines[:20])) > len(lines[:20])
-    if has_objects or is_indented or (_JSON_START.match(head) and (named is None or is_one_array)):
+    if has_objects or is_indented or (_JSON_START.match(head) and (by_name is None or is_one_array)):
         return _json_layout(lines, None)
     rows = [line for line in lines if not line.startswith("#")][:2]
     if rows and all(CONLLU_ROW.fullmatch(row) for row in rows):
@@ -80,7 +92,7 @@ def _by_content(head: str, lines: list[str], source: Source, named: Reader | Non
     top = [line.replace("\0", "") for line in head.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]]
     header = find_header(top, source.text_field)
     # Excel's "Unicode text", for one, is a tab-separated .txt.
-    if header and header.line <= 5 and len(header.names) > 1 and share_that_fit(header, top) > 0.8:
+    if header and header.line <= 5 and len(header.names) > 1 and consistency(header, top) > 0.8:
         return read_table
     return read_plain
 

@@ -1,4 +1,4 @@
-"""JSON lines, and the text in one JSON value."""
+"""JSON lines, and extracting the text from a JSON value."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _BRACKET = re.compile(r"[\[\]{}]")
 def read_json_lines(source: Source) -> Iterator[Record]:
     for number, line in read_lines(source):
         if line.strip():
-            # A comma is left over where the lines were cut from an array.
+            # Lines that were copied from an array end with a comma.
             yield parse_record(line.strip().removesuffix(","), source, number)
 
 
@@ -28,15 +28,15 @@ def parse_record(text: str, source: Source, line: int) -> Record:
     if UNDECODABLE in text:
         return BadLine("encoding", line)
     if is_too_deep(text):
-        raise too_deep(source, line)
+        raise too_deep_error(source, line)
     try:
         value = _decode(text)
     except ValueError:
         return BadLine("invalid_json", line)
-    return text_of(value, source.text_field, line)
+    return extract_text(value, source.text_field, line)
 
 
-def too_deep(source: Source, line: int) -> InputError:
+def too_deep_error(source: Source, line: int) -> InputError:
     return InputError(f"{source.name}, line {line}: the JSON is nested beyond the limit of {MAX_DEPTH} levels.")
 
 
@@ -67,22 +67,23 @@ def _repair_escape(escape: re.Match[str]) -> str:
 
 
 def repair_surrogates(text: str) -> str:
-    """Half of a surrogate pair, as left by an emoji that was cut in two, becomes U+FFFD."""
+    """Replace lone surrogates, as left by a truncated emoji, with U+FFFD."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def text_of(value: Any, text_field: str, line: int) -> Record:
-    """A string, or an object's text or else its tokens."""
+def extract_text(value: Any, text_field: str, line: int) -> Record:
+    """The value if it is a string. For an object, its `text_field`, or else its `tokens`."""
     if isinstance(value, str):
         return repair_surrogates(value)
     if not isinstance(value, dict):
         return BadLine("not_text", line)
-    text_key, tokens_key = _find_key(value, text_field), _find_key(value, "tokens")
+    text_key = _find_key(value, text_field)
+    tokens_key = _find_key(value, "tokens")
     if text_key is not None and isinstance(text := value[text_key], str):
         return repair_surrogates(text)
     for key in (text_key, tokens_key):
         if isinstance(tokens := value.get(key), list) and all(isinstance(token, str) for token in tokens):
-            # A whole column of texts, as some exports have it, is not one text's tokens.
+            # Some exports store a whole column of texts as a list. Those are not tokens.
             if key != tokens_key and 2 * sum(" " in token.strip() for token in tokens) > len(tokens):
                 return BadLine("not_text", line)
             return [repair_surrogates(token) for token in tokens if token]

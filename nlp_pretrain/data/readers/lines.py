@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from .records import MAX_TEXT_BYTES, BadLine, Record, Source, too_long
-from .streams import read_lines, unless_undecodable
+from .records import MAX_TEXT_BYTES, BadLine, Record, Source, too_long_error
+from .streams import read_lines, text_or_bad_line
 
+# Groups: the id; "-" for a multiword token or "." for an empty node; the number after that; FORM; MISC.
 CONLLU_ROW = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?\t([^\t]+)\t(?:[^\t]*\t){7}([^\t]*)\s*")
 _TEXT_COMMENT = re.compile(r"#\s*text\s*=\s*(\S.*)")
 
@@ -14,7 +15,7 @@ _TEXT_COMMENT = re.compile(r"#\s*text\s*=\s*(\S.*)")
 def read_plain(source: Source) -> Iterator[Record]:
     for number, line in read_lines(source):
         if line.strip():
-            yield unless_undecodable(line, number)
+            yield text_or_bad_line(line, number)
         elif source.keeps_blank_lines:
             yield ""
 
@@ -28,24 +29,25 @@ def read_conllu(source: Source) -> Iterator[Record]:
             sentence.append((number, line))
             # Each line kept costs memory beyond its characters.
             if (size := size + len(line) + 32) > MAX_TEXT_BYTES:
-                raise too_long(source, sentence[0][0])
+                raise too_long_error(source, sentence[0][0])
         elif sentence:
             if record := _sentence_text(sentence):
                 yield record
-            sentence, size = [], 0
+            sentence = []
+            size = 0
 
 
 def _sentence_text(lines: list[tuple[int, str]]) -> Record:
-    """Its `# text` comment, or else its surface tokens with their spaces."""
+    """The sentence's `# text` comment, or else its surface tokens with their spaces."""
     pieces = []
-    covered_up_to = 0
+    last_id = 0
     for number, line in lines:
         if line.startswith("#"):
             if comment := _TEXT_COMMENT.match(line):
-                return unless_undecodable(comment[1].rstrip(), number)
+                return text_or_bad_line(comment[1].rstrip(), number)
         elif not (row := CONLLU_ROW.fullmatch(line)):
             return BadLine("malformed_row", number)
-        elif row[2] != "." and int(row[1]) > covered_up_to:
-            covered_up_to = int(row[3] or row[1])
+        elif row[2] != "." and int(row[1]) > last_id:
+            last_id = int(row[3] or row[1])
             pieces += [row[4], "" if "SpaceAfter=No" in row[5] else " "]
-    return unless_undecodable("".join(pieces[:-1]), lines[0][0])
+    return text_or_bad_line("".join(pieces[:-1]), lines[0][0])

@@ -1,4 +1,4 @@
-"""What readers give: texts, and notes of what they had to leave out."""
+"""The readers' input and output types, and the errors that they share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Text = str | list[str]
 
 @dataclass(frozen=True)
 class BadLine:
-    """A line that holds no usable text. Binary formats number their rows instead."""
+    """A line with no usable text. In a binary format, `line` is the row's number."""
 
     reason: str
     line: int
@@ -28,15 +28,15 @@ Record = Text | BadLine
 
 @dataclass(frozen=True)
 class Source:
-    """A file to read. `name` is what the user called it, which for a pipe is not where its copy is."""
+    """A file to read. `name` is the user's path. It differs from `path` for a pipe, which is read from a copy."""
 
     name: str
     path: Path
     encoding: str | None = None
     text_field: str = "text"
-    # Transforms need the blank lines of plain text, which part its paragraphs.
+    # Transforms need the blank lines of plain text, which separate its paragraphs.
     keeps_blank_lines: bool = False
-    # Told of each opening of the file, so that progress can be read off it.
+    # Called with the raw file whenever it is opened, so that its position can show the progress.
     on_open: Callable[[IO[bytes]], None] | None = None
 
 
@@ -45,18 +45,19 @@ def same_name(name: str, wanted: str) -> bool:
 
 
 def check_size(text: str, source: Source, line: int) -> None:
+    """Refuse a text of over `MAX_TEXT_BYTES` in UTF-8. It is encoded only if its length leaves that in doubt."""
     size = len(text)
     if MAX_TEXT_BYTES // 4 < size <= MAX_TEXT_BYTES and not text.isascii():
         size = len(text.encode(errors="replace"))
     if size > MAX_TEXT_BYTES:
-        raise too_long(source, line)
+        raise too_long_error(source, line)
 
 
-def too_long(source: Source, line: int) -> InputError:
+def too_long_error(source: Source, line: int) -> InputError:
     return InputError(f"{source.name}, line {line}: a text or line is over the limit of 64 MB.\nBreak it into several.")
 
 
-def no_text_column(source: Source, columns: list[str]) -> InputError:
+def missing_column_error(source: Source, columns: list[str]) -> InputError:
     found = ", ".join(repr(column[:40]) for column in columns[:12])
     return InputError(
         f"{source.name} has no column named {source.text_field!r}. It has {found}.\n"

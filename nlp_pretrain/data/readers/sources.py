@@ -1,4 +1,4 @@
-"""From the path in a config to the files that it means."""
+"""Expanding a corpus's paths into a list of files."""
 
 import glob
 import os
@@ -12,7 +12,7 @@ from ...events import Emit, RunWarning
 from ...utils.files import writing
 from .formats import format_by_name
 
-_ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
+_DOCUMENTATION = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
 
 
 def find_files(patterns: Sequence[str], emit: Emit) -> list[Path]:
@@ -25,7 +25,7 @@ def find_files(patterns: Sequence[str], emit: Emit) -> list[Path]:
 
 
 def readable_copy(path: Path, scratch: Callable[[], Path]) -> Path:
-    """The file itself or, for a pipe, which can be read only once, a copy of what it gives."""
+    """The file itself or, for a pipe, which can be read only once, a copy of its content."""
     if path.is_file():
         return path
     copy = scratch() / "pipe"
@@ -41,7 +41,7 @@ def _matches(pattern: str) -> list[Path]:
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
     # `**` matches a folder as well as the files in it.
     parents = {parent for match in matches for parent in match.parents}
-    if matches := [match for match in matches if match not in parents and not _is_our_own(match)]:
+    if matches := [match for match in matches if match not in parents and not _is_our_output(match)]:
         return sorted(matches, key=_natural_order)
     hint = suggest(path.name, [Path(sibling).name for sibling in glob.glob(glob.escape(str(path.parent)) + "/*")])
     raise InputError(f"The corpus {pattern} does not exist. {hint if hint.startswith('Did') else ''}".strip())
@@ -49,8 +49,8 @@ def _matches(pattern: str) -> list[Path]:
 
 def _corpus_files(folder: Path, emit: Emit) -> list[Path]:
     visible = sorted(_walk(folder, set()), key=_natural_order)
-    candidates = [path for path in visible if not _ABOUT_THE_CORPUS.match(path.name)]
-    # Dumps such as wiki_00 have no suffix: where no name tells, the content will.
+    candidates = [path for path in visible if not _DOCUMENTATION.match(path.name)]
+    # Dumps such as wiki_00 have no suffix: if no file has a known one, all are read and detected by content.
     files = [path for path in candidates if format_by_name(path.name)] or candidates
     if not files:
         raise InputError(f"The folder {folder} holds no text files.")
@@ -68,7 +68,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         if (
             path.name.startswith((".", "~$"))
             or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini")
-            or _is_our_own(path)
+            or _is_our_output(path)
         ):
             continue
         if path.is_dir():
@@ -79,15 +79,15 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             raise InputError(f"{path} is a link to a file that does not exist.")
 
 
-def _is_our_own(path: Path) -> bool:
-    """A run's folder or the cache may lie within the corpus's folder."""
+def _is_our_output(path: Path) -> bool:
+    """Whether it is a run's log or a cache manifest, which may lie inside the corpus's folder."""
     if path.name in ("log.jsonl", "metrics.jsonl", "summary.json"):
         return (path.parent / "train.cfg").exists()
     return bool(re.search(r"-[0-9a-f]{32}$", path.parent.name)) and path.name == "manifest.json"
 
 
 def _natural_order(path: Path) -> list[list[str | int]]:
-    """part-2 comes before part-10."""
+    """A sort key by which part-2 comes before part-10."""
     return [
         [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", part))]
         for part in path.parts

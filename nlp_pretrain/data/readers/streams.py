@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import IO, Any, TextIO
 
 from ...errors import InputError, brief
+from ...utils.encoding import SAMPLE_BYTES, detect_encoding
 from .records import MAX_TEXT_BYTES, BadLine, Source, check_size
 
 if sys.version_info >= (3, 14):
@@ -21,28 +22,23 @@ else:
     from backports import zstd
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
-# Stands in for bytes that can't be decoded. No decoder gives a lone surrogate of its own accord.
+# Replaces bytes that can't be decoded. No decoder returns a lone surrogate for valid input. Of the built-in error
+# handlers, "replace" can't be told from a real U+FFFD, and "surrogateescape" raises on damaged UTF-16.
 UNDECODABLE = "\udcff"
 codecs.register_error("nlp_pretrain.mark", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
 
+# By magic number, since a suffix may be missing or wrong: a download is often decompressed but not renamed.
 _DECOMPRESSORS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
 }
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 
 @contextmanager
 def open_bytes(source: Source) -> Iterator[IO[bytes]]:
-    """The file's content, decompressed if its first bytes say so."""
+    """The file's content, decompressed if it is compressed."""
     try:
         with source.path.open("rb") as raw:
             start = raw.read(10)
@@ -67,7 +63,7 @@ def first_bytes(source: Source, count: int) -> bytes:
 @contextmanager
 def open_text(source: Source) -> Iterator[TextIO]:
     """The file's text, with every line ending read as a newline."""
-    encoding = _encoding(first_bytes(source, 4096), source)
+    encoding = detect_encoding(first_bytes(source, SAMPLE_BYTES), source.encoding)
     with open_bytes(source) as stream:
         try:
             yield io.TextIOWrapper(stream, encoding=encoding, errors="nlp_pretrain.mark")
@@ -75,57 +71,49 @@ def open_text(source: Source) -> Iterator[TextIO]:
             raise InputError(f"Can't read {source.name} as {encoding}: {brief(error)}. See --run.encoding.") from None
 
 
-def _encoding(start: bytes, source: Source) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    if source.encoding and codecs.lookup(source.encoding).name != "utf-16":
-        return source.encoding
-    # In UTF-16 without a mark, every other byte of spaces and Latin letters is zero.
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if source.encoding or max(even, odd) > 8 * min(even, odd) + len(start) // 40 + 1:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
 def read_lines(source: Source) -> Iterator[tuple[int, str]]:
-    """Numbered lines, without their endings. Undecodable bytes are marked, for the format to deal with."""
-    check = EncodingCheck(source)
+    """Numbered lines, without their endings. Bytes that can't be decoded become `UNDECODABLE`."""
+    errors = DecodingErrors(source)
     with open_text(source) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_TEXT_BYTES + 1), ""), start=1):
             line = line.removesuffix("\n")
             check_size(line, source, number)
-            check.see(line, number)
-            # Files that were joined keep their byte-order marks, and DOS ends a file with Ctrl-Z.
+            errors.count(line, number)
+            # Concatenated files keep their byte-order marks, and DOS ends a file with Ctrl-Z.
             yield number, line.lstrip("\ufeff").removesuffix("\x1a")
-    check.finish()
+    errors.check()
 
 
-def unless_undecodable(text: str, line: int) -> str | BadLine:
+def text_or_bad_line(text: str, line: int) -> str | BadLine:
     return BadLine("encoding", line) if UNDECODABLE in text else text
 
 
-class EncodingCheck:
-    """Tells a file in another encoding from one with a few damaged lines."""
+class DecodingErrors:
+    """Counts a file's undecodable lines. A few are damage, and are skipped. Many mean a wrong encoding."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._lines = self._decoded = self._undecodable = self._first_undecodable = 0
+        self._n_lines = 0
+        self._n_valid_non_ascii = 0
+        self._n_undecodable = 0
+        self._first_undecodable = 0
 
-    def see(self, text: str, line: int) -> None:
-        self._lines += 1
+    def count(self, text: str, line: int) -> None:
+        self._n_lines += 1
         if text.isascii():
             return
         if UNDECODABLE not in text:
-            self._decoded += 1
+            self._n_valid_non_ascii += 1
             return
-        self._undecodable += 1
+        self._n_undecodable += 1
         self._first_undecodable = self._first_undecodable or line
-        if self._undecodable >= 1000:
-            self.finish()
+        # So that a large file is refused early.
+        if self._n_undecodable >= 1000:
+            self.check()
 
-    def finish(self) -> None:
-        if self._undecodable > max(self._decoded, min(10, self._lines // 10)):
+    def check(self) -> None:
+        """Refuse the file if undecodable lines outnumber the other non-ASCII ones, and exceed ten or a tenth."""
+        if self._n_undecodable > max(self._n_valid_non_ascii, min(10, self._n_lines // 10)):
             raise InputError(
                 f"{self._source.name}, line {self._first_undecodable}: "
                 f"the file is not in {self._source.encoding or 'UTF-8'}.\n"

@@ -7,8 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from .records import MAX_TEXT_BYTES, BadLine, Record, Source, check_size, no_text_column, same_name, too_long
-from .streams import read_lines, unless_undecodable
+from .records import (
+    MAX_TEXT_BYTES,
+    BadLine,
+    Record,
+    Source,
+    check_size,
+    missing_column_error,
+    same_name,
+    too_long_error,
+)
+from .streams import read_lines, text_or_bad_line
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 50
@@ -25,16 +34,16 @@ class Header:
 
 
 def find_header(lines: Sequence[str], text_field: str) -> Header | None:
-    """The first line that names the text's column. A title may do so too, but has no other name beside it."""
+    """The first line that names the text column. One with several names is preferred, as a lone one may be a title."""
     candidates = list(_candidates(lines, text_field))
     for header in candidates:
-        if sum(map(bool, header.names)) > 1 and share_that_fit(header, lines) > 0.5:
+        if sum(map(bool, header.names)) > 1 and consistency(header, lines) > 0.5:
             return header
     return next(iter(candidates), None)
 
 
-def share_that_fit(header: Header, lines: Sequence[str]) -> float:
-    """Of the rows after a header, the share that have its number of cells."""
+def consistency(header: Header, lines: Sequence[str]) -> float:
+    """The fraction of the rows after a header that have as many cells as it has."""
     below = (line[:10_000] + "\n" for line in lines[header.line : header.line + HEADER_SEARCH_LINES])
     widths: list[int] = []
     with suppress(csv.Error):
@@ -44,7 +53,7 @@ def share_that_fit(header: Header, lines: Sequence[str]) -> float:
 
 def _candidates(lines: Sequence[str], text_field: str) -> Iterator[Header]:
     for number, line in enumerate(lines, start=1):
-        for separator, names in _splits(line):
+        for separator, names in _split_by_each_separator(line):
             columns = [index for index, name in enumerate(names) if name == text_field]
             columns += [index for index, name in enumerate(names) if same_name(name, text_field)]
             if columns:
@@ -52,7 +61,8 @@ def _candidates(lines: Sequence[str], text_field: str) -> Iterator[Header]:
                 break
 
 
-def _splits(line: str) -> list[tuple[str, list[str]]]:
+def _split_by_each_separator(line: str) -> list[tuple[str, list[str]]]:
+    """Each separator with the cells that it gives, most cells first."""
     readers = [(each, csv.reader([line[:10_000]], delimiter=each, skipinitialspace=True)) for each in SEPARATORS]
     return sorted(((each, next(reader, [])) for each, reader in readers), key=lambda split: -len(split[1]))
 
@@ -63,8 +73,8 @@ def read_table(source: Source) -> Iterator[Record]:
         return
     header = find_header(top, source.text_field)
     if header is None:
-        rows = [_splits(line)[0][1] for line in top[:5]]
-        raise no_text_column(source, max(rows, key=lambda cells: sum(map(bool, cells))))
+        rows = [_split_by_each_separator(line)[0][1] for line in top[:5]]
+        raise missing_column_error(source, max(rows, key=lambda cells: sum(map(bool, cells))))
     is_padded = f"{header.separator} " in top[header.line - 1]
     for line, cells in _rows(source, header, is_padded):
         if cells is not None and (cells == header.names or not any(cell.strip() for cell in cells)):
@@ -73,19 +83,20 @@ def read_table(source: Source) -> Iterator[Record]:
             yield BadLine("malformed_row", line)
         else:
             check_size(cells[header.text_column], source, line)
-            yield unless_undecodable(cells[header.text_column], line)
+            yield text_or_bad_line(cells[header.text_column], line)
 
 
 def _rows(source: Source, header: Header, is_padded: bool) -> Iterator[tuple[int, list[str] | None]]:
-    """Rows with their first line. A stray quotation mark costs one line, never those after it."""
+    """Yield each row's line number and cells, or None if it is malformed. Parsing resumes at the next line."""
+    # The limit is global, and 128 kB by default. It is only ever raised, so that other users of `csv` lose nothing.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
     lines = islice(read_lines(source), header.line, None)
-    put_back: deque[tuple[int, str]] = deque()
-    taken: list[tuple[int, str]] = []
+    pushed_back: deque[tuple[int, str]] = deque()
+    row_lines: list[tuple[int, str]] = []
 
     def feed() -> Iterator[str]:
-        while line := put_back.popleft() if put_back else next(lines, None):
-            taken.append(line)
+        while line := pushed_back.popleft() if pushed_back else next(lines, None):
+            row_lines.append(line)
             yield line[1] + "\n"
 
     def new_reader() -> Iterator[list[str]]:
@@ -93,16 +104,16 @@ def _rows(source: Source, header: Header, is_padded: bool) -> Iterator[tuple[int
 
     reader = new_reader()
     while True:
-        taken.clear()
+        row_lines.clear()
         try:
             cells: list[str] | None = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
             if "field limit" in str(error):
-                raise too_long(source, taken[0][0]) from None
-            put_back.extendleft(reversed(taken[1:]))
+                raise too_long_error(source, row_lines[0][0]) from None
+            pushed_back.extendleft(reversed(row_lines[1:]))
             reader = new_reader()
             # Many programs write tab-separated text with no quoting at all.
-            cells = taken[0][1].split(header.separator) if header.separator in ("\t", _NO_SEPARATOR) else None
-        yield taken[0][0], cells
+            cells = row_lines[0][1].split(header.separator) if header.separator in ("\t", _NO_SEPARATOR) else None
+        yield row_lines[0][0], cells

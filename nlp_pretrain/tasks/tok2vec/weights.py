@@ -1,4 +1,4 @@
-"""Loading a weights file, but only if it fits. Thinc checks little, and can fail half loaded."""
+"""Loading a tok2vec weights file. It is checked first, because Thinc checks little and can fail half way."""
 
 from pathlib import Path
 
@@ -18,8 +18,10 @@ def read_weights(path: Path) -> bytes:
 
 
 def load_weights(pipeline: Pipeline, content: bytes, name: str) -> None:
+    """Load a file's content into the pipeline, if it matches the model and is finite. `name` is for messages."""
     try:
-        saved, built = srsly.msgpack_loads(content), pipeline.saved.to_dict()
+        saved = srsly.msgpack_loads(content)
+        built = pipeline.saved.to_dict()
         mismatch = next(layer_mismatches(saved, built), None)
         block = lookup(pipeline.nlp.config, pipeline.section) or {}
         settings = list(setting_mismatches(saved, built, block, pipeline.section)) if mismatch else []
@@ -28,7 +30,7 @@ def load_weights(pipeline: Pipeline, content: bytes, name: str) -> None:
         raise InputError(f"{name} is not a tok2vec weights file, or is damaged.") from None
     if mismatch:
         raise InputError(
-            f"The weights in {name} don't fit the config's model: {mismatch}.{bullets(settings, len(settings))}\n"
+            f"The weights in {name} don't fit the config's model: {mismatch}.{bullets(settings, shown=len(settings))}\n"
             "Use the config that they were trained with."
         )
     if not is_finite:

@@ -1,0 +1,50 @@
+import json
+import shutil
+import sys
+
+import pytest
+
+from nlp_pretrain import ConfigError
+from nlp_pretrain.teacher.loading import load_model
+
+from ..support import OBJECTIVE
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_models_own_code_is_never_run(project, with_teacher, tiny):
+    folder = shutil.copytree(tiny, project.folder / "custom")
+    marker = project.folder / "ran"
+    (folder / "own.py").write_text(f"open({str(marker)!r}, 'w')\n")
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | own))
+    with pytest.raises(ConfigError, match="needs code of its own"):
+        project.run(with_teacher | {f"{OBJECTIVE}.model": str(folder)})
+    assert not marker.exists()
+
+
+def test_a_kernel_that_a_models_config_names_is_not_fetched(project, tiny):
+    path = shutil.copytree(tiny, project.folder / "custom") / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"attn_implementation": "own/kernel"}))
+    assert load_model(str(path.parent), None).model.config._attn_implementation == "sdpa"
+
+
+@pytest.mark.parametrize(
+    ("removed", "message"),
+    [("*", "can't be loaded"), ("*.safetensors", "can't be loaded"), ("tokenizer*", "has no tokenizer")],
+)
+def test_a_folder_that_lacks_part_of_a_model(project, with_teacher, tiny, removed, message):
+    folder = shutil.copytree(tiny, project.folder / "part", ignore=shutil.ignore_patterns(removed))
+    with pytest.raises(ConfigError, match=message):
+        project.run(with_teacher | {f"{OBJECTIVE}.model": str(folder)})
+    assert not project.out.exists()
+
+
+def test_a_teacher_that_cannot_be_loaded(project, with_teacher, monkeypatch):
+    with pytest.raises(ConfigError, match=r"(?s)no/such/folder can't be loaded.*Check its name"):
+        project.run(with_teacher | {f"{OBJECTIVE}.model": "no/such/folder"})
+    with pytest.raises(ConfigError, match="has 3 layers, so it has no layer 4"):
+        project.run(with_teacher | {f"{OBJECTIVE}.layer": 4})
+    monkeypatch.setitem(sys.modules, "nlp_pretrain.teacher.loading", None)
+    with pytest.raises(ConfigError, match=r"pip install '\.\[teacher\]'"):
+        project.run(with_teacher)
