@@ -42,7 +42,7 @@ def map_in_workers(
     workers: int,
     portable_task: Callable[[], Task[Item, Result] | None] = lambda: None,
 ) -> Generator[tuple[Item, Result], None, None]:
-    """Yield each item with its result, in order, reading fewer than `2 * workers + 1` items ahead.
+    """Yield each item with its result, in order, reading at most `2 * workers` items ahead.
 
     Where workers can't be forked, they run what `portable_task` returns: the same task, in a form that can be pickled
     and needs no torch. If it returns None, this process does the work.

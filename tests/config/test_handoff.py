@@ -89,6 +89,7 @@ def test_a_shared_tok2vec(project, labelled, overrides, engine):
 
 
 @pytest.mark.parametrize(("embed", "engine"), [("v2", "fused"), ("v1", "generic")])
+@pytest.mark.slow
 def test_static_vectors_and_the_vectors_objective(project, labelled, vectors, embed, engine):
     static = {f"{EMBED}.@architectures": f"spacy.MultiHashEmbed.{embed}", f"{EMBED}.include_static_vectors": True}
     assert project.run(VECTORS_OBJECTIVE | static | {"paths.vectors": vectors["default"]})["engine"] == engine
@@ -125,6 +126,7 @@ def test_a_component_with_no_tok2vec_is_refused(project):
 
 
 @pytest.mark.parametrize("objective", ["spacy.PretrainCharacters.v1", "test.WordLength.v1"])
+@pytest.mark.slow
 def test_a_sourced_tok2vec_goes_on_from_its_weights(project, labelled, objective):
     project.run({"system.seed": 7})
     source = init_nlp(load_config(project.out / "train.cfg", overrides=labelled))

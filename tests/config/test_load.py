@@ -142,6 +142,7 @@ def test_weights_for_spacy_train_that_do_not_exist_yet_are_ignored(project):
 
 
 @pytest.mark.parametrize(("name", "engine"), [("characters", "fused"), ("vectors", "fused"), ("custom", "generic")])
+@pytest.mark.slow
 def test_the_example_configs(project, vectors, name, engine):
     project.config = ROOT / f"configs/{name}.cfg"
     overrides = {"run.max_steps": 3} | ({"paths.vectors": vectors["default"]} if name == "vectors" else {})

@@ -27,6 +27,7 @@ def pretrain_and_load(project, text, labelled, component="tok2vec"):
     return nlp
 
 
+@pytest.mark.slow
 def test_every_component_listens_to_the_pretrained_layer(project, labelled):
     nlp = pretrain_and_load(project, recipe.for_new_pipeline("de", recipe.COMPONENTS, "small", None), labelled)
     assert (nlp.lang, nlp.get_pipe("tok2vec").listening_components) == ("de", list(recipe.COMPONENTS))
@@ -41,6 +42,7 @@ def test_presets_grow_and_each_has_a_budget_and_keeps_few_files():
 
 
 @pytest.mark.parametrize("pretraining", [False, True])
+@pytest.mark.slow
 def test_from_keeps_the_users_pipeline(project, labelled, pretraining):
     old = init_config(lang="en", pipeline=["tagger", "ner"], pretraining=pretraining)
     old["training"]["dropout"] = 0.33
@@ -53,6 +55,7 @@ def test_from_keeps_the_users_pipeline(project, labelled, pretraining):
 
 
 @pytest.mark.parametrize("block", ["", "[pretraining]\nmax_epochs = 3\n"])
+@pytest.mark.slow
 def test_from_finds_a_tok2vec_inside_a_component(project, labelled, block):
     old = block + '[nlp]\nlang = "en"\npipeline = ["sentencizer", "ner"]\n[components]\n'
     old += '[components.sentencizer]\nfactory = "sentencizer"\n[components.ner]\nfactory = "ner"\n'

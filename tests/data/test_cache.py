@@ -22,6 +22,7 @@ def was_tokenised(project):
     return any(isinstance(event, TokenizerProgress) for event in project.events)
 
 
+@pytest.mark.slow
 def test_the_key_covers_content_tokenizer_and_settings_but_not_the_name(project):
     import_code(CUSTOM_CODE)
     split = {"nlp.tokenizer.@tokenizers": "test.Split.v1", "nlp.tokenizer.separator": " "}
@@ -57,6 +58,7 @@ def create():
 
 @pytest.mark.parametrize("name", ["corpus-*/tokens", "corpus-*/strings", "corpus-*/manifest.json", "features-*/rows"])
 @pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
+@pytest.mark.slow
 def test_a_damaged_cache_is_rebuilt(project, finished, name, damage):
     shutil.copytree(finished.cache, project.cache)
     path = next(project.cache.glob(name))

@@ -15,6 +15,7 @@ from ..support import json_lines, make_texts
 READER = "corpora.pretrain"
 
 
+@pytest.mark.slow
 def test_the_cache_is_the_same_however_the_work_is_divided(project, monkeypatch):
     project.write("corpus.jsonl", json_lines(make_texts(300)))
     with project.parts({f"{READER}.limit": 250}) as parts:

@@ -51,6 +51,7 @@ def test_weights_are_shares_of_the_words_and_no_text_is_neglected(project, mix):
 
 
 @pytest.mark.parametrize("engine", ["fused", "generic"])
+@pytest.mark.slow
 def test_a_mix_resumes_exactly_and_hands_off_a_stock_config(project, mix, engine):
     overrides = {f"{READER}.weights.large": 1, f"{READER}.weights.small": 1, "run.engine": engine}
     assert project.run(overrides, out=project.folder / "whole")["corpus"]["texts"] == 70

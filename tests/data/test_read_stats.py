@@ -16,6 +16,7 @@ def test_limit_counts_usable_texts_and_ignores_what_follows(project):
     assert summary["corpus"]["skipped"] == {"too_short": 1, "empty": 1}
 
 
+@pytest.mark.slow
 def test_bad_lines_are_counted_and_named_from_the_cache_too(project):
     project.run()
     expected = project.weights()

@@ -17,6 +17,7 @@ def contents(batches):
     return [[*(getattr(each, name) for name in names), [span.start for span in each.spans]] for each in batches]
 
 
+@pytest.mark.slow
 def test_masking_is_80_10_10_with_replacements_from_the_corpus(project):
     texts = [" ".join(f"w{text}x{word}" if word % 4 else "the" for word in range(400)) for text in range(200)]
     project.write("corpus.jsonl", json_lines(texts))

@@ -43,6 +43,7 @@ def test_long_texts_are_split_and_lose_nothing(project, max_length, longest):
     assert longest * 0.8 < min(map(len, docs)) <= max(map(len, docs)) <= longest
 
 
+@pytest.mark.slow
 def test_a_text_beyond_spacys_own_limit_and_one_with_no_space(project):
     noise = "".join(random.Random(0).choices('!?,)("a', k=30_000))
     texts = ["word " * 250_000, f"before {noise} after", "x" * 1_000_000]

@@ -57,6 +57,7 @@ def test_files_that_are_not_text_are_refused():
             read(name, content)
 
 
+@pytest.mark.slow
 def test_the_weights_do_not_depend_on_the_form(project):
     project.run()
     for name, write in [("a.csv", TEXT_FORMS["a.csv"]), ("a.spacy", docbin), ("a.txt", "\n".join)]:

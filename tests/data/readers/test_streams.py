@@ -77,6 +77,7 @@ def test_a_cut_off_file_is_refused(name, content):
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.txt", b""), ("a.json", b'["'), ("a.csv", b'text\n"')])
+@pytest.mark.slow
 def test_the_limit_on_a_text(name, start):
     filler = b"word " * 200 + (b"\n" if name == "a.csv" else b"")
     content = gzip.compress(start + filler * (records.MAX_TEXT_BYTES // 1000 + 2000), compresslevel=1)
