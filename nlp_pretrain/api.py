@@ -31,11 +31,13 @@ def pretrain(
     are the command's options. Nothing is printed: warnings go to the `nlp_pretrain` logger, and failures
     are raised as `PretrainError`.
     """
+    if isinstance(code_paths, str | os.PathLike):
+        code_paths = [code_paths]
     options = RunOptions(
         config=config,
         output_dir=Path(output_dir),
         overrides=overrides or {},
-        code_paths=[Path(path) for path in ([code_paths] if isinstance(code_paths, str | os.PathLike) else code_paths)],
+        code_paths=[Path(path) for path in code_paths],
         gpu_id=gpu_id,
         resume_path=None if resume_path is None else Path(resume_path),
         epoch_resume=epoch_resume,

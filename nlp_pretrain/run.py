@@ -1,6 +1,5 @@
 """One run, from its config to its summary. `_train` is the whole of it, and is the same on every rank."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -15,10 +14,11 @@ from .data.statistics import Statistics
 from .distributed.communicator import Communicator
 from .distributed.consistency import check_ranks_agree, check_same_settings
 from .distributed.environment import RankInfo, rank_from_environment, require_torch
-from .distributed.local import run_locally
+from .distributed.failures import ErrorCallback
+from .distributed.launcher import spawn_ranks
 from .errors import PretrainError
 from .events import Emit, Event, RunAborted, RunFinished, RunWarning
-from .reporting.hub import Reporters
+from .reporting.dispatch import Reporters
 from .tasks import tok2vec
 from .training.budget import Budget
 from .training.final_evaluation import score_test_corpus
@@ -29,7 +29,7 @@ from .training.trainer import Trainer
 
 
 def run(options: RunOptions, observer: Emit) -> Summary:
-    """Train in this process, on local workers, or as one of torchrun's ranks. `observer` gets rank 0's events."""
+    """Train in this process, on ranks that we spawn, or as one of torchrun's ranks. `observer` gets rank 0's events."""
     if rank_info := rank_from_environment():
         require_torch()
 
@@ -43,9 +43,11 @@ def run(options: RunOptions, observer: Emit) -> Summary:
         reporters = Reporters(observer, options.output_dir, options.code_paths)
         return _train(options, settings, Communicator(), reporters)
     require_torch()
-    # Workers get the loaded settings, since the config may be an object, or a stream that is now used up.
-    worker = partial(_run_rank, replace(options, config="", overrides={}), settings)
-    return run_locally(worker, settings.run.workers, settings.run.hang_seconds, observer)
+    # The ranks get the loaded settings, since the config may be an object, or a stream that is now used up.
+    run_rank = partial(_run_rank, replace(options, config="", overrides={}), settings)
+    return spawn_ranks(
+        run_rank, world_size=settings.run.workers, hang_seconds=settings.run.hang_seconds, observer=observer
+    )
 
 
 def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statistics, Settings]:
@@ -127,36 +129,36 @@ def _run_rank(
     settings: Settings | None,
     rank_info: RankInfo,
     observer: Emit,
-    on_error: Callable[[PretrainError], None],
+    on_error: ErrorCallback,
 ) -> Summary:
-    """Join the other ranks, and train. `on_error` gets an error that the main thread can't be made to raise."""
+    """Set up the process group, and train. `on_error` gets an error that a blocked main thread can't raise."""
     # Importing these imports torch.
     from .distributed.gpus import select_gpu
-    from .distributed.rendezvous import join_ranks
+    from .distributed.rendezvous import init_process_group
 
     def observe(event: Event) -> None:
         # A paused terminal blocks the run, but is not a hang.
         with comm.unmonitored():
             observer(event)
 
-    def abort(error: PretrainError) -> None:
+    def report_error(error: PretrainError) -> None:
         on_error(error)
         reporters.note_failure(error)
 
     reporters = Reporters(observe, options.output_dir, options.code_paths, is_enabled=rank_info.rank == 0)
-    with join_ranks(rank_info, abort) as comm:
+    with init_process_group(rank_info, report_error) as comm:
         settings = _load_on_rank(options, settings, comm)
         if settings.run.workers not in (1, comm.local_world_size, comm.world_size):
             reporters.emit(
                 RunWarning(f"run.workers has no effect under torchrun, which has started {comm.world_size}.")
             )
-        comm.watchdog.limit = settings.run.hang_seconds
+        comm.watchdog.hang_seconds = settings.run.hang_seconds
         options = replace(options, gpu_id=select_gpu(options.gpu_id, comm, reporters.emit))
         return _train(options, settings.with_run(workers=comm.world_size), comm, reporters)
 
 
 def _load_on_rank(options: RunOptions, loaded: Settings | None, comm: Communicator) -> Settings:
-    """The settings, with the user's code imported. `loaded` is given to the workers that we start ourselves."""
+    """The settings, with the user's code imported. `loaded` is given to the ranks that we spawn."""
     if loaded is None and options.config != "-":
         return options.load_settings()
     options.import_code()

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ..reporting.printing import say
-from .common import running
+from ..reporting.printing import print_message
+from .common import exit_on_error
 
 
 def cache(
@@ -19,21 +19,21 @@ def cache(
     ] = False,
 ) -> None:
     """Show where the cache is and how large, or clear it."""
-    with running(is_resumable=False):
+    with exit_on_error():
         from ..data.cache import DATA_KINDS, Cache, cache_root
         from ..events import ignore
         from ..teacher import CACHE_KIND
         from ..utils.files import format_size
 
-        say(str(cache_root(folder)))
+        print_message(str(cache_root(folder)))
         if not cache_root(folder).is_dir():
-            say("It is empty.")
+            print_message("It is empty.")
             return
         kinds = [*DATA_KINDS, CACHE_KIND]
-        with closing(Cache(folder, ignore)) as opened:
-            size = opened.size(kinds)
+        with closing(Cache(folder, ignore)) as store:
+            size = store.size(kinds)
             if clear:
-                opened.clear(kinds)
-                say(f"Cleared {format_size(size - opened.size(kinds))}.")
+                store.clear(kinds)
+                print_message(f"Cleared {format_size(size - store.size(kinds))}.")
             else:
-                say(f"{format_size(size)} in {len(opened.entries(kinds)):,} entries")
+                print_message(f"{format_size(size)} in {len(store.entries(kinds)):,} entries")

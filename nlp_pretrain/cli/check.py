@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ..reporting.printing import say
-from .common import CodeOption, import_all, load_spacy, overrides_of, running
+from ..reporting.printing import print_message
+from .common import CodeOption, exit_on_error, import_user_code, load_spacy, parsed_overrides
 
 
 def check(
@@ -19,12 +19,12 @@ def check(
 
     The exit status is 2 if they don't fit.
     """
-    with running(is_resumable=False):
+    with exit_on_error():
         load_spacy(ctx, config, code_paths)
-        from ..evaluation.fit import check_fit
+        from ..evaluation.compatibility import check_compatibility
 
-        import_all(code_paths)
-        fit = check_fit(weights, config, overrides_of(ctx))
-        say(f"{weights} fits {fit.where}", "good")
-        for warning in fit.warnings:
-            say(warning, "warn")
+        import_user_code(code_paths)
+        compatibility = check_compatibility(weights, config, parsed_overrides(ctx))
+        print_message(f"{weights} fits {compatibility.section}", "good")
+        for warning in compatibility.warnings:
+            print_message(warning, "warn")

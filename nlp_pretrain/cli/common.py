@@ -12,8 +12,10 @@ from typing import Annotated, Any
 
 import typer
 
+from ..distributed.environment import is_under_torchrun
 from ..errors import Interrupted, PretrainError
-from ..reporting.printing import command_line, say
+from ..reporting.printing import command_line, print_message
+from ..utils.signals import STOP_SIGNALS
 from .parsing import OVERRIDES
 from .startup import import_spacy
 
@@ -32,17 +34,17 @@ GpuOption = Annotated[int, typer.Option("--gpu-id", "-g", metavar="N", help="The
 def load_spacy(
     ctx: typer.Context, config: str | Path | None, code_paths: list[Path] | None, gpu_id: int | None = None
 ) -> None:
-    """Call it before importing the library. That is done inside commands, so that --help doesn't wait for spaCy."""
+    """Import spaCy, without torch where the run can't need it. Call it before importing the rest of the library."""
     import_spacy(config, ctx.meta.get(OVERRIDES, []), may_use_torch=bool(code_paths) or gpu_id not in (None, -1))
 
 
-def overrides_of(ctx: typer.Context) -> dict[str, Any]:
+def parsed_overrides(ctx: typer.Context) -> dict[str, Any]:
     from ..config.overrides import parse_overrides
 
     return parse_overrides(ctx.meta[OVERRIDES])
 
 
-def import_all(code_paths: list[Path] | None) -> None:
+def import_user_code(code_paths: list[Path] | None) -> None:
     from ..config.functions import import_code
 
     for path in code_paths or []:
@@ -50,28 +52,28 @@ def import_all(code_paths: list[Path] | None) -> None:
 
 
 @contextmanager
-def running(is_resumable: bool = True) -> Iterator[None]:
-    """Around a command's work: turns signals and our errors into a message and an exit status."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, partial(_stop_at_once, is_resumable))
+def exit_on_error(*, is_resumable: bool = False) -> Iterator[None]:
+    """Turn stop signals and our errors into a message and an exit status."""
+    for signal_number in STOP_SIGNALS:
+        signal.signal(signal_number, partial(_exit_immediately, is_resumable))
     try:
         yield
-    except Interrupted as stop:
-        command = command_line("nlp-pretrain", *sys.argv[1:])
-        # Under torchrun, the command that the user gave is not ours to know.
-        again = "." if "TORCHELASTIC_RUN_ID" in os.environ else f":\n{command}"
-        if not stop.is_echo:
-            say(f"{stop}\nTo continue, run the same command again{again}", "warn")
-        raise typer.Exit(stop.exit_status) from None
+    except Interrupted as interruption:
+        # Under torchrun, our arguments are only a part of the user's command.
+        ending = "." if is_under_torchrun() else f":\n{command_line('nlp-pretrain', *sys.argv[1:])}"
+        if not interruption.is_echo:
+            print_message(f"{interruption}\nTo continue, run the same command again{ending}", "warn")
+        raise typer.Exit(interruption.exit_status) from None
     except PretrainError as error:
         if not error.is_echo:
-            say(str(error), "fail", sys.stderr)
+            print_message(str(error), "fail", sys.stderr)
         raise typer.Exit(error.exit_status) from None
 
 
-def _stop_at_once(is_resumable: bool, number: int, frame: FrameType | None) -> None:
-    """For a signal before training begins, or a second one. Every file is safe against this, as against a crash."""
-    advice = b" Run the same command again to continue from the last save, if there is one."
+def _exit_immediately(is_resumable: bool, signal_number: int, frame: FrameType | None) -> None:
+    """For a signal outside training, or a second one. Our files survive this as they survive a crash."""
+    advice = b" Run the same command again to continue from the last save, if there is one." if is_resumable else b""
+    # The signal may have interrupted a write to sys.stderr, whose buffer is not reentrant.
     with suppress(OSError):
-        os.write(2, b"\nStopped." + advice * is_resumable + b"\n")
-    os._exit(128 + number)
+        os.write(2, b"\nStopped." + advice + b"\n")
+    os._exit(128 + signal_number)

@@ -1,13 +1,21 @@
 """`nlp-pretrain evaluate OUT --train T --dev D`."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 import typer
+from wasabi import table
 
-from ..reporting.printing import command_line, say
-from .common import CodeOption, GpuOption, import_all, load_spacy, overrides_of, running
+from ..evaluation.results import BASELINE, Evaluation, MetricStats, Verdict, verdict
+from ..reporting.printing import command_line, print_message
+from .common import CodeOption, GpuOption, exit_on_error, import_user_code, load_spacy, parsed_overrides
+
+_VERDICTS = {
+    Verdict.HELPED: "Pretraining helped.",
+    Verdict.DID_NOT_HELP: "Pretraining did not help.",
+    Verdict.WITHIN_NOISE: "That is within the seeds' spread.",
+    Verdict.TOO_FEW_SEEDS: "One seed can't tell that from chance.",
+}
 
 
 def evaluate(
@@ -34,43 +42,55 @@ def evaluate(
 
     The pipeline is OUT/train.cfg, with any overrides. The scores go to OUT/evaluation.json.
     """
-    with running(is_resumable=False):
+    with exit_on_error():
         load_spacy(ctx, folder / "train.cfg", code_paths, gpu_id)
-        from ..evaluation import lift
+        from ..checkpoint.folder import EVALUATION
+        from ..evaluation.comparison import EvaluationOptions, compare_weights
         from ..reporting.console import ConsoleFormatter
 
-        import_all(code_paths)
-        request = lift.Request(folder, train, dev, checkpoints or [], seeds, steps, overrides_of(ctx), gpu_id)
-        result = lift.evaluate(request, ConsoleFormatter(lambda line: say(line.text, line.kind), []).report)
-        say("\n".join(_table(result)))
-        say(*_verdict(result))
-        weights = folder / result["best"] if (folder / result["best"]).exists() else result["best"]
-        if result["gain"] > 0:
-            say(f"To start from it, give spacy train --paths.init_tok2vec {command_line(weights)}")
-        say(f"Wrote {folder / lift.EVALUATION}")
+        import_user_code(code_paths)
+        options = EvaluationOptions(
+            folder=folder,
+            train=train,
+            dev=dev,
+            checkpoints=checkpoints or [],
+            seeds=seeds,
+            steps=steps,
+            overrides=parsed_overrides(ctx),
+            gpu_id=gpu_id,
+        )
+        formatter = ConsoleFormatter(lambda line: print_message(line.text, line.kind))
+        evaluation = compare_weights(options, formatter.report)
+        _print_table(evaluation)
+        _print_verdict(evaluation, folder)
+        print_message(f"Wrote {folder / EVALUATION}")
 
 
-def _table(result: dict[str, Any]) -> Iterator[str]:
-    from wasabi import table
-
-    rows = [[name, *map(_cell, each["scores"].values())] for name, each in result["results"].items()]
-    header = ["Weights", *result["results"]["none"]["scores"]]
-    yield table(rows, header, divider=True, aligns=["l", *"r" * (len(header) - 1)], max_col=200)
-    spread = f": the mean and standard deviation of {result['seeds']} seeds" if result["seeds"] > 1 else ""
-    yield f"After {result['steps']:,} steps{spread}. The score is weighted by training.score_weights."
-
-
-def _cell(score: dict[str, Any]) -> str:
-    return f"{score['mean']:.2f}" + ("" if score["deviation"] is None else f" ± {score['deviation']:.2f}")
+def _print_table(evaluation: Evaluation) -> None:
+    results = evaluation["results"]
+    header = ["Weights", *results[BASELINE]["scores"]]
+    rows = [[name, *map(_format_stats, result["scores"].values())] for name, result in results.items()]
+    aligns: list[Literal["l", "r"]] = ["l", *("r" for _ in header[1:])]
+    print_message(table(rows, header, divider=True, aligns=aligns, max_col=200))
+    seeds = evaluation["seeds"]
+    spread = f": the mean and standard deviation of {seeds} seeds" if seeds > 1 else ""
+    print_message(f"After {evaluation['steps']:,} steps{spread}. The score is weighted by training.score_weights.")
 
 
-def _verdict(result: dict[str, Any]) -> tuple[str, str]:
-    best, gain = result["best"], result["gain"]
-    said = f"Best checkpoint: {best}, at {gain:+.2f} points against no pretraining."
-    if result["seeds"] == 1:
-        return f"{said} One seed can't tell that from chance.", "warn"
-    deviations = [result["results"][name]["scores"]["score"]["deviation"] for name in ("none", best)]
-    standard_error = (sum(each**2 for each in deviations) / result["seeds"]) ** 0.5
-    if abs(gain) <= 2 * standard_error:
-        return f"{said} That is within the seeds' spread.", "warn"
-    return (f"{said} Pretraining helped.", "good") if gain > 0 else (f"{said} Pretraining did not help.", "warn")
+def _format_stats(stats: MetricStats) -> str:
+    deviation = "" if stats["deviation"] is None else f" ± {stats['deviation']:.2f}"
+    return f"{stats['mean']:.2f}{deviation}"
+
+
+def _print_verdict(evaluation: Evaluation, folder: Path) -> None:
+    best = evaluation["best"]
+    gain = evaluation["gain"]
+    outcome = verdict(evaluation)
+    print_message(
+        f"Best checkpoint: {best}, at {gain:+.2f} points against no pretraining. {_VERDICTS[outcome]}",
+        "good" if outcome is Verdict.HELPED else "warn",
+    )
+    if gain > 0:
+        # --checkpoint may name a file outside the folder.
+        weights = folder / best if (folder / best).exists() else best
+        print_message(f"To start from it, give spacy train --paths.init_tok2vec {command_line(weights)}")

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from ..errors import ConfigError, InputError, install_extra
-from ..reporting.printing import command_line, say
-from .common import CodeOption, import_all, load_spacy, running
+from ..reporting.printing import command_line, print_message
+from .common import CodeOption, exit_on_error, import_user_code, load_spacy
 
 
 def init(
@@ -44,7 +44,7 @@ def init(
 
     It is for a new pipeline (--lang, --pipeline), or for one that you train already (--from).
     """
-    with running(is_resumable=False):
+    with exit_on_error():
         load_spacy(ctx, source, code_paths)
         from ..config import recipe
         from ..utils.files import write_file, writing
@@ -55,7 +55,7 @@ def init(
             raise InputError(f"{path} is a folder. Name the config to write, such as config.cfg.")
         if os.path.lexists(path) and not overwrite:
             raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
-        import_all(code_paths)
+        import_user_code(code_paths)
         if source is None:
             components = "tagger,parser,ner" if pipeline is None else pipeline
             text = recipe.for_new_pipeline(lang or "en", components.replace(",", " ").split(), preset, teacher)
@@ -67,10 +67,10 @@ def init(
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         write_file(path, text.encode())
-        say(f"Wrote {path}", "good")
+        print_message(f"Wrote {path}", "good")
         if source is not None and preset != "small":
-            say("With --from, the preset sets only the budget.", "info")
+            print_message("With --from, the preset sets only the budget.", "info")
         if teacher and not all(map(importlib.util.find_spec, ["torch", "transformers"])):
-            say(f"A teacher needs an extra. {install_extra('teacher')}", "warn")
-        code = [word for each in code_paths or [] for word in ("--code", str(each))]
-        say(f"Next: {command_line('nlp-pretrain', path, 'out', *code)} --paths.raw_text TEXTS")
+            print_message(f"A teacher needs an extra. {install_extra('teacher')}", "warn")
+        code_options = [argument for each in code_paths or [] for argument in ("--code", str(each))]
+        print_message(f"Next: {command_line('nlp-pretrain', path, 'out', *code_options)} --paths.raw_text TEXTS")

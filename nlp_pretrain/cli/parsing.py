@@ -8,13 +8,13 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-# The key in a context's `meta` for the overrides' words.
+# The key in a context's `meta` for the arguments that are overrides.
 OVERRIDES = "overrides"
 # Typer's notes on types, ranges and what is required, as in "<list[Path]>" and "x>=1".
 _TYPE_NOTES = re.compile(r" <.*>$|; x>=\d+|  \[required]")
 
 
-class TrainByDefault(TyperGroup):
+class DefaultCommandGroup(TyperGroup):
     """`nlp-pretrain CONFIG OUT` means `nlp-pretrain train CONFIG OUT`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -23,7 +23,7 @@ class TrainByDefault(TyperGroup):
         return super().parse_args(ctx, args)
 
     def _is_misspelt(self, word: str) -> bool:
-        """Typer then names the command that was meant."""
+        """Whether it is close to a command's name, and no file. Typer then suggests that command."""
         return word.isalpha() and not os.path.exists(word) and bool(get_close_matches(word, self.commands, 1, 0.7))
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
@@ -36,6 +36,8 @@ class TrainByDefault(TyperGroup):
 
 
 class Command(TyperCommand):
+    """Its usage line has the arguments and required options first, and its help has no notes on types."""
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         required = [each for each in self.params if each.required and each.param_type_name == "option"]
         options, *arguments = (re.sub("[{}]", "", piece) for piece in super().collect_usage_pieces(ctx))
@@ -49,7 +51,7 @@ class Command(TyperCommand):
                     formatter.write_dl(rows)
 
 
-class TakesOverrides(Command):
+class CommandWithOverrides(Command):
     """Sets `--section.key VALUE` aside before the options are parsed, so that it may stand anywhere."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
@@ -62,19 +64,16 @@ class TakesOverrides(Command):
         for word in args:
             name = word.partition("=")[0]
             is_override = word.startswith("--") and "." in name
-            is_value = awaits_value and not word.startswith("--") and word not in self._short_options()
+            is_value = awaits_value and not word.startswith("--") and word not in self._option_names()
             (overrides if is_override or is_value else others).append(word)
             awaits_value = is_override and name == word
         ctx.meta[OVERRIDES] = overrides
-        for name, value, extra in zip(args, args[1:], args[2:], strict=False):
-            if (
-                name.startswith("--paths.")
-                and "=" not in name
-                and extra in others
-                and Path(extra).suffix == Path(value).suffix != ""
-            ):
+        for name, value, following in zip(args, args[1:], args[2:], strict=False):
+            # A stray argument with the same suffix as a path is most likely from a glob that the shell has expanded.
+            is_path = name.startswith("--paths.") and "=" not in name
+            if is_path and following in others and Path(following).suffix == Path(value).suffix != "":
                 ctx.fail(f"{name} takes one value. Put a glob in quotation marks, so that the shell leaves it.")
         return super().parse_args(ctx, others)
 
-    def _short_options(self) -> list[str]:
+    def _option_names(self) -> list[str]:
         return [name for parameter in self.params for name in parameter.opts if name.startswith("-")]

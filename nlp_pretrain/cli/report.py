@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from ..reporting.printing import say
-from .common import running
+from ..reporting.printing import print_message
+from .common import exit_on_error
 
 
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="OUT", help="The folders of the runs to plot together.")],
 ) -> None:
     """Plot one or more runs in report.html, in the first folder."""
-    with running(is_resumable=False):
+    with exit_on_error():
         from ..reporting.page import write_report
 
-        say(f"Wrote {write_report(folders)}", "good")
+        print_message(f"Wrote {write_report(folders)}", "good")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .common import CodeOption, ConfigArgument, load_spacy, overrides_of, running
+from .common import CodeOption, ConfigArgument, exit_on_error, load_spacy, parsed_overrides
 
 
 def train(
@@ -55,7 +55,7 @@ def train(
         nlp-pretrain config.cfg out --paths.raw_text texts.jsonl --run.max_minutes 10
     """
     started_at = time.perf_counter()
-    with running():
+    with exit_on_error(is_resumable=True):
         load_spacy(ctx, config, code_paths, gpu_id)
         from ..config.options import RunOptions
         from ..reporting.terminal import Terminal
@@ -64,7 +64,7 @@ def train(
         options = RunOptions(
             config=config,
             output_dir=output_dir,
-            overrides=overrides_of(ctx),
+            overrides=parsed_overrides(ctx),
             code_paths=code_paths or [],
             gpu_id=gpu_id,
             resume_path=resume_path,
@@ -73,5 +73,5 @@ def train(
             overwrite=overwrite,
             started_at=started_at,
         )
-        with closing(Terminal(quiet, verbose)) as terminal:
+        with closing(Terminal(quiet=quiet, verbose=verbose)) as terminal:
             run(options, terminal.report)

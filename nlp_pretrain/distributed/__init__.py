@@ -1,1 +1,1 @@
-"""Several workers on `torch.distributed`: starting them, their exchanges, and noticing when one fails."""
+"""Data-parallel training on `torch.distributed`: the communicator, launching ranks, and detecting their failures."""

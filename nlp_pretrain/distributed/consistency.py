@@ -9,8 +9,8 @@ from ..events import Emit, RunWarning
 from .communicator import Communicator, Value
 
 # These may differ between machines. Corpora and teachers are compared later, by their content.
-_LOCAL_SETTINGS = {"threads", "cache_dir", "valid", "test", "prefetch", "tensorboard", "logger", "hang_seconds"}
-_LOCAL_BLOCKS = {"objective", "batcher"}
+_PER_MACHINE_SETTINGS = {"threads", "cache_dir", "valid", "test", "prefetch", "tensorboard", "logger", "hang_seconds"}
+_PER_MACHINE_BLOCKS = {"objective", "batcher"}
 
 
 def check_ranks_agree(comm: Communicator, value: Value, differences: Callable[[Value, Value], list[str]]) -> None:
@@ -27,14 +27,14 @@ def check_ranks_agree(comm: Communicator, value: Value, differences: Callable[[V
 def check_same_settings(comm: Communicator, settings: Settings) -> None:
     """Collective. Ranks with other budgets or intervals would wait for each other forever."""
     sections = {
-        "run": settings.run.model_dump(exclude=_LOCAL_SETTINGS),
-        "pretraining": settings.pretraining.model_dump(exclude=_LOCAL_BLOCKS),
+        "run": settings.run.model_dump(exclude=_PER_MACHINE_SETTINGS),
+        "pretraining": settings.pretraining.model_dump(exclude=_PER_MACHINE_BLOCKS),
     }
-    check_ranks_agree(comm, {name: str(value) for name, value in leaves(sections)}, _changes)
+    check_ranks_agree(comm, {name: str(value) for name, value in leaves(sections)}, _changed_settings)
 
 
 def warn_of_other_engines(comm: Communicator, engine: str, emit: Emit) -> None:
-    """Collective. Another rank's own warning, that it fell back to the generic engine, is never shown."""
+    """Collective. Only rank 0 prints, so it warns for any other rank that has fallen back to the generic engine."""
     for rank, other in enumerate(comm.all_gather_object(engine)):
         if other != engine:
             emit(
@@ -42,6 +42,6 @@ def warn_of_other_engines(comm: Communicator, engine: str, emit: Emit) -> None:
             )
 
 
-def _changes(first: dict[str, str], other: dict[str, str]) -> list[str]:
+def _changed_settings(first: dict[str, str], other: dict[str, str]) -> list[str]:
     names = [name for name in first | other if first.get(name) != other.get(name)]
     return [f"{name} was {first.get(name, 'not set')}, and is now {other.get(name, 'not set')}" for name in names]

@@ -1,53 +1,59 @@
-"""How a worker's failure is told to the user."""
+"""Turning a rank's exception or exit into the error that the user sees."""
 
 import signal
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import Interrupted, PretrainError
 
-GO_ON = "Run the same command again to continue from the last save, if there is one."
+RESUME_ADVICE = "Run the same command again to continue from the last save, if there is one."
+
+# Gets the run's error when a rank is about to exit without raising it, because its main thread is blocked.
+ErrorCallback = Callable[[PretrainError], None]
 
 
-class Lost(PretrainError):
-    """Contact with another worker broke. Whatever that worker has to say for itself tells more."""
+class ConnectionLost(PretrainError):
+    """A peer or the store can't be reached. It is usually an effect, so any other rank's error is preferred to it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Failure:
+    """An error, as the ranks share it through the store."""
+
     error: PretrainError
-    # The worker that noticed.
-    witness: int
-    # One that has fallen silent, and so won't end by itself.
-    silent: int | None = None
+    # The rank that raised or detected it.
+    reporting_rank: int
+    # A rank whose heartbeat has stopped, and which therefore won't exit by itself.
+    unresponsive_rank: int | None = None
 
     @classmethod
-    def of(cls, error: BaseException, rank: int) -> "Failure":
+    def from_exception(cls, error: BaseException, rank: int) -> "Failure":
         if isinstance(error, KeyboardInterrupt):
             error = Interrupted("Stopped.")
         if not isinstance(error, PretrainError):
             error = PretrainError(f"Worker {rank} failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
         elif type(error).__module__.partition(".")[0] != "nlp_pretrain":
-            # A user's own class may be unknown to the process that it is sent to.
+            # Another process may not be able to unpickle a user's own class.
             error = PretrainError(str(error))
-        return cls(error, rank)
+        return cls(error=error, reporting_rank=rank)
 
-    def as_told_by(self, rank: int) -> PretrainError:
-        """One worker's missing file or full disk is a puzzle unless it is named."""
+    def error_for(self, rank: int) -> PretrainError:
+        """The error for `rank` to raise. It names its source, since a file may be missing on one machine only."""
         error = self.error
-        if (
-            rank != self.witness != 0
-            and not isinstance(error, Lost | Interrupted)
-            and not str(error).startswith("Worker ")
-        ):
-            return type(error)(f"Worker {self.witness}: {error}")
+        is_from_elsewhere = self.reporting_rank not in (0, rank)
+        needs_no_source = isinstance(error, ConnectionLost | Interrupted) or str(error).startswith("Worker ")
+        if is_from_elsewhere and not needs_no_source:
+            return type(error)(f"Worker {self.reporting_rank}: {error}")
         return error
 
 
-def died(rank: int, exit_code: int) -> PretrainError:
-    if -exit_code in (signal.SIGINT, signal.SIGTERM):
-        return Interrupted("Stopped.", -exit_code)
+def exit_error(rank: int, exit_code: int) -> PretrainError:
+    """For a process that exited with no result. A negative code is the signal that killed it."""
     if exit_code >= 0:
-        return PretrainError(f"Worker {rank} exited with status {exit_code}.\n{GO_ON}")
-    hint = ", perhaps for lack of memory" if -exit_code == getattr(signal, "SIGKILL", None) else ""
-    return PretrainError(f"Worker {rank} was killed by signal {-exit_code}{hint}.\n{GO_ON}")
+        return PretrainError(f"Worker {rank} exited with status {exit_code}.\n{RESUME_ADVICE}")
+    signal_number = -exit_code
+    if signal_number in (signal.SIGINT, signal.SIGTERM):
+        return Interrupted("Stopped.", signal_number)
+    hint = ", perhaps for lack of memory" if signal_number == getattr(signal, "SIGKILL", None) else ""
+    return PretrainError(f"Worker {rank} was killed by signal {signal_number}{hint}.\n{RESUME_ADVICE}")

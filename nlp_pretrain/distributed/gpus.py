@@ -1,4 +1,4 @@
-"""Which GPU each worker takes."""
+"""Assigning a GPU to each rank."""
 
 from contextlib import suppress
 
@@ -10,48 +10,53 @@ from ..errors import ConfigError
 from ..events import Emit, RunWarning
 from .process_group import ProcessGroup
 
-_USE_CPUS = "To use CPUs, give --gpu-id -1."
-_NEEDS = (
+_CPU_ADVICE = "To use CPUs, give --gpu-id -1."
+_REQUIREMENTS = (
     "workers on GPUs need CuPy, and a build of torch with NCCL that can see a GPU.\n"
-    f"Install the cuda12x or cuda13x extra, and torch for CUDA. {_USE_CPUS}"
+    f"Install the cuda12x or cuda13x extra, and torch for CUDA. {_CPU_ADVICE}"
 )
 
 
 def select_gpu(gpu_id: int | None, group: ProcessGroup, emit: Emit) -> int:
-    """Exchange: this worker's GPU, counting from `--gpu-id`, or -1 for the CPU."""
-    first = -1 if gpu_id is None else gpu_id
-    count = _usable_gpus() if gpu_id is None or first >= 0 else 0
-    offers = group.all_gather_object((count, group.local_world_size))
-    if gpu_id is None and all(gpus >= workers for gpus, workers in offers):
-        first = 0
-    elif gpu_id is None and any(gpus for gpus, _ in offers):
-        emit(RunWarning("There is not a GPU for each worker, so all use CPUs. For GPUs, start fewer workers."))
-    elif gpu_id is None and _sees_a_gpu():
-        emit(RunWarning(f"This machine has a GPU, but all workers use CPUs: {_NEEDS}"))
-    if len(set(group.all_gather_object(first >= 0))) > 1:
+    """Collective: this rank's GPU, which is `gpu_id + local rank`, or -1 for the CPU.
+
+    With no `gpu_id`, the ranks use GPUs from 0 if every machine has enough, and otherwise CPUs.
+    """
+    first_gpu = -1 if gpu_id is None else gpu_id
+    n_gpus = _count_usable_gpus() if gpu_id is None or gpu_id >= 0 else 0
+    machines = group.all_gather_object((n_gpus, group.local_world_size))
+    if gpu_id is None:
+        if all(gpus >= ranks for gpus, ranks in machines):
+            first_gpu = 0
+        elif any(gpus for gpus, _ in machines):
+            emit(RunWarning("There is not a GPU for each worker, so all use CPUs. For GPUs, start fewer workers."))
+        elif _has_any_gpu():
+            emit(RunWarning(f"This machine has a GPU, but all workers use CPUs: {_REQUIREMENTS}"))
+    if len(set(group.all_gather_object(first_gpu >= 0))) > 1:
         raise ConfigError("Some workers were given GPUs and some the CPU. Give every machine the same --gpu-id.")
-    if first < 0:
+    if first_gpu < 0:
         return -1
-    if not count:
-        raise ConfigError(f"--gpu-id {first}: {_NEEDS}")
-    if first + group.local_world_size > count:
+    if not n_gpus:
+        raise ConfigError(f"--gpu-id {first_gpu}: {_REQUIREMENTS}")
+    last_gpu = first_gpu + group.local_world_size - 1
+    if last_gpu >= n_gpus:
         raise ConfigError(
-            f"--gpu-id {first}: this machine's {group.local_world_size} workers need GPUs {first} to "
-            f"{first + group.local_world_size - 1}, and it has {count}, numbered from 0.\n"
-            f"Start fewer workers. {_USE_CPUS}"
+            f"--gpu-id {first_gpu}: this machine's {group.local_world_size} workers need GPUs {first_gpu} to "
+            f"{last_gpu}, and it has {n_gpus}, numbered from 0.\nStart fewer workers. {_CPU_ADVICE}"
         )
-    own = first + group.rank - group.local_main_rank
-    group.use_gpu(own)
-    return own
+    own_gpu = first_gpu + group.rank - group.local_main_rank
+    group.init_nccl(own_gpu)
+    return own_gpu
 
 
-def _sees_a_gpu() -> bool:
+def _has_any_gpu() -> bool:
     with suppress(ConfigError):
         return bool(torch.cuda.device_count() or count_gpus())
     return False
 
 
-def _usable_gpus() -> int:
+def _count_usable_gpus() -> int:
+    """Those that both CuPy and torch can see, if torch has NCCL."""
     with suppress(ConfigError):
         if dist.is_nccl_available():
             return min(torch.cuda.device_count(), count_gpus())

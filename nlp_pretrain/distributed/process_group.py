@@ -1,4 +1,6 @@
-"""The crew's exchanges, as collectives. A step has two: a row of figures, then the gradients."""
+"""The communicator for several ranks. A step has two collectives: one for its scalars, and one for its gradients."""
+
+from __future__ import annotations
 
 import os
 import re
@@ -7,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,129 +20,144 @@ from ..errors import ConfigError, brief
 from ..utils.signals import DeferredSignals
 from .communicator import Communicator, Value
 from .environment import RankInfo
-from .failures import GO_ON, Failure, Lost
+from .failures import RESUME_ADVICE, ConnectionLost, Failure
 from .watchdog import Watchdog
 
-# Only the watchdog can tell how long is too long.
-_NO_LIMIT = timedelta(days=20)
-# In floats: enough for NCCL to open the routes that gradients take.
-_TRIAL_SIZE = 1 << 21
-_NAME_THE_INTERFACE = "If none has, the machines can't reach each other: name their interface in GLOO_SOCKET_IFNAME."
+# Hangs are left to the watchdog.
+_NO_TIMEOUT = timedelta(days=20)
+# Large enough for NCCL to open the channels that the gradients will use.
+_WARM_UP_FLOATS = 1 << 21
+_INTERFACE_ADVICE = "If none has, the machines can't reach each other: name their interface in GLOO_SOCKET_IFNAME."
 
 
 class ProcessGroup(Communicator):
-    """All goes through Gloo but the arrays on a GPU, so that the host never has to wait for the card."""
+    """Arrays on a GPU go through NCCL. All else goes through Gloo, so that the host never waits for the GPU."""
 
-    def __init__(self, rank_info: RankInfo, leaders: Sequence[int], store: Any, watchdog: Watchdog) -> None:
-        """`leaders` has, for each worker, the rank of its machine's first."""
-        self.rank, self.world_size, self.local_main_rank = rank_info.rank, rank_info.size, leaders[rank_info.rank]
-        self.local_world_size, self.n_machines = leaders.count(self.local_main_rank), len(set(leaders))
-        # A signal to the whole job comes twice, since the launcher passes it on.
-        self.signals = DeferredSignals(counts_twice=False)
+    def __init__(
+        self, rank_info: RankInfo, local_main_ranks: Sequence[int], store: dist.Store, watchdog: Watchdog
+    ) -> None:
+        """Collective. `local_main_ranks[r]` is the lowest rank on rank r's machine."""
+        self.rank = rank_info.rank
+        self.world_size = rank_info.world_size
+        self.local_main_rank = rank_info.local_main_rank
+        self.local_world_size = local_main_ranks.count(self.local_main_rank)
+        self.n_machines = len(set(local_main_ranks))
+        # A signal to the whole job arrives twice, since the launcher forwards it.
+        self.signals = DeferredSignals(ignore_repeats=True)
         self.watchdog = watchdog
-        self._clock, self._signal = 0.0, 0
-        self._gpus: Any = None
-        with self._exchanging(_NAME_THE_INTERFACE if self.n_machines > 1 else GO_ON), _output_dropped():
-            dist.init_process_group("gloo", store=store, rank=self.rank, world_size=self.world_size, timeout=_NO_LIMIT)
+        self._clock = 0.0
+        self._stop_signal = 0
+        # None selects the default group, which is Gloo's.
+        self._array_group: dist.ProcessGroup | None = None
+        with self._collective(_INTERFACE_ADVICE if self.n_machines > 1 else RESUME_ADVICE), _stdout_suppressed():
+            dist.init_process_group(
+                "gloo", store=store, rank=self.rank, world_size=self.world_size, timeout=_NO_TIMEOUT
+            )
 
-    def use_gpu(self, gpu_id: int) -> None:
-        """Exchange: from now on, the parameters are on GPUs."""
+    def init_nccl(self, gpu_id: int) -> None:
+        """Collective. From now on, the arrays for `all_reduce` and `broadcast` are on this GPU."""
         try:
             torch.cuda.set_device(gpu_id)
-            trial = torch.ones(_TRIAL_SIZE, device=f"cuda:{gpu_id}")
+            warm_up = torch.ones(_WARM_UP_FLOATS, device=f"cuda:{gpu_id}")
         except RuntimeError as error:
             raise ConfigError(f"torch can't use GPU {gpu_id} ({brief(error)}).") from None
         self.barrier()
-        # NCCL connects on first use, and where it can't it may wait forever. Only here are all known to be ready.
-        with self._exchanging(), self.monitored():
-            self._gpus = dist.new_group(backend="nccl", timeout=_NO_LIMIT)
-            dist.all_reduce(trial, group=self._gpus)
-            trial[0].item()
+        # NCCL connects on first use, and may wait forever if it can't. After the barrier, that can be given a limit.
+        with self._collective(), self.monitored():
+            self._array_group = dist.new_group(backend="nccl", timeout=_NO_TIMEOUT)
+            dist.all_reduce(warm_up, group=self._array_group)
+            # Reading a value waits for the GPU.
+            warm_up[0].item()
 
     @property
     def stop_signal(self) -> int | None:
-        return self._signal or None
+        return self._stop_signal or None
 
     def clock(self) -> float:
         return self._clock
 
     def all_reduce_scalars(self, values: Sequence[float]) -> list[float]:
+        # One all_gather serves three reductions: rank 0's clock, the highest signal, and the sums.
         own = np.array([time.perf_counter(), self.signals.received or 0, *values], np.float64)
         by_rank = np.empty((self.world_size, len(own)))
-        with self._exchanging():
+        with self._collective():
             dist.all_gather(list(torch.from_numpy(by_rank)), torch.from_numpy(own))
         self._clock = float(by_rank[0, 0])
-        self._signal = int(by_rank[:, 1].max())
+        self._stop_signal = int(by_rank[:, 1].max())
         return by_rank[:, 2:].sum(axis=0).tolist()
 
     def all_reduce(self, array: Floats1d) -> None:
-        with self._exchanging(), _cupys_stream():
-            dist.all_reduce(torch.from_dlpack(array), group=self._gpus)
+        with self._collective(), _on_cupy_stream():
+            dist.all_reduce(torch.from_dlpack(array), group=self._array_group)
 
     def broadcast(self, array: Floats1d) -> None:
-        with self._exchanging(), _cupys_stream():
-            dist.broadcast(torch.from_dlpack(array), src=0, group=self._gpus)
+        with self._collective(), _on_cupy_stream():
+            dist.broadcast(torch.from_dlpack(array), src=0, group=self._array_group)
 
     def all_gather_object(self, value: Value) -> list[Value]:
         values = [value] * self.world_size
-        with self._exchanging():
+        with self._collective():
             dist.all_gather_object(values, value)
         return values
 
     def broadcast_object(self, value: Value) -> Value:
         received = [value]
-        with self._exchanging():
+        with self._collective():
             dist.broadcast_object_list(received, src=0)
         return value if self.is_main else received[0]
 
     def heartbeat(self) -> None:
-        self.watchdog.heartbeat()
+        self.watchdog.record_progress()
 
     def monitored(self) -> AbstractContextManager[None]:
-        return self.watchdog.timed(True)
+        return self.watchdog.monitoring(True)
 
     def unmonitored(self) -> AbstractContextManager[None]:
-        return self.watchdog.timed(False)
+        return self.watchdog.monitoring(False)
 
     def close(self) -> None:
-        """Closing the connections is what frees the workers that wait for this one."""
-        self._gpus = None
+        """Closing the connections makes any collective that waits for this rank fail."""
+        self._array_group = None
         dist.destroy_process_group()
 
     @contextmanager
-    def _exchanging(self, advice: str = GO_ON) -> Iterator[None]:
+    def _collective(self, advice: str = RESUME_ADVICE) -> Iterator[None]:
+        """Waiting for other ranks is not a hang. If the collective fails, the run's first failure is raised."""
         try:
             with self.unmonitored():
                 yield
         except RuntimeError as error:
-            lost = _lost(self.rank, error, advice)
-            raise self.watchdog.settle(Failure(lost, self.rank)).as_told_by(self.rank) from None
+            own = Failure(error=_connection_lost(self.rank, error, advice), reporting_rank=self.rank)
+            raise self.watchdog.report_failure(own).error_for(self.rank) from None
 
 
-def _lost(rank: int, error: RuntimeError, advice: str) -> Lost:
+def _connection_lost(rank: int, error: RuntimeError, advice: str) -> ConnectionLost:
     if re.search("NCCL|CUDA", str(error)):
         # NCCL gives the cause last.
         cause = brief(error, 1000)
-        return Lost(f"Worker {rank} can't exchange with the other GPUs ({cause}).\nNCCL_DEBUG=INFO tells more. {GO_ON}")
-    # Gloo starts with a place in its own source, and ends with guesses.
+        return ConnectionLost(
+            f"Worker {rank} can't communicate with the other GPUs ({cause}).\n"
+            f"NCCL_DEBUG=INFO tells more. {RESUME_ADVICE}"
+        )
+    # Gloo's message starts with a place in its source, and ends with guesses.
     cause = re.sub(r"^\[.*?\] |\. .*", "", brief(error))
-    return Lost(f"Worker {rank} lost contact with another, which may have died ({cause}).\n{advice}")
+    return ConnectionLost(f"Worker {rank} lost contact with another, which may have died ({cause}).\n{advice}")
 
 
-def _cupys_stream() -> AbstractContextManager[Any]:
-    """NCCL takes its turn in torch's current stream, so that has to be CuPy's. Their default ones are the same."""
+def _on_cupy_stream() -> AbstractContextManager[object]:
+    """NCCL synchronises with torch's current stream, so that must be CuPy's. Their default streams are the same."""
     pointer = current_stream()
     return torch.cuda.stream(torch.cuda.ExternalStream(pointer)) if pointer else nullcontext()
 
 
 @contextmanager
-def _output_dropped() -> Iterator[None]:
-    """Some releases of Gloo print a line from every worker as they connect."""
-    output = os.dup(1)
+def _stdout_suppressed() -> Iterator[None]:
+    """Some releases of Gloo print a line from every rank as they connect."""
+    stdout = os.dup(1)
     try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
+        with Path(os.devnull).open("wb") as null:
+            os.dup2(null.fileno(), 1)
         yield
     finally:
-        os.dup2(output, 1)
-        os.close(output)
+        os.dup2(stdout, 1)
+        os.close(stdout)

@@ -1,117 +1,141 @@
-"""Noticing that a worker has failed, whatever this one's main thread is doing.
+"""Detecting that a rank has failed or hangs, whatever this rank's main thread is doing.
 
-A collective can't tell a peer that hangs from one with an hour's tokenising to do, so none has a time limit.
-Instead each worker keeps a pulse in the store, and watches the next worker's pulse and its own progress.
+A collective can't tell a peer that hangs from one with an hour's tokenising to do, so none has a timeout. Instead,
+each rank increments a heartbeat counter in the store, and monitors the next rank's counter and its own progress.
+The first failure is written to the store, where all ranks read it.
 """
 
+from __future__ import annotations
+
+import os
 import pickle
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+
+import torch.distributed as dist
 
 from ..config.schema import HANG_SECONDS
 from ..errors import PretrainError, brief
-from .environment import RankInfo
-from .failures import GO_ON, Failure, Lost
+from . import timeouts
+from .environment import RankInfo, is_under_torchrun
+from .failures import RESUME_ADVICE, ConnectionLost, Failure
 
-TICK = 0.25
-# How long the main thread has to end by itself, once the run has failed.
-GRACE_SECONDS = 2.0
-# On a GPU, waiting for a worker that is gone looks like being stuck, so its silence must be noticed first.
-_SILENCE_HEAD_START = 4 * TICK
-_FAILURE = "failure"
+_FAILURE_KEY = "failure"
 _FRAMES_SHOWN = 4
-_RAISE_LIMIT = "If it was only slow, raise --run.hang_seconds."
+_HANG_ADVICE = f"{RESUME_ADVICE} If it was only slow, raise --run.hang_seconds."
 
 
 class Watchdog:
-    """Time is counted in ticks and not by the clock, so a job that is suspended as a whole has not hung."""
+    """Time is counted in poll intervals and not by the clock, so a job that is suspended as a whole has not hung."""
 
-    def __init__(
-        self, store: Any, rank_info: RankInfo, is_orphan: Callable[[], bool], abandon: Callable[[Failure], None]
-    ):
-        self.limit: float = HANG_SECONDS
-        self._store, self._rank, self._next = store, rank_info.rank, (rank_info.rank + 1) % rank_info.size
-        self._is_orphan, self._abandon, self._watched_thread = is_orphan, abandon, threading.get_ident()
-        self._is_timed = False
-        # Seconds since this worker's last beat, the next one's last pulse, and the store's last answer.
-        self._idle = self._silent = self._unanswered = 0.0
-        self._own: Failure | None = None
-        self._earliest: Failure | None = None
-        self._wake, self._settled, self._stopped = (threading.Event() for _ in range(3))
+    def __init__(self, store: dist.Store, rank_info: RankInfo, abort: Callable[[Failure], None]) -> None:
+        """Start watching the calling thread. `abort` is called if it has not stopped us soon after a failure."""
+        self.hang_seconds: float = HANG_SECONDS
+        self._store = store
+        self._rank = rank_info.rank
+        self._next_rank = (rank_info.rank + 1) % rank_info.world_size
+        self._abort = abort
+        self._watched_thread = threading.get_ident()
+        self._torchrun_pid = os.getppid() if is_under_torchrun() else None
+        self._is_monitoring = False
+        self._seconds_since_progress = 0.0
+        self._seconds_since_peer_heartbeat = 0.0
+        self._seconds_since_store_reply = 0.0
+        self._own_failure: Failure | None = None
+        self._first_failure: Failure | None = None
+        self._wake_up = threading.Event()
+        self._first_failure_known = threading.Event()
+        self._stopped = threading.Event()
         # Two threads, since a call to the store may itself never return.
-        self._threads = [threading.Thread(target=task, daemon=True) for task in (self._listen, self._judge)]
+        self._threads = [threading.Thread(target=loop, daemon=True) for loop in (self._store_loop, self._timeout_loop)]
         for thread in self._threads:
             thread.start()
 
-    def heartbeat(self) -> None:
-        self._idle = 0.0
+    def record_progress(self) -> None:
+        self._seconds_since_progress = 0.0
 
     @contextmanager
-    def timed(self, is_timed: bool) -> Iterator[None]:
-        before, self._idle, self._is_timed = self._is_timed, 0.0, is_timed
+    def monitoring(self, is_enabled: bool) -> Iterator[None]:
+        """Turn the limit on the watched thread's progress on or off. The heartbeats go on either way."""
+        was_enabled = self._is_monitoring
+        self.record_progress()
+        self._is_monitoring = is_enabled
         try:
             yield
         finally:
-            self._idle, self._is_timed = 0.0, before
+            self.record_progress()
+            self._is_monitoring = was_enabled
 
-    def settle(self, own: Failure) -> Failure:
-        """Tell the others of a failure. Returns the run's earliest, of which later ones are only effects."""
-        self._own = self._own or own
-        self._wake.set()
-        self._settled.wait(GRACE_SECONDS / 2)
-        return self._earliest or self._own
+    def report_failure(self, failure: Failure) -> Failure:
+        """Tell the other ranks. Returns the run's first failure, of which later ones are only effects."""
+        self._own_failure = self._own_failure or failure
+        self._wake_up.set()
+        self._first_failure_known.wait(timeouts.GRACE_PERIOD / 2)
+        return self._first_failure or self._own_failure
 
     def stop(self) -> None:
         self._stopped.set()
-        self._wake.set()
+        self._wake_up.set()
         for thread in self._threads:
-            thread.join(GRACE_SECONDS)
+            thread.join(timeouts.GRACE_PERIOD)
 
-    def _listen(self) -> None:
-        store, pulse = self._store, 0
+    def _store_loop(self) -> None:
+        """Exchange heartbeats until any rank fails, and then agree on the first failure."""
+        store = self._store
+        last_peer_count = 0
         try:
-            while not (self._own or store.check([_FAILURE])):
-                store.add(f"pulse/{self._rank}", 1)
-                if pulse != (pulse := store.add(f"pulse/{self._next}", 0)):
-                    self._silent = 0.0
-                self._unanswered = 0.0
-                self._wake.wait(TICK)
+            while not (self._own_failure or store.check([_FAILURE_KEY])):
+                store.add(f"heartbeat/{self._rank}", 1)
+                peer_count = store.add(f"heartbeat/{self._next_rank}", 0)
+                if peer_count != last_peer_count:
+                    last_peer_count = peer_count
+                    self._seconds_since_peer_heartbeat = 0.0
+                self._seconds_since_store_reply = 0.0
+                self._wake_up.wait(timeouts.POLL_INTERVAL)
                 if self._stopped.is_set():
                     return
-            earliest = store.compare_set(_FAILURE, "", pickle.dumps(self._own)) if self._own else store.get(_FAILURE)
-            self._earliest = pickle.loads(earliest)
+            if self._own_failure:
+                first = store.compare_set(_FAILURE_KEY, "", pickle.dumps(self._own_failure))
+            else:
+                first = store.get(_FAILURE_KEY)
+            self._first_failure = pickle.loads(first)
         except RuntimeError as error:
-            self._earliest = self._own or self._lost(f"the machine where the workers meet ({brief(error, 200)})")
-        self._settled.set()
+            host = f"the machine that hosts the rendezvous ({brief(error, 200)})"
+            self._first_failure = self._own_failure or self._lost_contact(host)
+        self._first_failure_known.set()
 
-    def _judge(self) -> None:
-        while not self._stopped.wait(TICK):
-            self._idle += TICK * self._is_timed
-            self._silent += TICK
-            self._unanswered += TICK
-            if failure := self._earliest or self._own or self._diagnose():
-                failure = self.settle(failure)
-                if not self._stopped.wait(GRACE_SECONDS):
-                    self._abandon(failure)
+    def _timeout_loop(self) -> None:
+        interval = timeouts.POLL_INTERVAL
+        while not self._stopped.wait(interval):
+            if self._is_monitoring:
+                self._seconds_since_progress += interval
+            self._seconds_since_peer_heartbeat += interval
+            self._seconds_since_store_reply += interval
+            if failure := self._first_failure or self._own_failure or self._detect_failure():
+                failure = self.report_failure(failure)
+                if not self._stopped.wait(timeouts.GRACE_PERIOD):
+                    self._abort(failure)
 
-    def _diagnose(self) -> Failure | None:
-        rank, limit = self._rank, self.limit
-        if self._is_orphan():
-            return self._lost("its launcher, which has ended")
-        if self._idle > limit + _SILENCE_HEAD_START:
-            stack = traceback.format_stack(sys._current_frames()[self._watched_thread], _FRAMES_SHOWN)
-            stuck = f"Worker {rank} has been stuck for {limit:g} seconds, at:\n{''.join(stack)}"
-            return Failure(PretrainError(f"{stuck}{GO_ON} {_RAISE_LIMIT}"), rank)
-        if self._silent > limit and self._unanswered > limit / 2:
-            return self._lost(f"the others, for {limit:g} seconds")
-        if self._silent > limit:
-            silent = f"Worker {self._next} has not answered for {limit:g} seconds."
-            return Failure(PretrainError(f"{silent}\n{GO_ON} {_RAISE_LIMIT}"), rank, silent=self._next)
-        return None
+    def _detect_failure(self) -> Failure | None:
+        limit = self.hang_seconds
+        if self._torchrun_pid not in (None, os.getppid()):
+            return self._lost_contact("its launcher, which has ended")
+        if self._seconds_since_progress > limit + timeouts.STUCK_MARGIN:
+            stack = "".join(traceback.format_stack(sys._current_frames()[self._watched_thread], _FRAMES_SHOWN))
+            error = PretrainError(
+                f"Worker {self._rank} has been stuck for {limit:g} seconds, at:\n{stack}{_HANG_ADVICE}"
+            )
+            return Failure(error=error, reporting_rank=self._rank)
+        if self._seconds_since_peer_heartbeat <= limit:
+            return None
+        if self._seconds_since_store_reply > limit / 2:
+            return self._lost_contact(f"the others, for {limit:g} seconds")
+        error = PretrainError(f"Worker {self._next_rank} has not answered for {limit:g} seconds.\n{_HANG_ADVICE}")
+        return Failure(error=error, reporting_rank=self._rank, unresponsive_rank=self._next_rank)
 
-    def _lost(self, whom: str) -> Failure:
-        return Failure(Lost(f"Worker {self._rank} lost contact with {whom}.\n{GO_ON}"), self._rank)
+    def _lost_contact(self, whom: str) -> Failure:
+        error = ConnectionLost(f"Worker {self._rank} lost contact with {whom}.\n{RESUME_ADVICE}")
+        return Failure(error=error, reporting_rank=self._rank)

@@ -1,1 +1,1 @@
-"""Judging weights: whether they fit a config, and whether they help it."""
+"""Evaluating pretrained weights: whether they load into a config's pipeline, and whether they improve its scores."""

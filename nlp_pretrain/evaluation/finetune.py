@@ -1,4 +1,4 @@
-"""One short `spacy train`, and its scores."""
+"""Training the pipeline for a fixed number of steps with spaCy's own loop, and scoring it."""
 
 import warnings
 from collections.abc import Iterator
@@ -14,19 +14,21 @@ from thinc.api import Config, fix_random_seed
 
 from ..config.functions import config_errors
 from ..errors import InputError
+from .results import SCORE
 
-SCORE = "score"
+# The keys of [training] that spaCy's loop takes under the same names.
 _LOOP_SETTINGS = ("dropout", "accumulate_gradient", "annotating_components", "before_update")
 
 
 @dataclass(frozen=True)
 class Trial:
+    # None for the baseline.
     weights: Path | None
     seed: int
 
 
 def finetune(config: Config, trial: Trial, steps: int, gpu_id: int) -> dict[str, float]:
-    """The scores that the config weighs, and their weighted sum, after the last step and out of 100."""
+    """The metrics in `training.score_weights` and their weighted sum, out of 100, after the last step."""
     config = config.copy()
     config["training"]["seed"] = trial.seed
     config["paths"]["init_tok2vec"] = trial.weights and str(trial.weights)
@@ -36,12 +38,13 @@ def finetune(config: Config, trial: Trial, steps: int, gpu_id: int) -> dict[str,
         fix_random_seed(trial.seed)
         training = registry.resolve(filled["training"], schema=ConfigSchemaTraining)
         train, dev = resolve_dot_names(filled, [training["train_corpus"], training["dev_corpus"]])
-        optimizer, weights = training["optimizer"], training["score_weights"]
+        optimizer = training["optimizer"]
+        score_weights = training["score_weights"]
         loop = train_while_improving(
             nlp,
             optimizer,
             create_train_batches(nlp, train, training["batcher"], min(0, training["max_epochs"])),
-            # Choosing a step by the development set would flatter every score.
+            # No evaluation on the way: choosing a step by the development set would bias the scores upwards.
             lambda: (0.0, {}),
             eval_frequency=steps,
             patience=0,
@@ -52,11 +55,11 @@ def finetune(config: Config, trial: Trial, steps: int, gpu_id: int) -> dict[str,
         for _ in zip(range(steps), loop, strict=False):
             pass
         with nlp.use_params(optimizer.averages):
-            total, scores = create_evaluation_callback(nlp, dev, weights)()
-    weighed = {name: 100 * float(scores[name]) for name, weight in weights.items() if weight and name in scores}
-    if not weighed:
+            total, scores = create_evaluation_callback(nlp, dev, score_weights)()
+    metrics = {name: 100 * float(scores[name]) for name, weight in score_weights.items() if weight and name in scores}
+    if not metrics:
         raise InputError("The development set has none of the labels that training.score_weights scores.")
-    return {**weighed, SCORE: 100 * float(total)}
+    return {**metrics, SCORE: 100 * float(total)}
 
 
 @contextmanager

@@ -2,43 +2,54 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-WIDTH, HEIGHT = 520, 260
-LEFT, RIGHT, TOP, BOTTOM = 56, 504, 12, 220
+# The SVG's size, and the edges of the plot area within it.
+WIDTH = 520
+HEIGHT = 260
+LEFT = 56
+RIGHT = 504
+TOP = 12
+BOTTOM = 220
 _MAX_POINTS = 400
 
 Point = tuple[float, float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Series:
     run_index: int
     points: Sequence[Point]
+    # A point to draw a ring around.
     marked: Point | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Axis:
     ticks: list[float]
+    # The SVG coordinates of the first and last ticks.
     start: float
     end: float
 
-    def place(self, value: float) -> float:
+    def position(self, value: float) -> float:
+        """The SVG coordinate of a value."""
         share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
         return round(self.start + share * (self.end - self.start), 1)
 
 
 class Chart:
-    def __init__(self, title: str, series: Sequence[Series], max_words: float, from_zero: bool) -> None:
+    def __init__(self, title: str, series: Sequence[Series], *, max_words: float, from_zero: bool) -> None:
         self.title = title
-        self.series = [Series(each.run_index, _thin(each.points), each.marked) for each in series if each.points]
-        values = [y for each in self.series for _, y in [*each.points, *filter(None, [each.marked])]] or [0.0]
-        self.x = Axis(ticks(0, max_words), LEFT, RIGHT)
-        self.y = Axis(ticks(0 if from_zero else min(values), max(values)), BOTTOM, TOP)
+        self.series = [replace(each, points=_downsample(each.points)) for each in series if each.points]
+        points = [point for each in self.series for point in each.points]
+        points += [each.marked for each in self.series if each.marked]
+        values = [y for _, y in points] or [0.0]
+        self.x = Axis(ticks=ticks(0, max_words), start=LEFT, end=RIGHT)
+        self.y = Axis(ticks=ticks(0 if from_zero else min(values), max(values)), start=BOTTOM, end=TOP)
 
-    def path(self, series: Series) -> str:
-        return " ".join(f"{self.x.place(x)},{self.y.place(y)}" for x, y in series.points)
+    def polyline(self, series: Series) -> str:
+        """The `points` attribute of the series' SVG polyline."""
+        return " ".join(f"{self.x.position(x)},{self.y.position(y)}" for x, y in series.points)
 
 
 def ticks(low: float, high: float) -> list[float]:
@@ -51,14 +62,15 @@ def ticks(low: float, high: float) -> list[float]:
 
 
 def short_number(value: float) -> str:
+    """Such as 1.5M for 1,500,000."""
     for limit, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= limit:
             return f"{value / limit:.5g}{suffix}"
     return f"{value:.5g}"
 
 
-def _thin(points: Sequence[Point]) -> list[Point]:
-    """Means of neighbours, so that a long run's page stays small."""
+def _downsample(points: Sequence[Point]) -> list[Point]:
+    """Average consecutive points, so that a long run's page stays small."""
     size = math.ceil(len(points) / _MAX_POINTS)
     groups = (points[start : start + size] for start in range(0, len(points), size))
     return [(sum(x for x, _ in group) / len(group), sum(y for _, y in group) / len(group)) for group in groups]

@@ -1,10 +1,10 @@
-"""The Python interface's reporter: the `nlp_pretrain` logger, silent unless the caller sets logging up."""
+"""The Python interface's observer. It logs to `nlp_pretrain`, which is silent unless the caller sets logging up."""
 
 import logging
 import sys
 
 from ..events import Event, Notice, RunAborted, RunWarning
-from .printing import say
+from .printing import print_message
 
 logger = logging.getLogger("nlp_pretrain")
 logger.addHandler(logging.NullHandler())
@@ -16,5 +16,5 @@ def log_event(event: Event) -> None:
     elif isinstance(event, Notice):
         logger.info(event.text)
     elif isinstance(event, RunAborted):
-        # No error will be raised, so this is the caller's only word of it.
-        say(event.text, "fail", sys.stderr)
+        # The process is about to exit without raising, so the error would otherwise go unseen.
+        print_message(event.text, "fail", sys.stderr)

@@ -14,48 +14,55 @@ from ..errors import InputError
 from ..utils.files import write_file
 from . import charts
 from .charts import Chart, Point, Series
-from .evaluation import Evaluation, parse_evaluation
+from .evaluation import EvaluationTable, evaluation_table
 
 REPORT = "report.html"
-# Title, key in metrics.jsonl, key in log.jsonl, and whether the axis starts at zero.
+
+_JsonObject = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Plot:
+    title: str
+    # The plotted value's key in `metrics.jsonl`, and in `log.jsonl`.
+    key: str
+    log_key: str
+    from_zero: bool = False
+
+
 _PLOTS = (
-    ("Training loss", "loss", "epoch_loss", False),
-    ("Validation loss", "valid_loss", "valid_loss", False),
-    ("Learning rate", "learn_rate", "learn_rate", True),
-    ("Words a second", "words_per_second", "words_per_second", True),
+    _Plot(title="Training loss", key="loss", log_key="epoch_loss"),
+    _Plot(title="Validation loss", key="valid_loss", log_key="valid_loss"),
+    _Plot(title="Learning rate", key="learn_rate", log_key="learn_rate", from_zero=True),
+    _Plot(title="Words a second", key="words_per_second", log_key="words_per_second", from_zero=True),
 )
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, kw_only=True)
+class _Run:
     name: str
-    summary: dict[str, Any]
-    # The points of each plot, by its key.
+    summary: _JsonObject
+    # The (words, value) points of each plot, by its key.
     points: dict[str, list[Point]]
-    evaluation: Evaluation | None
+    evaluation: EvaluationTable | None
 
     @property
     def best(self) -> Point | None:
+        """The best weights' words and validation loss: from the summary, or else the lowest that is plotted."""
         best = self.summary.get("best")
-        for point in _points([best] if isinstance(best, dict) else [], "words", "valid_loss"):
-            return point
+        if isinstance(best, dict) and (points := _points([best], "words", "valid_loss")):
+            return points[0]
         return min(self.points["valid_loss"], key=lambda point: point[1], default=None)
 
 
 def write_report(folders: Sequence[Path]) -> Path:
+    """Write the page to the first folder, and return its path."""
     names = [folder.resolve().name for folder in folders]
-    labels = names if len(set(names)) == len(names) else map(str, folders)
-    runs = [_read_run(folder, label) for folder, label in zip(folders, labels, strict=True)]
+    if len(set(names)) < len(names):
+        names = [str(folder) for folder in folders]
+    runs = [_read_run(folder, name) for folder, name in zip(folders, names, strict=True)]
     max_words = max(x for run in runs for points in run.points.values() for x, _ in points)
-    plots = [
-        Chart(
-            title,
-            [Series(n, run.points[key], run.best if key == "valid_loss" else None) for n, run in enumerate(runs)],
-            max_words,
-            from_zero,
-        )
-        for title, key, _, from_zero in _PLOTS
-    ]
+    plots = [_chart(plot, runs, max_words) for plot in _PLOTS]
     environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     environment.filters.update(short=charts.short_number, number=_format_number)
     page = environment.get_template("report.html.j2").render(runs=runs, plots=plots, frame=charts)
@@ -63,44 +70,68 @@ def write_report(folders: Sequence[Path]) -> Path:
     return folders[0] / REPORT
 
 
-def _read_run(folder: Path, name: str) -> Run:
+def _chart(plot: _Plot, runs: Sequence[_Run], max_words: float) -> Chart:
+    series = [
+        Series(run_index=index, points=run.points[plot.key], marked=run.best if plot.key == "valid_loss" else None)
+        for index, run in enumerate(runs)
+    ]
+    return Chart(plot.title, series, max_words=max_words, from_zero=plot.from_zero)
+
+
+def _read_run(folder: Path, name: str) -> _Run:
     """The run may be in progress, or be one of `spacy pretrain`'s, which has only a log."""
-    metrics, log = (_objects(_read(folder / file).split("\n")) for file in ("metrics.jsonl", "log.jsonl"))
+    metrics = _read_json_lines(folder / "metrics.jsonl")
+    log = _read_json_lines(folder / "log.jsonl")
     points = {
-        key: _points(metrics, "words", key) if metrics else _points(log, "nr_word", log_key)
-        for _, key, log_key, _ in _PLOTS
+        plot.key: _points(metrics, "words", plot.key) if metrics else _points(log, "nr_word", plot.log_key)
+        for plot in _PLOTS
     }
     if not any(points.values()):
         raise InputError(f"{folder} holds no run to report on: it has no metrics.jsonl or log.jsonl with a loss in it.")
-    summary, evaluation = (
-        next(iter(_objects([_read(folder / file)])), {}) for file in ("summary.json", "evaluation.json")
+    return _Run(
+        name=name,
+        summary=_read_json(folder / "summary.json"),
+        points=points,
+        evaluation=evaluation_table(_read_json(folder / "evaluation.json"), folder),
     )
-    return Run(name, summary, points, parse_evaluation(evaluation, folder))
 
 
-def _read(path: Path) -> str:
+def _read_json(path: Path) -> _JsonObject:
+    """Empty if the file is missing or malformed."""
+    return _parse_object(_read_text(path)) or {}
+
+
+def _read_json_lines(path: Path) -> list[_JsonObject]:
+    """Malformed lines are left out."""
+    return [entry for entry in map(_parse_object, _read_text(path).split("\n")) if entry is not None]
+
+
+def _read_text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
 
 
-def _objects(texts: Sequence[str]) -> list[dict[str, Any]]:
-    values = []
-    for text in texts:
-        with suppress(ValueError, RecursionError):
-            values.append(json.loads(text))
-    return [value for value in values if isinstance(value, dict)]
+def _parse_object(text: str) -> _JsonObject | None:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    return None
 
 
-def _points(entries: Sequence[dict[str, Any]], x_key: str, y_key: str) -> list[Point]:
-    pairs: list[Any] = [(entry.get(x_key), entry.get(y_key)) for entry in entries]
-    return [pair for pair in pairs if all(map(_is_number, pair))]
+def _points(entries: Sequence[_JsonObject], x_key: str, y_key: str) -> list[Point]:
+    return [
+        (entry[x_key], entry[y_key])
+        for entry in entries
+        if _is_number(entry.get(x_key)) and _is_number(entry.get(y_key))
+    ]
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
+    """Finite, and small enough that the axes' arithmetic can't overflow."""
     return isinstance(value, int | float) and abs(value) < 1e100 and math.isfinite(value)
 
 
-def _format_number(value: Any, decimals: int = 0) -> str:
+def _format_number(value: object, decimals: int = 0) -> str:
     return f"{value:,.{decimals}f}" if _is_number(value) else "–"

@@ -1,8 +1,7 @@
-"""The command's reporter: plain lines anywhere, and progress bars on a terminal."""
+"""The command's observer. It prints the console's lines, and draws progress bars if the output is a terminal."""
 
 import os
 import sys
-from typing import Any
 
 from tqdm import tqdm
 
@@ -16,72 +15,96 @@ from ..events import (
     TeacherProgress,
     TokenizerProgress,
 )
-from .console import Line, Pace
-from .printing import say
+from .console import ConsoleLine, SpeedEstimate
+from .printing import print_message
 
 _REDRAW_SECONDS = float(os.environ.get("TQDM_MININTERVAL", 0.5))
-_BAR = "{desc} {percentage:3.0f}%|{bar}| {unit}"
+# tqdm's `unit` holds the figures, since it puts a comma before a `postfix`.
+_BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {unit}"
 
 
-def _has_size() -> bool:
-    try:
-        return os.get_terminal_size(sys.stdout.fileno()).lines > 0
-    except OSError:
-        return False
-
-
-class _Bar(tqdm):
-    # Its monitor is a thread, which the tokenizer's forks are better without.
+class _ProgressBar(tqdm):
+    # No monitor thread, since the tokenizer's processes are forked while a bar is open.
     monitor_interval = 0
 
 
 class Terminal:
-    def __init__(self, quiet: bool, verbose: bool) -> None:
-        self._quiet, self._has_bars = quiet, sys.stdout.isatty() and not quiet
-        self._hidden = ([] if verbose else ["detail"]) + (["count"] if self._has_bars else [])
-        self._bar: Any = None
-        self._pace, self._loss = Pace(), 0.0
+    def __init__(self, *, quiet: bool = False, verbose: bool = False) -> None:
+        self._quiet = quiet
+        self._verbose = verbose
+        self._has_bars = sys.stdout.isatty() and not quiet
+        self._bar: _ProgressBar | None = None
+        self._speed = SpeedEstimate()
+        self._smoothed_loss = 0.0
 
     def report(self, event: Event) -> None:
-        if isinstance(event, Line):
-            if event.kind == "warn" or not (self._quiet or event.kind in self._hidden):
-                say(event.text, event.kind)
+        if isinstance(event, ConsoleLine):
+            if self._is_shown(event):
+                print_message(event.text, event.kind)
         elif isinstance(event, RunAborted):
             self.close()
-            say(event.text, "fail", sys.stderr)
+            print_message(event.text, "fail", sys.stderr)
         elif isinstance(event, CorpusReady | TeacherFinished | RunFinished):
             self.close()
         elif self._has_bars and isinstance(event, TokenizerProgress | TeacherProgress):
-            self._show_reading(event)
+            self._update_preparation_bar(event)
         elif self._has_bars and isinstance(event, StepFinished):
-            self._show_training(event)
+            self._update_training_bar(event)
 
     def close(self) -> None:
+        """Remove the current bar, if there is one."""
         if self._bar is not None:
             self._bar.close()
             self._bar = None
 
-    def _show_reading(self, event: TokenizerProgress | TeacherProgress) -> None:
-        bar = self._open(
-            "Tokenising" if isinstance(event, TokenizerProgress) else "Teacher",
-            "{desc}: {unit}" if event.done is None else _BAR + ", {remaining} left",
+    def _is_shown(self, line: ConsoleLine) -> bool:
+        if self._quiet:
+            return line.kind == "warn"
+        if line.kind == "detail":
+            return self._verbose
+        return not (line.kind == "progress" and self._has_bars)
+
+    def _update_preparation_bar(self, event: TokenizerProgress | TeacherProgress) -> None:
+        bar = self._current_bar(
+            title="Tokenising" if isinstance(event, TokenizerProgress) else "Teacher",
+            bar_format="{desc}: {unit}" if event.done is None else _BAR_FORMAT + ", {remaining} left",
         )
         seconds = bar.format_dict["elapsed"]
-        bar.unit = f"{event.words:,} words" + (f", {event.words / seconds:,.0f} words/s" if seconds > 1 else "")
+        speed = f", {event.words / seconds:,.0f} words/s" if seconds > 1 else ""
+        bar.unit = f"{event.words:,} words{speed}"
         bar.update(min(1, event.done or 0) - bar.n)
 
-    def _show_training(self, event: StepFinished) -> None:
-        bar = self._open("Training", _BAR)
-        self._pace.see(event)
+    def _update_training_bar(self, event: StepFinished) -> None:
+        bar = self._current_bar(title="Training", bar_format=_BAR_FORMAT)
+        speed = self._speed
+        speed.update(event)
         if (loss := event.stats.mean) is not None:
-            self._loss = 0.9 * self._loss + 0.1 * loss if self._loss else loss
-        bar.unit = f"loss {self._loss:.3f}, {self._pace.rate:,.0f} words/s, {self._pace.left or '?'} left"
+            self._smoothed_loss = 0.9 * self._smoothed_loss + 0.1 * loss if self._smoothed_loss else loss
+        time_left = speed.time_left or "?"
+        bar.unit = f"loss {self._smoothed_loss:.3f}, {speed.words_per_second:,.0f} words/s, {time_left} left"
         bar.update(event.done - bar.n)
 
-    def _open(self, title: str, layout: str) -> Any:
+    def _current_bar(self, *, title: str, bar_format: str) -> _ProgressBar:
+        """The open bar, or else a new one that runs from 0 to 1."""
         if self._bar is None:
-            options: dict[str, Any] = {"leave": False, "miniters": 0, "mininterval": _REDRAW_SECONDS}
             # Some terminals give no size, and tqdm would then draw nothing.
-            options |= {"dynamic_ncols": True} if _has_size() else {"ncols": 80, "nrows": 24}
-            self._bar = _Bar(desc=title, total=1, unit="", bar_format=layout, file=sys.stdout, **options)
+            size = {"dynamic_ncols": True} if _terminal_has_size() else {"ncols": 80, "nrows": 24}
+            self._bar = _ProgressBar(
+                desc=title,
+                total=1,
+                unit="",
+                bar_format=bar_format,
+                file=sys.stdout,
+                leave=False,
+                miniters=0,
+                mininterval=_REDRAW_SECONDS,
+                **size,
+            )
         return self._bar
+
+
+def _terminal_has_size() -> bool:
+    try:
+        return os.get_terminal_size(sys.stdout.fileno()).lines > 0
+    except OSError:
+        return False

@@ -1,43 +1,54 @@
-"""Putting off SIGINT and SIGTERM until the loop can save."""
+"""Deferring SIGINT and SIGTERM until the trainer can save."""
 
 import signal
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-# `timeout` and some shells send one signal twice, to the process and to its group.
-_ECHO_SECONDS = 0.02
-# A launcher passes on a signal that its workers may have had already, within this time.
-_RELAY_SECONDS = 1.0
+# Signals this close together count as one: `timeout` and some shells signal both the process and its group.
+_DEBOUNCE_SECONDS = 0.02
+# Within this time, a launcher forwards a signal that its ranks may have had already.
+_FORWARDING_SECONDS = 1.0
+
+_Handler = Callable[[int, FrameType | None], object] | int | None
 
 
 class DeferredSignals:
-    """The first signal is only noted. A second goes to whatever handled it before, if it `counts_twice`."""
+    """Inside the context, the first stop signal only sets `received`, and a second goes to the previous handler.
 
-    def __init__(self, counts_twice: bool = True) -> None:
-        self._counts_twice = counts_twice
+    A signal that is ignored stays ignored. Outside the main thread, where Python allows no handlers, nothing changes.
+    """
+
+    def __init__(self, *, ignore_repeats: bool = False) -> None:
+        """With `ignore_repeats`, later signals are dropped, and the exit waits for the launcher's forwarded copy."""
         self.received: int | None = None
+        self._ignore_repeats = ignore_repeats
         self._received_at = 0.0
-        self._previous: dict[int, Any] = {}
+        self._previous_handlers: dict[int, _Handler] = {}
 
     def __enter__(self) -> "DeferredSignals":
         if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._previous[number] = signal.signal(number, self._handle)
+            for signal_number in STOP_SIGNALS:
+                # None is a handler that was set outside Python, and that could not be restored.
+                if signal.getsignal(signal_number) not in (signal.SIG_IGN, None):
+                    self._previous_handlers[signal_number] = signal.signal(signal_number, self._handle)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self.received and not self._counts_twice:
-            time.sleep(max(0.0, self._received_at + _RELAY_SECONDS - time.monotonic()))
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+        if self.received and self._ignore_repeats:
+            time.sleep(max(0.0, self._received_at + _FORWARDING_SECONDS - time.monotonic()))
+        self._restore_handlers()
 
-    def _handle(self, number: int, frame: FrameType | None) -> None:
+    def _restore_handlers(self) -> None:
+        for signal_number, handler in self._previous_handlers.items():
+            signal.signal(signal_number, handler)
+
+    def _handle(self, signal_number: int, frame: FrameType | None) -> None:
         if self.received is None:
-            self.received, self._received_at = number, time.monotonic()
-        elif self._counts_twice and time.monotonic() - self._received_at > _ECHO_SECONDS:
-            self.__exit__()
-            signal.raise_signal(number)
+            self._received_at = time.monotonic()
+            self.received = signal_number
+        elif not self._ignore_repeats and time.monotonic() - self._received_at > _DEBOUNCE_SECONDS:
+            self._restore_handlers()
+            signal.raise_signal(signal_number)

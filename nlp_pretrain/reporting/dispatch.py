@@ -1,4 +1,4 @@
-"""Handing each event to every reporter."""
+"""Passing each of a run's events to the caller's observer, the run's log files and the user's logger."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -10,28 +10,30 @@ from ..config.functions import resolve
 from ..config.schema import RunSettings
 from ..errors import ConfigError, Interrupted, PretrainError, brief
 from ..events import Emit, Event, FolderOpened, RunWarning, TrainingStarted
-from .console import ConsoleFormatter, Line
-from .run_files import RunFiles
+from .console import ConsoleFormatter, ConsoleLine
+from .log_files import LogFiles
 from .schema import Record, as_record, stop_record
-from .tensorboard import TensorBoard
+from .tensorboard import TensorBoardWriter
 
 
 class Reporters:
-    """`observer` is the caller's own: it sees every event, and each line said of them."""
+    """`observer` gets every event, each followed by the `ConsoleLine`s that describe it."""
 
     def __init__(
         self, observer: Emit, folder: Path, code_paths: Sequence[os.PathLike[str]], *, is_enabled: bool = True
     ) -> None:
         """On every rank but 0 they are not enabled, and do nothing."""
         self._is_enabled = is_enabled
-        self._observer, self._files = observer, RunFiles(folder)
-        self._formatter = ConsoleFormatter(self._say, code_paths)
+        self._observer = observer
+        self._files = LogFiles(folder)
+        self._formatter = ConsoleFormatter(self._write_line, code_paths)
         self._logger: Callable[[Record], object] | None = None
 
     def configure(self, run: RunSettings) -> None:
+        """Add the reporters that the config asks for."""
         if not self._is_enabled:
             return
-        self._files.tensorboard = TensorBoard() if run.tensorboard else None
+        self._files.tensorboard = TensorBoardWriter() if run.tensorboard else None
         self._logger = resolve(run.logger, "run.logger") if run.logger else None
         if run.logger and not callable(self._logger):
             raise ConfigError("run.logger must build a function that takes an event.")
@@ -41,28 +43,31 @@ class Reporters:
             return
         self._observer(event)
         self._formatter.report(event)
-        self._files.has_started |= isinstance(event, TrainingStarted)
+        if isinstance(event, TrainingStarted):
+            self._files.has_training_started = True
         if isinstance(event, FolderOpened):
-            self._files.claim(event)
+            self._files.open(event)
         elif record := as_record(event):
             if record["event"] == "progress":
                 self._files.add_report(record)
-            self._log(record)
+            self._call_logger(record)
 
     def note_failure(self, error: PretrainError) -> None:
+        """Record the error that ends the run, in `run.log` and with the user's logger. The caller shows it."""
         if not self._is_enabled:
             return
         with suppress(PretrainError):
-            self._files.add_failure(Line(str(error), "warn" if isinstance(error, Interrupted) else "fail"))
-        self._log(stop_record(error))
+            self._files.add_failure(ConsoleLine(str(error), "warn" if isinstance(error, Interrupted) else "fail"))
+        self._call_logger(stop_record(error))
 
-    def _say(self, line: Line) -> None:
+    def _write_line(self, line: ConsoleLine) -> None:
         self._observer(line)
         self._files.add_line(line)
 
-    def _log(self, record: Record) -> None:
+    def _call_logger(self, record: Record) -> None:
         try:
             if self._logger:
+                # A copy, since the logger may change it.
                 self._logger(deepcopy(record))
         except Exception as error:
             self._logger = None

@@ -1,4 +1,4 @@
-"""Whether a weights file fits a config, and whether `spacy train` would load it."""
+"""Checking that a weights file loads into a config's pipeline, and that `spacy train` would use it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from ..config.tree import lookup
 from ..engines.device import use_device
 from ..tasks.tok2vec.weights import load_weights, read_weights
 
-# We fill these in, and `spacy train` doesn't.
+# We give these defaults, and `spacy train` doesn't.
 _REQUIRED_BY_SPACY = [
     "training.seed",
     "training.gpu_allocator",
@@ -20,24 +20,25 @@ _REQUIRED_BY_SPACY = [
 ]
 
 
-@dataclass(frozen=True)
-class Fit:
-    # The layer that the weights fit, by its place in the config.
-    where: str
+@dataclass(frozen=True, kw_only=True)
+class Compatibility:
+    # The config's section for the layer that the weights load into.
+    section: str
     warnings: list[str]
 
 
-def check_fit(weights: Path, config: str, overrides: Mapping[str, Any]) -> Fit:
-    """Raises `InputError` if they don't fit."""
+def check_compatibility(weights: Path, config: str, overrides: Mapping[str, Any]) -> Compatibility:
+    """Raises `InputError` if the weights don't load."""
     content = read_weights(weights)
     settings, original = load_training_settings(config, overrides)
     with use_device(-1, None):
         pipeline = build_pipeline(settings)
         load_weights(pipeline, content, str(weights))
-    return Fit(pipeline.section, list(_warnings(weights, settings, original, pipeline)))
+    return Compatibility(section=pipeline.section, warnings=list(_warnings(weights, settings, original, pipeline)))
 
 
 def _warnings(weights: Path, settings: Settings, original: Mapping[str, Any], pipeline: Pipeline) -> Iterator[str]:
+    """The reasons why `spacy train` would fail or ignore the weights. `original` has none of our defaults."""
     place = f'component = "{pipeline.component}" and layer = "{pipeline.layer}"'
     named = lookup(settings.config, "initialize.init_tok2vec")
     if pipeline.why_unused:
@@ -47,7 +48,7 @@ def _warnings(weights: Path, settings: Settings, original: Mapping[str, Any], pi
             "spacy train would ignore these weights in silence, since the config's [pretraining] block is empty.\n"
             f"Use the run's train.cfg, or add the block with `spacy init fill-config --pretraining` and set {place}."
         )
-    elif missing := [name for name in _REQUIRED_BY_SPACY if not _has(original, name)]:
+    elif missing := [name for name in _REQUIRED_BY_SPACY if not _has_setting(original, name)]:
         yield f"spacy train can't read this config, which leaves out {missing[0]}. Use the run's train.cfg."
         return
     elif (settings.pretraining.component, settings.pretraining.layer) != (pipeline.component, pipeline.layer):
@@ -59,6 +60,6 @@ def _warnings(weights: Path, settings: Settings, original: Mapping[str, Any], pi
         yield f"spacy train would ignore these weights, since initialize.init_tok2vec {now}. Add {option} {weights}"
 
 
-def _has(config: Mapping[str, Any], dotted: str) -> bool:
+def _has_setting(config: Mapping[str, Any], dotted: str) -> bool:
     section, _, key = dotted.partition(".")
     return key in config.get(section, {})

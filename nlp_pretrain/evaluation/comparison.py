@@ -1,8 +1,7 @@
-"""Did pretraining help? The user's pipeline is trained from no weights and from the run's."""
+"""Measuring the gain from pretraining, by training the user's pipeline with and without a run's weights."""
 
 import json
 import os
-import statistics
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,17 +25,19 @@ from ..tasks.tok2vec.weights import load_weights, read_weights
 from ..utils.files import digest, write_file, writing
 from ..utils.process_pool import map_in_workers
 from ..utils.processes import available_cpus
-from .finetune import SCORE, Trial, finetune
+from .finetune import Trial, finetune
+from .results import BASELINE, SCORE, Evaluation, summarise
 
-NO_WEIGHTS = "none"
-ALL = "all"
+# For --checkpoint.
+_ALL = "all"
 
 
-@dataclass(frozen=True)
-class Request:
+@dataclass(frozen=True, kw_only=True)
+class EvaluationOptions:
     folder: Path
     train: Path
     dev: Path
+    # Names in the folder, paths, or "all". With none, the best weights are used.
     checkpoints: Sequence[str]
     seeds: int
     steps: int
@@ -44,41 +45,46 @@ class Request:
     gpu_id: int
 
 
-def evaluate(request: Request, emit: Emit) -> dict[str, Any]:
-    """Returns what it writes to `evaluation.json`."""
-    checkpoints = _read_checkpoints(RunFolder(request.folder), request.checkpoints)
-    for option, path in (("--train", request.train), ("--dev", request.dev)):
-        _check_labelled(option, path)
-    with writing(request.folder / EVALUATION):
-        tempfile.TemporaryFile(dir=request.folder).close()
-    config, processes = _config(request, checkpoints, emit)
+def compare_weights(options: EvaluationOptions, emit: Emit) -> Evaluation:
+    """Train once for each seed, from no weights and from each checkpoint. The result goes to `evaluation.json`."""
+    checkpoints = _read_checkpoints(RunFolder(options.folder), options.checkpoints)
+    _check_labelled("--train", options.train)
+    _check_labelled("--dev", options.dev)
+    # Refuse a folder that can't be written to, before the time is spent.
+    with writing(options.folder / EVALUATION):
+        tempfile.TemporaryFile(dir=options.folder).close()
+    config, processes = _training_config(options, checkpoints, emit)
     # Copies, since a run in progress may replace or remove its files.
     with tempfile.TemporaryDirectory(prefix="nlp-pretrain-") as copies:
-        names: dict[Path | None, str] = {None: NO_WEIGHTS}
+        names: dict[Path | None, str] = {None: BASELINE}
         for index, (name, content) in enumerate(checkpoints.items()):
-            write_file(copy := Path(copies, f"{index}.bin"), content)
+            copy = Path(copies, f"{index}.bin")
+            write_file(copy, content)
             names[copy] = name
-        trials = [Trial(path, seed) for seed in range(request.seeds) for path in names]
-        emit(Notice(f"Training the pipeline {len(trials)} times, for {request.steps:,} steps each (--steps)"))
-        runs: dict[str, list[dict[str, float]]] = {name: [] for name in names.values()}
-        for trial, scores in _run(trials, config, request, processes):
-            runs[names[trial.weights]].append(scores)
+        trials = [Trial(path, seed) for seed in range(options.seeds) for path in names]
+        emit(Notice(f"Training the pipeline {len(trials)} times, for {options.steps:,} steps each (--steps)"))
+        scores_by_name: dict[str, list[dict[str, float]]] = {name: [] for name in names.values()}
+        for trial, scores in _run_trials(trials, config, options, processes):
+            scores_by_name[names[trial.weights]].append(scores)
             emit(Notice(f"From {names[trial.weights]}, seed {trial.seed}: {scores[SCORE]:.2f}"))
-    result = _summarise(request, runs, checkpoints)
-    write_file(request.folder / EVALUATION, json.dumps(result, indent=2).encode() + b"\n")
-    return result
+    digests = {name: digest(content) for name, content in checkpoints.items()}
+    evaluation = summarise(scores_by_name, digests, train=str(options.train), dev=str(options.dev), steps=options.steps)
+    write_file(options.folder / EVALUATION, json.dumps(evaluation, indent=2).encode() + b"\n")
+    return evaluation
 
 
 def _read_checkpoints(folder: RunFolder, wanted: Sequence[str]) -> dict[str, bytes]:
-    """By name. Of files that are equal, the first is kept."""
+    """Each weights file's content, by its name. Of files that are equal, the first is kept."""
+    # The best, the last, and then from the newest epoch down.
     files = sorted(folder.weights_files(), key=lambda name: (name != BEST, name != LAST, -(epoch_after(name) or 0)))
     if not files:
         raise InputError(f"{folder.path} holds no weights. Give the folder that a run wrote.")
+    names = [name for each in wanted for name in (files if each == _ALL else [each])]
     found: dict[str, bytes] = {}
-    for name in [each for word in wanted for each in (files if word == ALL else [word])] or files[:1]:
+    for name in names or files[:1]:
         path = next(filter(os.path.exists, [folder.path / name, Path(name)]), None)
-        if path is None or name == NO_WEIGHTS:
-            raise InputError(f"--checkpoint: {folder.path} has no {name}. {suggest(name, [*files, ALL])}")
+        if path is None or name == BASELINE:
+            raise InputError(f"--checkpoint: {folder.path} has no {name}. {suggest(name, [*files, _ALL])}")
         if (content := read_weights(path)) not in found.values():
             found[name] = content
     return found
@@ -100,10 +106,13 @@ def _check_labelled(option: str, path: Path) -> None:
             raise InputError(f"{option}: {path} holds no documents.")
 
 
-def _config(request: Request, checkpoints: Mapping[str, bytes], emit: Emit) -> tuple[Config, int]:
-    """The config to train, and how many processes may train at once. `spacy pretrain` leaves only config.cfg."""
-    source = next(filter(os.path.exists, [request.folder / TRAIN_CONFIG]), request.folder / CONFIG)
-    settings, _ = load_training_settings(source, request.overrides)
+def _training_config(options: EvaluationOptions, checkpoints: Mapping[str, bytes], emit: Emit) -> tuple[Config, int]:
+    """The config to train, and how many processes may train at once."""
+    source = options.folder / TRAIN_CONFIG
+    if not os.path.exists(source):
+        # `spacy pretrain` leaves only this.
+        source = options.folder / CONFIG
+    settings, _ = load_training_settings(source, options.overrides)
     with use_device(-1, None):
         pipeline = build_pipeline(settings)
         for name, content in checkpoints.items():
@@ -112,8 +121,8 @@ def _config(request: Request, checkpoints: Mapping[str, bytes], emit: Emit) -> t
         raise ConfigError(f"The pipeline in {source} has only a tok2vec. Add the components that you mean to train.")
     if pipeline.why_unused:
         emit(RunWarning(pipeline.why_unused))
-    config = training_config(settings, pipeline, request.folder / BEST)
-    for name, path in (("train", request.train), ("dev", request.dev)):
+    config = training_config(settings, pipeline, options.folder / BEST)
+    for name, path in (("train", options.train), ("dev", options.dev)):
         config["paths"][name] = str(path)
         reader = lookup(config, lookup(settings.config, f"training.{name}_corpus")) or {}
         if "path" in reader:
@@ -123,40 +132,12 @@ def _config(request: Request, checkpoints: Mapping[str, bytes], emit: Emit) -> t
     return config, settings.run.threads or available_cpus()
 
 
-def _run(
-    trials: Sequence[Trial], config: Config, request: Request, processes: int
+def _run_trials(
+    trials: Sequence[Trial], config: Config, options: EvaluationOptions, processes: int
 ) -> Iterable[tuple[Trial, dict[str, float]]]:
-    task = partial(finetune, config, steps=request.steps, gpu_id=request.gpu_id)
-    with use_device(request.gpu_id, None), threadpool_limits(1):
-        if request.gpu_id >= 0 or processes == 1:
+    task = partial(finetune, config, steps=options.steps, gpu_id=options.gpu_id)
+    with use_device(options.gpu_id, None), threadpool_limits(1):
+        if options.gpu_id >= 0 or processes == 1:
             yield from ((trial, task(trial)) for trial in trials)
         else:
             yield from map_in_workers(task, trials, processes)
-
-
-def _summarise(
-    request: Request, runs: Mapping[str, list[dict[str, float]]], checkpoints: Mapping[str, bytes]
-) -> dict[str, Any]:
-    results: dict[str, Any] = {
-        name: {
-            "digest": digest(checkpoints[name]) if name in checkpoints else None,
-            "scores": {metric: _spread([run.get(metric, 0.0) for run in each]) for metric in each[0]},
-        }
-        for name, each in runs.items()
-    }
-    means = {name: result["scores"][SCORE]["mean"] for name, result in results.items()}
-    best = max(checkpoints, key=means.__getitem__)
-    return {
-        "train": str(request.train),
-        "dev": str(request.dev),
-        "steps": request.steps,
-        "seeds": request.seeds,
-        "best": best,
-        "gain": means[best] - means[NO_WEIGHTS],
-        "results": results,
-    }
-
-
-def _spread(values: list[float]) -> dict[str, Any]:
-    deviation = statistics.stdev(values) if len(values) > 1 else None
-    return {"mean": statistics.mean(values), "deviation": deviation, "values": values}
