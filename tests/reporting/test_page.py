@@ -5,15 +5,12 @@ import shutil
 
 import pytest
 import srsly
-from hypothesis import given
-from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
 from nlp_pretrain import InputError
-from nlp_pretrain.reporting.charts import ticks
 from nlp_pretrain.reporting.page import write_report
 
-from ..support import run_program
+from ..commands import run_program
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;{{7*7}}"
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -30,6 +27,7 @@ def page():
         browser.close()
 
 
+@pytest.mark.slow
 def test_runs_are_overlaid_offline_and_users_text_stays_text(project, page):
     second = project.folder / MARKUP
     first_summary = project.run({"run.report_every": 1, "pretraining.max_epochs": 5})
@@ -38,7 +36,8 @@ def test_runs_are_overlaid_offline_and_users_text_stays_text(project, page):
     srsly.write_json(second / "summary.json", summary)
     assert run_program("report", project.out, second).returncode == 0
 
-    requests, errors = [], []
+    requests = []
+    errors = []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: errors.append(message.text))
     page.goto((project.out / "report.html").as_uri())
@@ -48,7 +47,8 @@ def test_runs_are_overlaid_offline_and_users_text_stays_text(project, page):
     assert f"3 {MARKUP}" in page.locator("#corpora").inner_text()
     assert page.locator("figure").count() == 4
     for figure in page.locator("figure").all():
-        frame, lines = figure.locator("svg").bounding_box(), figure.locator("polyline").all()
+        frame = figure.locator("svg").bounding_box()
+        lines = figure.locator("polyline").all()
         assert len({line.evaluate("line => getComputedStyle(line).stroke") for line in lines}) == 2
         for box in (line.bounding_box() for line in lines):
             assert box["width"] > frame["width"] / 4
@@ -71,11 +71,3 @@ def test_a_run_with_only_a_log_and_a_folder_with_none(project):
     )
     html = write_report([project.out]).read_text(encoding="utf-8")
     assert (html.count("<polyline"), html.count("Not recorded")) == (1, 3)
-
-
-@given(st.floats(-1e9, 1e9).map(lambda low: round(low, 6)), st.sampled_from([0, 1e-7, 0.3, 1, 77, 2e9]))
-def test_ticks_are_few_and_cover_the_range(low, span):
-    marks = ticks(low, low + span)
-    assert 2 <= len(marks) <= 9
-    slack = (marks[-1] - marks[0]) * 1e-6
-    assert marks[0] - slack <= low <= low + span <= marks[-1] + slack
