@@ -1,4 +1,4 @@
-"""For `--code-path`: times the parts of each step. The first worker writes them to the file named by $STOPWATCH."""
+"""For `--code-path`: times each step and its collectives. Rank 0 writes the times to the file named by $STOPWATCH."""
 
 import json
 import os
@@ -6,41 +6,39 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from nlp_pretrain.training.loop import Loop
+from nlp_pretrain.training.trainer import Trainer
 
-from nlp_pretrain.data.sampler import Partition, Sampler
-
-figures = defaultdict(list)
-run = Loop.run
+untimed_train = Trainer.train
 
 
-def time_calls(owner, name):
-    function = getattr(owner, name)
+def timed_train(trainer: Trainer) -> None:
+    comm = trainer.comm
+    # For each step, the seconds spent in each timed method. Calls between steps, such as a save's, are left out.
+    steps = []
+    seconds = defaultdict(float)
 
-    def timed(*arguments):
-        started = time.perf_counter()
-        result = function(*arguments)
-        figures[name].append(time.perf_counter() - started)
-        return result
+    def time_calls(owner, name):
+        method = getattr(owner, name)
 
-    setattr(owner, name, timed)
+        def timed(*arguments):
+            if name == "train_step":
+                seconds.clear()
+            started_at = time.perf_counter()
+            result = method(*arguments)
+            seconds[name] += time.perf_counter() - started_at
+            if name == "train_step":
+                steps.append(dict(seconds))
+            return result
 
+        setattr(owner, name, timed)
 
-def seconds_to_pass_a_batch(batches: Sampler) -> float:
-    """As a worker does who has none of them, in steps of eight."""
-    started = time.perf_counter()
-    count = sum(step.batches for step in batches.steps(0, 0, Partition(rank=8, size=8)))
-    return (time.perf_counter() - started) / count
-
-
-def timed_run(loop: Loop) -> None:
-    comm, stepper = loop._comm, loop._recorder.stepper
-    for owner, name in ((stepper, "step"), (comm, "pool"), (comm, "sum_gradients")):
-        time_calls(owner, name)
-    run(loop)
-    if comm.is_first:
-        facts = {"pass": seconds_to_pass_a_batch(loop._batches), "bytes": stepper.updater.parameters.gradients.nbytes}
-        Path(os.environ["STOPWATCH"]).write_text(json.dumps(figures | facts))
+    time_calls(trainer, "train_step")
+    time_calls(comm, "all_reduce_scalars")
+    time_calls(comm, "all_reduce")
+    untimed_train(trainer)
+    if comm.is_main:
+        gradient_bytes = trainer.task.model.parameters.gradients.nbytes
+        Path(os.environ["STOPWATCH"]).write_text(json.dumps({"steps": steps, "gradient_bytes": gradient_bytes}))
 
 
-Loop.run = timed_run
+Trainer.train = timed_train

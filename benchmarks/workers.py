@@ -1,4 +1,4 @@
-"""The step and exchange times of one and two workers, and from them an estimate for a billion words."""
+"""The speed of one and of two workers, with one thread each, and where the time of a step of two goes."""
 
 import argparse
 import json
@@ -6,77 +6,61 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import NormalDist, mean
+from statistics import mean
 
 from common import ENVIRONMENT, our_command, print_machine, print_table
 
-WORDS, DEVICES = 10**9, (8, 64)
-BYTES_PER_SECOND, HOP_SECONDS = 10e9 / 8, 50e-6
 WARM_UP_STEPS = 5
-ASSUMPTIONS = f"""
-The estimate assumes that:
-- a device is as fast as one of these cores while another is busy, and has one batch in each step;
-- each has a link of {BYTES_PER_SECOND * 8 / 1e9:g} Gbit/s, and a message takes {HOP_SECONDS * 1e6:g} microseconds;
-- N devices sum gradients around a ring, in 2(N - 1)/N times the measured time or the link's, whichever is longer;
-- the wait for the slowest grows as the largest of N normal draws does;
-- tokenising, validating and saving take no time."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Timing:
-    """Means for one step, in seconds."""
+    """Means for one step on rank 0."""
 
     batch_words: float
-    work: float
-    wait: float
-    exchange: float
-    passing: float
     gradient_bytes: int
+    compute_seconds: float
+    # In the step's first collective, which is small, and so is mostly a wait for the slower rank.
+    wait_seconds: float
+    all_reduce_seconds: float
     words_per_second: float
 
-    def estimate(self, devices: int) -> float:
-        """The hours that so many devices would take."""
-        ring = 2 * (devices - 1) / devices * max(self.exchange, self.gradient_bytes / BYTES_PER_SECOND)
-        # Once around the ring for the figures, and twice for the gradients.
-        hops = 3 * (devices - 1) * HOP_SECONDS
-        step = self.work + self.wait * largest_draw(devices) / largest_draw(2) + ring + hops + devices * self.passing
-        return WORDS / (devices * self.batch_words) * step / 3600
 
-
-def largest_draw(count: int) -> float:
-    """Blom's approximation of its expected value."""
-    return NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
-
-
-def measure(corpus: Path, config: Path, workers: int, steps: int, work: Path) -> Timing:
-    out, times = Path(tempfile.mkdtemp(dir=work)), work / "times.json"
+def measure(corpus: Path, config: Path, work: Path, *, workers: int, steps: int) -> Timing:
+    out = Path(tempfile.mkdtemp(dir=work))
+    times_path = work / "times.json"
     options = ["--run.workers", workers, "--run.threads", workers, "--run.max_steps", steps, "--gpu-id", -1, "--quiet"]
     command = our_command(config, out, corpus, work / "cache", *options, "-c", Path(__file__).with_name("stopwatch.py"))
-    subprocess.run(command, env=ENVIRONMENT | {"STOPWATCH": str(times)}, check=True)
-    figures, summary = (json.loads(path.read_bytes()) for path in (times, out / "summary.json"))
-    step, wait, exchange = (mean(figures[name][WARM_UP_STEPS:steps]) for name in ("step", "pool", "sum_gradients"))
-    words = summary["words"] / summary["steps"]
+    subprocess.run(command, env=ENVIRONMENT | {"STOPWATCH": str(times_path)}, check=True)
+    times = json.loads(times_path.read_bytes())
+    summary = json.loads((out / "summary.json").read_bytes())
+
+    def mean_seconds(method: str) -> float:
+        return mean(step[method] for step in times["steps"][WARM_UP_STEPS:])
+
+    step_words = summary["words"] / summary["steps"]
+    step_seconds = mean_seconds("train_step")
+    wait_seconds = mean_seconds("all_reduce_scalars")
+    all_reduce_seconds = mean_seconds("all_reduce")
     return Timing(
-        words / workers, step - wait - exchange, wait, exchange, figures["pass"], figures["bytes"], words / step
+        batch_words=step_words / workers,
+        gradient_bytes=times["gradient_bytes"],
+        compute_seconds=step_seconds - wait_seconds - all_reduce_seconds,
+        wait_seconds=wait_seconds,
+        all_reduce_seconds=all_reduce_seconds,
+        words_per_second=step_words / step_seconds,
     )
 
 
 def column(one: Timing, two: Timing) -> dict[str, str]:
-    alone = WORDS / one.words_per_second / 3600
     return {
-        "measured: words in a batch": f"{two.batch_words:,.0f}",
-        "measured: gradients, MB": f"{two.gradient_bytes / 1e6:.1f}",
-        "measured: a batch and its update, ms": f"{1000 * two.work:.1f}",
-        "measured: waiting for the other worker, ms": f"{1000 * two.wait:.1f}",
-        "measured: summing the gradients of two, ms": f"{1000 * two.exchange:.1f}",
-        "measured: passing over another's batch, ms": f"{1000 * two.passing:.2f}",
-        "measured: words a second, one worker": f"{one.words_per_second:,.0f}",
-        "measured: words a second, two workers": f"{two.words_per_second:,.0f}",
-        "estimate: a billion words on 1 device, hours": f"{alone:.1f}",
-        **{
-            f"estimate: on {n} devices, hours (speed-up)": f"{two.estimate(n):.2f} ({alone / two.estimate(n):.1f})"
-            for n in DEVICES
-        },
+        "words in a batch": f"{two.batch_words:,.0f}",
+        "gradients, MB": f"{two.gradient_bytes / 1e6:.1f}",
+        "a batch and its update, ms": f"{1000 * two.compute_seconds:.1f}",
+        "waiting for the other worker, ms": f"{1000 * two.wait_seconds:.1f}",
+        "all-reduce of the gradients, ms": f"{1000 * two.all_reduce_seconds:.1f}",
+        "words a second, one worker": f"{one.words_per_second:,.0f}",
+        "words a second, two workers": f"{two.words_per_second:,.0f}",
     }
 
 
@@ -84,17 +68,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("configs", type=Path, nargs="+")
-    parser.add_argument("--steps", type=int, default=100, help="fewer than an epoch of two workers has")
+    parser.add_argument("--steps", type=int, default=100, help=f"the first {WARM_UP_STEPS} are not counted")
     args = parser.parse_args()
     print_machine()
+    columns = []
     with tempfile.TemporaryDirectory() as work:
-        columns = [
-            column(*(measure(args.corpus, config, workers, args.steps, Path(work)) for workers in (1, 2)))
-            for config in args.configs
-        ]
+        for config in args.configs:
+            one, two = (measure(args.corpus, config, Path(work), workers=n, steps=args.steps) for n in (1, 2))
+            columns.append(column(one, two))
     rows = [[name, *(each[name] for each in columns)] for name in columns[0]]
     print_table(["one thread a worker", *(f"`{config.name}`" for config in args.configs)], rows)
-    print(ASSUMPTIONS)
 
 
 if __name__ == "__main__":
