@@ -2,6 +2,9 @@
 
 The calling process is not a rank. It passes their events to its observer, forwards its signals to them, and makes
 sure that they all exit.
+
+torch's launchers don't fit a library that prints nothing: they log to stderr as they end a rank. They also tell a
+rank of its parent's death by SIGINT, on Linux only, which a rank that is stuck in training never acts on.
 """
 
 import math

@@ -62,9 +62,12 @@ def test_a_rank_that_dies_ends_the_run_and_the_run_continues(project, monkeypatc
     ],
     ids=["is stopped", "is stuck"],
 )
-def test_a_rank_that_hangs_is_named_and_the_run_continues(project, monkeypatch, watchdogs, rank, fault, message):
+def test_a_rank_that_hangs_is_named_and_the_run_continues(
+    project, monkeypatch, watchdogs, capfd, caplog, rank, fault, message
+):
     inject(monkeypatch, Scheduler, "update", armed(watchdogs, fault), rank=rank, call=9)
     assert_run_fails_and_continues(project, TWO | {"run.hang_seconds": 1}, message, is_logged=rank == 1)
+    assert (capfd.readouterr(), caplog.text) == (("", ""), "")
 
 
 def test_the_launcher_notices_that_all_ranks_are_stopped(project, monkeypatch, watchdogs):
