@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from nlp_pretrain import PretrainError
-from nlp_pretrain.data import from_files
+from nlp_pretrain.data import from_files, sampler
 from nlp_pretrain.distributed import timeouts
 from nlp_pretrain.teacher import encoder, target_cache, target_writer
 
@@ -19,6 +19,7 @@ from .ranks import (
     SMALL,
     assert_alike,
     record_calls,
+    roughly,
     starts_ranks,
 )
 
@@ -91,6 +92,18 @@ def test_machines_that_differ_are_refused(project, run_on_machines, monkeypatch,
     first, second = run_on_machines("ab", SMALL, by_machine={"b": {setting: value}})
     assert message in str(first)
     assert [(error.exit_status, error.is_echo) for error in (first, second)] == [(2, False), (2, True)]
+
+
+@pytest.mark.parametrize("other", [None, "other.jsonl"])
+def test_only_rank_0s_test_corpus_counts(project, run_on_machines, monkeypatch, other):
+    """It is no part of a run's identity, so the machines' corpora are never compared."""
+    monkeypatch.chdir(project.write("other.jsonl", json_lines(["zz qq xx"] * 300)).parent)
+    monkeypatch.setattr(sampler, "_VALID_BATCH_WORDS", 100)
+    overrides = SMALL | SGD | {"run.test": str(project.corpus), "run.max_steps": 2}
+    first, second = run_on_machines("ab", overrides, by_machine={"b": {"run.test": other}})
+    alone = project.run(overrides | {"run.accumulate": 2})
+    assert first == second
+    assert first["test"]["loss"] == roughly(alone["test"]["loss"])
 
 
 def test_a_launchers_variables_that_are_there_for_other_reasons(project, torchrun_environment, monkeypatch):
