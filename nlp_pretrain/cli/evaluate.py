@@ -70,7 +70,7 @@ def _print_table(evaluation: Evaluation) -> None:
     results = evaluation["results"]
     header = ["Weights", *results[BASELINE]["scores"]]
     rows = [[name, *map(_format_stats, result["scores"].values())] for name, result in results.items()]
-    aligns: list[Literal["l", "r"]] = ["l", *("r" for _ in header[1:])]
+    aligns: list[Literal["l", "r"]] = ["l" if column == 0 else "r" for column in range(len(header))]
     print_message(table(rows, header, divider=True, aligns=aligns, max_col=200))
     seeds = evaluation["seeds"]
     spread = f": the mean and standard deviation of {seeds} seeds" if seeds > 1 else ""
