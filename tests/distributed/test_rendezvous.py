@@ -13,7 +13,7 @@ from nlp_pretrain.teacher import encoder, target_cache, target_writer
 
 from ..commands import Fork, start_program, training_arguments
 from ..support import json_lines, make_texts, objective
-from ..teacher.test_teacher import save_tiny
+from ..teacher.models import save_tiny
 from .ranks import (
     SGD,
     SMALL,
