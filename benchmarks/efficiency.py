@@ -19,38 +19,49 @@ threadpoolctl.threadpool_limits(1)
 matrix = numpy.ones((1500, 1500), "f")
 print(2 * 1500**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=20)))
 """
-# FLOP a word, forwards and back: of plain products over the cone's rows and distinct words, and of those we make.
+# FLOP a word, forward and backward: of plain gemms over the receptive field's rows and the distinct words, and of the
+# gemms that the engine makes.
 COUNT = """
 from nlp_pretrain.cli import main
-from nlp_pretrain.engines.fused.cpu.engine import FusedEngine
-sums, train = [0, 0, 0], FusedEngine.train
+from nlp_pretrain.engines.fused.cpu.engine import CpuEngine
+from nlp_pretrain.engines.fused.cpu.gemm.matrix import N_TILES
+
+totals = {"useful": 0, "made": 0, "words": 0}
+train = CpuEngine.train
 
 def counting_train(self, batch, scale):
-    net, stages = self._net, self._stages.matrices.values()
-    for stage in stages:
-        stage.register[:, 0] = 0
-    score = train(self, batch, scale)
-    shard, head = self._passes[0].lists.shard, [*(block.maxout for block in [net.hidden] if block), net.output]
-    nodes = [net.mix.maxout, *(block.maxout for block in net.layers), *head]
-    rows = [shard.types.words, *shard.cone.rows[1:], *[shard.cone.rows[-1]] * len(head)]
-    sums[0] += sum(6 * int(counted[0]) * node.get_param("W").size for node, counted in zip(nodes, rows))
-    sums[1] += sum(6 * int(stage.register[0, 0]) * stage.size for stage in stages)
-    sums[2] += len(batch)
-    print("FLOP", sums[0] / sums[2], sums[1] / sums[2], flush=True)
-    return score
+    for saved in self._packer.saved.values():
+        saved.header[N_TILES] = 0
+    stats = train(self, batch, scale)
+    spec = self._spec
+    n_rows = [int(rows[0]) for rows in self._shards[0].field.rows]
+    gemms = [(spec.embed.mix.maxout, int(self._embed._inputs[0].types.words[0]))]
+    gemms += zip((layer.block.maxout for layer in spec.layers), n_rows[1:])
+    for head in spec.heads.values():
+        gemms.append((head.output, n_rows[-1]))
+        if head.hidden:
+            gemms.append((head.hidden.maxout, n_rows[-1]))
+    totals["useful"] += sum(6 * count * node.get_param("W").size for node, count in gemms)
+    totals["made"] += sum(6 * int(saved.header[N_TILES]) * key[0].size for key, saved in self._packer.saved.items())
+    totals["words"] += len(batch)
+    print("FLOP", totals["useful"] / totals["words"], totals["made"] / totals["words"], flush=True)
+    return stats
 
-FusedEngine.train = counting_train
+CpuEngine.train = counting_train
 main()
 """
 
 
 class Runs:
     def __init__(self, corpus: Path, config: Path, work: Path) -> None:
-        self._corpus, self._config, self._work = corpus, config, work
+        self._corpus = corpus
+        self._config = config
+        self._work = work
 
     def command(self, name: str, *options: object) -> list[str]:
-        paths = self._config, self._work / name, self._corpus, self._work / "cache"
-        return our_command(*paths, "--pretraining.max_epochs", 1, *options)
+        return our_command(
+            self._config, self._work / name, self._corpus, self._work / "cache", "--pretraining.max_epochs", 1, *options
+        )
 
     def rate(self, count: int, *options: object) -> float:
         """Words a second over an epoch, of so many runs at once."""
@@ -63,7 +74,8 @@ class Runs:
 
     def start_up(self) -> float:
         """Seconds to the table's first row, which follows the first update and a validation."""
-        command, started = self.command("first", "--run.max_steps", 1), time.perf_counter()
+        command = self.command("first", "--run.max_steps", 1)
+        started = time.perf_counter()
         with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, encoding="utf-8") as process:
             times = [time.perf_counter() for line in process.stdout or () if line.split()[:1] == ["0"]]
         return times[0] - started
@@ -79,10 +91,12 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("config", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
-    args, cpus = parser.parse_args(), available_cpus()
+    args = parser.parse_args()
+    cpus = available_cpus()
     print_machine()
     with tempfile.TemporaryDirectory() as work:
-        runs, rounds = Runs(args.corpus, args.config, Path(work)), []
+        runs = Runs(args.corpus, args.config, Path(work))
+        rounds = []
         flops = runs.flop_per_word()
         runs.start_up()
         for _ in range(args.rounds):
@@ -94,7 +108,7 @@ def main() -> None:
         f"{cpus} threads, as % of {cpus} one-thread runs together",
         "sgemm on one core, GFLOP/s",
         f"fp32 on one thread, as % of that: useful work ({flops[0] / 1e6:.2f} MFLOP a word)",
-        f"the same, counting only the products that are made ({flops[1] / 1e6:.2f})",
+        f"the same, counting only the gemms that are made ({flops[1] / 1e6:.2f})",
         "seconds from the command to the first update, with warm caches",
     ]
     figures = zip(names, zip(*rounds, strict=True), strict=True)

@@ -27,13 +27,13 @@ from nlp_pretrain.data.corpus import read_spans
 from nlp_pretrain.data.prepare import prepare_corpus
 from nlp_pretrain.data.sampler import Sampler
 from nlp_pretrain.data.vectors import WordVectors
-from nlp_pretrain.engines.build import build_model
 from nlp_pretrain.engines.device import use_device
 from nlp_pretrain.engines.fused.cpu.engine import CpuEngine
 from nlp_pretrain.engines.parameters import Parameters
 from nlp_pretrain.events import RunWarning, StepFinished, ignore
 from nlp_pretrain.objectives import TrainingData
 from nlp_pretrain.run import run
+from nlp_pretrain.tasks.tok2vec.model import build_model
 from nlp_pretrain.utils.stats import LossStats
 
 ROOT = Path(__file__).parent.parent
@@ -195,7 +195,7 @@ def interrupt(project, after_steps, overrides=None, **options):
 
 def make_store():
     fix_random_seed(0)
-    store = Parameters(Maxout(70, 61, 3).initialize(), Linear(3, 5).initialize())
+    store = Parameters(Maxout(70, 61, 3).initialize(), {"head": Linear(3, 5).initialize()})
     store.reached[:] = True
     return store
 
@@ -204,7 +204,7 @@ def fill_gradients(store, step):
     random = np.random.default_rng(step)
     for tensor in store.tensors:
         # Some are below the clipping threshold and some above, and some are zero.
-        tensor.of(store.gradients)[...] = random.normal(size=tensor.shape) * random.choice([0, 1e-3, 5])
+        tensor.view(store.gradients)[...] = random.normal(size=tensor.shape) * random.choice([0, 1e-3, 5])
 
 
 def texts_in(parts, batches):

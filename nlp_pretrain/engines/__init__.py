@@ -1,1 +1,12 @@
-"""Batch in, loss and gradients out. An engine owns no optimizer, no files and no random state."""
+"""Computing a batch's loss and gradients. An engine owns no optimizer, no files and no random state.
+
+build           choosing the engine, and falling back to the generic one
+base            the `Engine` protocol
+network         what an engine runs: an encoder and named heads
+generic         the engine for any Thinc model
+fused/          the engine with our own kernels
+parameters      the flat parameter store, which optimizers share
+device          choosing the CPU or a GPU for Thinc
+static_vectors  a fix for the gradient of spaCy's static vectors
+forward         finding a Thinc layer's forward function
+"""

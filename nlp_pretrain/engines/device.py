@@ -18,7 +18,7 @@ _CAUSES = {
     35: "NVIDIA's driver is missing, or is too old for this CuPy",
     100: "the driver finds none, or CUDA_VISIBLE_DEVICES hides them",
 }
-# As CuPy, torch and cuBLAS say it. NumPy, on the host, has other words.
+# The messages of CuPy, torch and cuBLAS. NumPy's, for the host's memory, does not match.
 _OUT_OF_MEMORY = re.compile("[Oo]ut of memory|ALLOC_FAILED")
 
 
@@ -34,7 +34,7 @@ def use_device(gpu_id: int, allocator: str | None) -> Iterator[None]:
 
 
 def count_gpus() -> int:
-    """Raises an error that says what is missing, if CuPy can't use any."""
+    """The number of GPUs. If CuPy can't use any, raises an error that says what is missing."""
     try:
         import cupy
     except ImportError as error:
@@ -63,8 +63,10 @@ def current_stream() -> int:
 def _on_cpu() -> Iterator[None]:
     # NumPy's BLAS is several times as fast as the BLIS that Thinc ships.
     set_current_ops(NumpyOps(use_blis=False))
-    # Thinc would seed any GPU that it sees, which fails in a forked process or on a full card.
-    sees_gpu, thinc.util.has_cupy_gpu = thinc.util.has_cupy_gpu, False
+    # Thinc's `fix_random_seed` seeds any GPU that it sees, which fails in a forked process or if the GPU is full.
+    # spaCy calls it too, in `init_nlp` and `train`, so seeding in our own way would not be enough.
+    sees_gpu = thinc.util.has_cupy_gpu
+    thinc.util.has_cupy_gpu = False
     try:
         yield
     finally:
@@ -86,7 +88,7 @@ def _on_gpu(gpu_id: int, allocator: str | None) -> Iterator[None]:
 
 
 def _try_libraries() -> None:
-    """CuPy looks for cuRAND, NVRTC and CUDA's headers only when it first needs them."""
+    """Fail now if cuRAND, NVRTC or CUDA's headers are missing. CuPy looks for them only when it needs them."""
     fix_random_seed(0)
     ops = get_current_ops()
     ones = ops.alloc2f(2, 2) + 1
@@ -102,7 +104,7 @@ def _use_gpu(gpu_id: int, allocator: str | None) -> None:
         raise ConfigError(f"--gpu-id {gpu_id}: that GPU can't be used ({brief(error)}).\n{_USE_THE_CPU}") from None
     try:
         _try_libraries()
-    # What the compiler raises is of no narrower kind.
+    # The compiler's errors have no narrower base class.
     except Exception as error:
         if _OUT_OF_MEMORY.search(str(error)):
             raise

@@ -1,8 +1,8 @@
-"""The parameter store that engines and optimizers share."""
+"""The flat parameter store that engines and optimizers share."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from thinc.api import Model
 
+from ..jit.arrays import MAX_LANES, Floats, aligned_zeros, round_up
 from .fused.cuda.device import CudaDevice
 
-# In floats: each tensor starts on a cache line.
-_ALIGNMENT = 16
+# Tensors' names start with this, or with their head's name. They are the keys of a stored state dict.
+_ENCODER_NAME = "tok2vec"
 
 
 def layer_names(node_names: Iterable[str]) -> Iterator[str]:
@@ -26,38 +27,46 @@ def layer_names(node_names: Iterable[str]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Tensor:
+    """One parameter of a Thinc layer, and its place in the store."""
+
     index: int
+    # Such as tok2vec.maxout2.W
     name: str
     node: Model
+    # Its name in the layer, such as W.
     key: str
     shape: tuple[int, ...]
     span: slice
 
-    def of(self, flat: Any) -> Any:
-        """This tensor's view of any array laid out like the store."""
+    def view(self, flat: Floats) -> Floats:
+        """This tensor's part of any array that is laid out like the store."""
         return flat[self.span].reshape(self.shape)
 
 
 class Parameters:
     """Every parameter in one flat array, and its gradient in another. The Thinc layers hold views."""
 
-    def __init__(self, tok2vec: Model, head: Model, card: CudaDevice | None = None) -> None:
-        """`head` may contain `tok2vec`, as a user's objective does. `card` is a GPU that our kernels may run on."""
-        self.card = card
-        self.ops: Any = tok2vec.ops
-        own = list(tok2vec.walk())
-        groups = {"tok2vec": own, "head": [node for node in head.walk() if node not in own]}
-        self.shims = [shim for nodes in groups.values() for node in nodes for shim in node.shims]
+    def __init__(self, encoder: Model, heads: Mapping[str, Model], device: CudaDevice | None = None) -> None:
+        """A head may contain the encoder, as a custom objective does. `device` is a GPU that may run our kernels."""
+        self.device = device
+        # NumpyOps or CupyOps. Thinc's annotations for them reject NumPy's array types.
+        self.ops: Any = encoder.ops
+        self.shims = []
         self.tensors: list[Tensor] = []
         self.size = 0
-        for group, nodes in groups.items():
+        seen: set[int] = set()
+        for prefix, model in [(_ENCODER_NAME, encoder), *heads.items()]:
+            nodes = [node for node in model.walk() if id(node) not in seen]
+            seen.update(map(id, nodes))
             for layer, node in zip(layer_names(node.name for node in nodes), nodes, strict=True):
+                self.shims += node.shims
                 for key in filter(node.has_param, node.param_names):
-                    self._add(f"{group}.{layer}.{key}", node, key)
-        self.values, self.gradients = self.zeros(), self.zeros()
-        # As in Thinc, a tensor that no gradient has reached is left alone, even by weight decay.
+                    self._add(f"{prefix}.{layer}.{key}", node, key)
+        self.values = self.zeros()
+        self.gradients = self.zeros()
+        # Whether each tensor has had a gradient. As in Thinc, one that has not is left alone, even by weight decay.
         self.reached = np.zeros(len(self.tensors), bool)
-        self.adopt()
+        self.copy_from_layers()
 
     def layer_sizes(self) -> dict[str, int]:
         sizes: Counter[str] = Counter()
@@ -68,19 +77,20 @@ class Parameters:
     def are_finite(self) -> bool:
         return bool(self.ops.xp.isfinite(self.values).all())
 
-    def zeros(self) -> Any:
-        return aligned_zeros(self.size, np.float32) if self.ops.device_type == "cpu" else self.ops.alloc1f(self.size)
+    def zeros(self) -> Floats:
+        """A new array that is laid out like the store, on the same device."""
+        return aligned_zeros(self.size) if self.ops.device_type == "cpu" else self.ops.alloc1f(self.size)
 
-    def adopt(self) -> None:
-        """Take over the layers' current values. Needed after `from_bytes`, which gives them new arrays."""
+    def copy_from_layers(self) -> None:
+        """Copy the layers' values in, and give them views. Needed after `from_bytes`, which gives them new arrays."""
         for tensor in self.tensors:
-            view = tensor.of(self.values)
+            view: Any = tensor.view(self.values)
             view[...] = tensor.node.get_param(tensor.key)
             tensor.node.set_param(tensor.key, view)
 
     @contextmanager
-    def trial(self) -> Iterator[None]:
-        """Gradients that are made in here leave no trace."""
+    def discarding_gradients(self) -> Iterator[None]:
+        """On leaving the block, the gradients are zeroed and `reached` is restored."""
         reached = self.reached.copy()
         try:
             yield
@@ -94,11 +104,6 @@ class Parameters:
     def _add(self, name: str, node: Model, key: str) -> None:
         shape = node.get_param(key).shape
         span = slice(self.size, self.size + math.prod(shape))
-        self.tensors.append(Tensor(len(self.tensors), name, node, key, shape, span))
-        self.size = -(-span.stop // _ALIGNMENT) * _ALIGNMENT
-
-
-def aligned_zeros(size: int, dtype: Any) -> Any:
-    raw = np.zeros(size * np.dtype(dtype).itemsize + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + len(raw) - 64].view(dtype)
+        self.tensors.append(Tensor(index=len(self.tensors), name=name, node=node, key=key, shape=shape, span=span))
+        # Each tensor starts on a cache line, and can be read in whole vectors.
+        self.size = round_up(span.stop, MAX_LANES)

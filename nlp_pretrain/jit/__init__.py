@@ -1,10 +1,15 @@
-"""CPU kernels, compiled with Numba, and the threads that run them.
+"""Tools for writing CPU kernels with Numba, and for running them on several threads.
 
-compiling  the decorators, and the cache on disk
-target     what the processor can do
-simd       vectors as values
-memory     loading and storing them
-calls      calls that are written down once, and made again and again without Python
-tickets    how threads take tasks without the GIL
-team       the threads. Only this can be imported without importing Numba.
+internals    every import of Numba and llvmlite
+compiling    the `kernel` and `inlined` decorators, and the cache on disk
+target       the features of the processor that is compiled for
+intrinsics   defining kernel functions by emitting LLVM IR
+simd         SIMD vectors as values
+memory       loading and storing vectors
+calls        kernel calls that are recorded once, and replayed without Python
+work_queue   a lock-free queue of tasks
+thread_pool  the threads that take those tasks
+arrays       array types, padding and alignment
+
+Only `thread_pool` and `arrays` can be imported without importing Numba.
 """

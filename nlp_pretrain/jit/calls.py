@@ -1,7 +1,7 @@
-"""Calls of kernels that are written down once, and then made again and again without Python.
+"""Kernel calls that are recorded once, and then replayed without Python, much as a CUDA graph is.
 
-A call's arguments are fixed, so whatever changes must be inside its arrays. A list of changing length is `counted`:
-its length comes first, and its items follow.
+A recorded call's arguments are fixed, so whatever changes between steps must be inside its arrays. A list whose length
+changes is *length-prefixed*: element 0 is its length, and its items follow.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -9,32 +9,33 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
 
-from .compiling import helper, kernel, source_checksum
-from .simd import Code, instructions
+from .arrays import Ints
+from .compiling import inlined, kernel, source_checksum
+from .internals import cgutils, ir, njit, types
+from .intrinsics import Builder, Value, emits_ir
 
-# A call's memory holds the address of a function, and then the arguments. The function takes that memory's address
-# and the number of the thread.
-_CALL_WORDS, _ENTRY = 512, (types.intp, types.intp)
-# Kernels raise nothing themselves, but Numba may, as with NUMBA_BOUNDSCHECK.
+# A call's record holds the address of an entry function, and then the arguments.
+_RECORD_BYTES = 4096
+# The entry function takes the record's address and the thread's index.
+_ENTRY_ARG_TYPES = (types.intp, types.intp)
+# Our kernels raise nothing themselves, but Numba may, for example under NUMBA_BOUNDSCHECK.
 KERNEL_FAILED = "A kernel failed."
 
 
 class Call(NamedTuple):
-    memory: Any
-    # Kept alive, since the memory points into them.
-    arguments: tuple[Any, ...]
+    record: Ints
+    # Kept alive, since the record points into them.
+    arguments: tuple[object, ...]
 
 
-class Task:
-    """Calls that one thread makes in turn."""
+class CallSequence:
+    """Calls that one thread makes in order."""
 
     def __init__(self, calls: Iterable[Call]) -> None:
         self._calls = list(calls)
-        self.addresses = np.array([*(call.memory.ctypes.data for call in self._calls), 0], np.intp)
+        # The records' addresses, ended by 0.
+        self.addresses = np.array([*(call.record.ctypes.data for call in self._calls), 0], np.intp)
 
     def run(self) -> None:
         if not _run(self.addresses):
@@ -42,86 +43,104 @@ class Task:
 
 
 class Phase:
-    """Tasks that may run at once. They are started in their order."""
+    """Independent tasks for a thread pool, each a sequence of calls. They are started in order."""
 
     def __init__(self, tasks: Iterable[Sequence[Call]]) -> None:
-        self._tasks = [Task(calls) for calls in tasks]
+        self._tasks = [CallSequence(calls) for calls in tasks]
         self.addresses = np.array([task.addresses.ctypes.data for task in self._tasks], np.intp)
 
 
-# With no runtime, Numba lets no function return a view, so this is pasted into its callers.
+# Without its runtime, Numba lets no function return a view, so this is inlined before typing.
 @njit(inline="always")
-def listed(counted_list: Any) -> Any:
-    return counted_list[1 : 1 + counted_list[0]]
+def list_items(length_prefixed: Ints) -> Ints:
+    return length_prefixed[1 : 1 + length_prefixed[0]]
 
 
-def deferred(function: Callable[..., None]) -> Callable[..., Call]:
-    """Calling the kernel only writes the call down. A first parameter named `thread` is filled in as it is made."""
+def recorded(function: Callable[..., None]) -> Callable[..., Call]:
+    """Make a kernel that is not run when called, but returns a `Call` to replay.
+
+    If its first parameter is named `thread`, callers leave that out, and it gets the index of the replaying thread.
+    """
     # Numba can cache a function that differs in its globals, but not a closure over another kernel.
-    write = FunctionType(_write_call.__code__, globals() | {"_write": _writer_for(function)})
-    write.__qualname__ = f"{function.__module__.rpartition('.')[2]}_{function.__name__}_{source_checksum(function):x}"
-    compiled = kernel(write)
+    fill = FunctionType(_fill_record.__code__, globals() | {"_write_record": _record_writer(function)})
+    fill.__qualname__ = f"{function.__module__.rpartition('.')[2]}_{function.__name__}_{source_checksum(function):x}"
+    fill_record = kernel(fill)
 
-    def write_down(*arguments: Any) -> Call:
-        call = Call(np.zeros(_CALL_WORDS, np.int64), arguments)
-        compiled(*call)
+    def record(*arguments: object) -> Call:
+        call = Call(np.zeros(_RECORD_BYTES // 8, np.int64), arguments)
+        fill_record(call.record, arguments)
         return call
 
-    return write_down
+    return record
 
 
-_write: Any = None
+# Each copy of `_fill_record` has its own.
+_write_record: Any = None
 
 
-def _write_call(memory: Any, arguments: Any) -> None:
-    _write(memory, (0,), arguments)
+def _fill_record(record: Ints, arguments: tuple[object, ...]) -> None:
+    _write_record(record, (0,), arguments)
 
 
-def _writer_for(function: Callable[..., None]) -> Any:
-    body, takes_thread = helper(function), function.__code__.co_varnames[0] == "thread"
+def _record_writer(function: Callable[..., None]) -> Any:
+    """An intrinsic that emits the kernel's entry function, and writes its address and the arguments to a record."""
+    body = inlined(function)
+    takes_thread = function.__code__.co_varnames[0] == "thread"
 
-    @instructions(lambda memory, index, arguments: types.void)
-    def write(code: Code, memory: Any, index: Any, arguments: Any) -> None:
-        context, kinds = code.context, (*[types.intp] * takes_thread, *code.kinds[2])
-        entry_type = context.call_conv.get_function_type(types.void, _ENTRY)
-        layout = ir.LiteralStructType([entry_type.as_pointer(), arguments.type])
-        if context.get_abi_sizeof(layout) > 8 * _CALL_WORDS:
+    @emits_ir(lambda record, index, arguments: types.void)
+    def write_record(builder: Builder, record: Value, index: Value, arguments: Value) -> None:
+        context = builder.context
+        entry_type = context.call_conv.get_function_type(types.void, _ENTRY_ARG_TYPES)
+        record_type = ir.LiteralStructType([entry_type.as_pointer(), arguments.type])
+        if context.get_abi_sizeof(record_type) > _RECORD_BYTES:
             raise TypeError(f"{function.__name__} has too many arguments.")
-        entry = ir.Function(code.module, entry_type, code.module.get_unique_name("entry"))
+
+        entry = ir.Function(builder.module, entry_type, builder.module.get_unique_name("entry"))
         entry.linkage = "internal"
-        inside = Code(context, ir.IRBuilder(entry.append_basic_block()), {}, None)
-        address, thread = context.call_conv.decode_arguments(inside.builder, _ENTRY, entry)
-        stored = inside.extract_value(inside.read(inside.inttoptr(address, layout.as_pointer()), layout), 1)
-        callee = types.Dispatcher(body)
-        call = context.get_function(callee, callee.get_call_type(context.typing_context, kinds, {}))
-        call(inside.builder, [thread] * takes_thread + cgutils.unpack_tuple(inside.builder, stored))
-        context.call_conv.return_native_none(inside.builder)
-        code.write(code.pointer(0, memory, index), cgutils.make_anonymous_struct(code.builder, [entry, arguments]))
+        inside = Builder(context, ir.IRBuilder(entry.append_basic_block()))
+        address, thread = context.call_conv.decode_arguments(inside.ir_builder, _ENTRY_ARG_TYPES, entry)
+        stored = inside.read(inside.inttoptr(address, record_type.as_pointer()), record_type)
+        values = inside.unpack(inside.extract_value(stored, 1))
+        arg_types = list(builder.arg_types[2])
+        if takes_thread:
+            values.insert(0, thread)
+            arg_types.insert(0, types.intp)
+        callee = context.typing_context.resolve_value_type(body)
+        signature = callee.get_call_type(context.typing_context, tuple(arg_types), {})
+        context.get_function(callee, signature)(inside.ir_builder, values)
+        context.call_conv.return_native_none(inside.ir_builder)
 
-    return write
+        contents = cgutils.make_anonymous_struct(builder.ir_builder, [entry, arguments])
+        builder.write(builder.pointer(0, record, index), contents)
 
-
-@instructions(lambda address, index: types.intp)
-def address_at(code: Code, address: Any, index: Any) -> Any:
-    return code.read(code.gep(code.inttoptr(address, address.type.as_pointer()), [index]), address.type)
-
-
-@instructions(lambda address, thread: types.boolean)
-def _make_call(code: Code, address: Any, thread: Any) -> Any:
-    pointer = code.context.call_conv.get_function_type(types.void, _ENTRY).as_pointer()
-    entry = code.read(code.inttoptr(address, pointer.as_pointer()), pointer)
-    return code.context.call_conv.call_function(code.builder, entry, types.void, _ENTRY, [address, thread])[0].is_ok
+    return write_record
 
 
-@helper
-def run_task(address: int, thread: int) -> bool:
-    """Whether all its calls were made."""
+@emits_ir(lambda address, index: types.intp)
+def address_at(builder: Builder, address: Value, index: Value) -> Value:
+    """Element `index` of the array of addresses that starts at `address`."""
+    return builder.read(builder.gep(builder.inttoptr(address, address.type.as_pointer()), [index]), address.type)
+
+
+@emits_ir(lambda address, thread: types.boolean)
+def _replay(builder: Builder, address: Value, thread: Value) -> Value:
+    """Make the call whose record is at `address`. Returns whether it succeeded."""
+    convention = builder.context.call_conv
+    pointer_type = convention.get_function_type(types.void, _ENTRY_ARG_TYPES).as_pointer()
+    entry = builder.read(builder.inttoptr(address, pointer_type.as_pointer()), pointer_type)
+    status, _ = convention.call_function(builder.ir_builder, entry, types.void, _ENTRY_ARG_TYPES, [address, thread])
+    return status.is_ok
+
+
+@inlined
+def replay_sequence(address: int, thread: int) -> bool:
+    """Make a `CallSequence`'s calls, until one fails. Returns whether all succeeded."""
     index = 0
-    while address_at(address, index) and _make_call(address_at(address, index), thread):
+    while address_at(address, index) and _replay(address_at(address, index), thread):
         index += 1
     return not address_at(address, index)
 
 
 @kernel
-def _run(addresses: Any) -> bool:
-    return run_task(np.intp(addresses.ctypes.data), 0)
+def _run(addresses: Ints) -> bool:
+    return replay_sequence(np.intp(addresses.ctypes.data), 0)

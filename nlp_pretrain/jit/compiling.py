@@ -1,36 +1,50 @@
-"""Compiling a kernel when it is first called, to code that releases the GIL and is cached on disk."""
+"""Compiling a kernel on its first call, to code that releases the GIL and is cached on disk."""
 
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
-import numba
-from numba.core import event
-
 from ..events import Emit, Notice
+from ..utils.files import digest
+from .internals import VERSIONS, event, njit, register_jitable
+from .target import TARGET
 
-# Values are not promised to be finite, since divergence must stay visible, and sums keep their order. With no
-# runtime, kernels can't allocate, and don't pay to count references.
-_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_compiler: Any = partial(numba.njit, **_OPTIONS)
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    # Only fused multiply-adds. NaN and infinity must stay visible, and sums must keep their order.
+    "fastmath": {"contract"},
+    "error_model": "numpy",
+    # Without Numba's runtime, kernels can't allocate, and don't pay for reference counting.
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+_JIT_FOLDER = Path(__file__).parent
+_PACKAGE = _JIT_FOLDER.parent
+# The keys of the checks that have passed in this process.
+_passed: set[str] = set()
 
 
-def helper(function: Callable[..., Any]) -> Any:
-    """For what only kernels call. It is inlined, since a call would copy every array's description."""
-    return _compiler(forceinline=True, no_cpython_wrapper=True)(function)
+def inlined(function: Callable[..., Any]) -> Any:
+    """Let kernels call this function. It is inlined, since a real call would copy every array's descriptor.
+
+    Unlike `njit`, this does not compile it again for each constant that it is called with.
+    """
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    # Numba's cache notices changes to the kernel's own file only, but goes by this name.
+    """Compile a function that Python calls."""
+    # Numba's cache only notices changes to the kernel's own file, but it is also keyed by this name.
     function.__qualname__ += f"_{source_checksum(function):x}"
-    uncached = compiled = _compiler()(function)
-    # Raised where neither the package's folder nor the user's can be written.
+    uncached = compiled = njit(**_OPTIONS)(function)
+    # Raised if neither the package's folder nor the user's cache folder can be written.
     with suppress(RuntimeError):
-        compiled = _compiler(cache=True)(function)
+        compiled = njit(cache=True, **_OPTIONS)(function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -40,7 +54,7 @@ def kernel(function: Callable[..., Any]) -> Any:
         except Exception as error:
             modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
             if not any(name.startswith("numba.") for name in modules):
-                # From a signal's handler, say. The kernel has run, and must not run again.
+                # For example from a signal handler. The kernel has run, and must not run again.
                 raise
             # The cache is damaged, or its disk is full.
             compiled = uncached
@@ -50,28 +64,60 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 @contextmanager
-def telling_of_compiling(emit: Emit) -> Iterator[None]:
-    class Teller(event.Listener):
-        has_told = False
+def announce_compilation(emit: Emit) -> Iterator[None]:
+    """Emit one notice if a kernel has to be compiled inside the block."""
 
-        def on_start(self, _: Any) -> None:
-            if not self.has_told:
-                self.has_told = True
+    class Listener(event.Listener):
+        has_announced = False
+
+        def on_start(self, _: object) -> None:
+            if not self.has_announced:
+                self.has_announced = True
                 emit(Notice("Compiling for this processor. It takes about half a minute, and is done only once."))
 
-        def on_end(self, _: Any) -> None:
+        def on_end(self, _: object) -> None:
             pass
 
-    with event.install_listener("numba:compile", Teller()):
+    with event.install_listener("numba:compile", Listener()):
         yield
 
 
+def check_once(check: Callable[..., None], *arguments: object) -> None:
+    """Call `check(*arguments)`, which raises if kernels of its subpackage are wrong, unless it has passed before.
+
+    A pass is recorded as an empty file in Numba's cache folder, named by all that the compiled code depends on and by
+    the arguments' reprs. Where no file can be written, only this process remembers it.
+    """
+    compiler = [*VERSIONS, *TARGET, sys.implementation.cache_tag]
+    key = digest(check.__qualname__, repr(arguments), source_checksum(check), compiler)
+    if key in _passed:
+        return
+    marker = None
+    # RuntimeError is Numba's, if it finds no folder to write to.
+    with suppress(RuntimeError, OSError):
+        marker = Path(str(njit(cache=True)(check).stats.cache_path)) / f"{check.__name__}-{key}.passed"
+        if marker.exists():
+            _passed.add(key)
+            return
+    check(*arguments)
+    _passed.add(key)
+    if marker:
+        with suppress(OSError):
+            marker.touch()
+
+
 def source_checksum(function: Callable[..., Any]) -> int:
-    """Of all that a kernel may be built from: the files beside its own, and this package."""
+    """A checksum of every file that a kernel may be built from: its whole subpackage (such as engines/), and jit/."""
     return _checksum(Path(function.__code__.co_filename).parent)
+
+
+def source_files(folder: Path) -> list[Path]:
+    """The files that kernels in this folder may be built from."""
+    if _PACKAGE in folder.parents:
+        folder = _PACKAGE / folder.relative_to(_PACKAGE).parts[0]
+    return sorted({*folder.rglob("*.py"), *_JIT_FOLDER.rglob("*.py")})
 
 
 @cache
 def _checksum(folder: Path) -> int:
-    paths = sorted([*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")])
-    return zlib.crc32(b"".join(path.read_bytes() for path in paths))
+    return zlib.crc32(b"".join(path.read_bytes() for path in source_files(folder)))

@@ -1,4 +1,4 @@
-"""The threads that share a step. Which of them takes which task must not matter to the result."""
+"""The threads that share a step's work. The result must not depend on which thread takes which task."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,90 +7,75 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from .calls import Phase
+    from .work_queue import WorkQueue
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class ThreadPool:
-    """The calling thread is one of them. The others start when first needed, and sleep when long idle."""
+    """`size` threads, counting the caller's. The others start when first needed, and sleep when long idle."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._helpers: list[threading.Thread] = []
-        self._posted, self._is_closed = threading.Condition(), False
-        # What is on the board: a phase, kept alive here, or a function of a task's number.
-        self._current: Any = None
+        self._workers: list[threading.Thread] = []
+        self._wakeup = threading.Condition()
 
     def run(self, phase: "Phase", meanwhile: Callable[[], Any] = lambda: None) -> Any:
-        """The calling thread joins in after `meanwhile`, whose result is returned."""
-        self._post(phase, phase.addresses.ctypes.data, len(phase.addresses))
+        """Run a phase's tasks. The calling thread first runs `meanwhile`, whose result is returned."""
+        self._queue.submit_phase(phase)
+        self._wake_workers(len(phase.addresses))
         try:
             return meanwhile()
         finally:
-            self._finish()
+            self._queue.finish()
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """For tasks that need Python, and release the GIL for most of their time."""
+        """Run a Python function on each item. It should release the GIL for most of its time."""
         results: list[Any] = [None] * len(items)
         errors: list[BaseException] = []
 
-        def run(index: int) -> None:
+        def run_task(index: int) -> None:
             try:
                 results[index] = task(items[index])
             except BaseException as error:
                 errors.append(error)
 
-        self._post(run, 0, len(items))
-        self._finish()
+        self._queue.submit_function(run_task, len(items))
+        self._wake_workers(len(items))
+        self._queue.finish()
         if errors:
             raise errors[0]
         return results
 
     def close(self) -> None:
-        with self._posted:
-            self._is_closed = True
-            self._posted.notify_all()
-        for helper in self._helpers:
-            self._tickets.close(self._board)
-            helper.join()
+        if not self._workers:
+            return
+        with self._wakeup:
+            self._queue.close()
+            self._wakeup.notify_all()
+        for worker in self._workers:
+            worker.join()
 
     @cached_property
-    def _tickets(self) -> Any:
-        # Importing it imports Numba, which a run on a GPU does without.
-        from . import tickets
+    def _queue(self) -> "WorkQueue":
+        # This imports Numba, which the generic engine and a GPU do without.
+        from .work_queue import WorkQueue
 
-        return tickets
+        return WorkQueue()
 
-    @cached_property
-    def _board(self) -> Any:
-        return self._tickets.new_board()
+    def _wake_workers(self, n_tasks: int) -> None:
+        while len(self._workers) < min(self.size - 1, n_tasks):
+            worker = threading.Thread(target=self._run_worker, args=[len(self._workers) + 1], daemon=True)
+            worker.start()
+            self._workers.append(worker)
+        with self._wakeup:
+            self._wakeup.notify(n_tasks)
 
-    def _post(self, current: Any, address: int, count: int) -> None:
-        self._current = current
-        self._tickets.post(self._board, address, count)
-        while len(self._helpers) < min(self.size - 1, count):
-            helper = threading.Thread(target=self._help, args=[len(self._helpers) + 1], daemon=True)
-            helper.start()
-            self._helpers.append(helper)
-        with self._posted:
-            self._posted.notify(count)
-
-    def _finish(self) -> None:
-        while self._work(0) != self._tickets.FINISHED:
-            pass
-        self._tickets.check(self._board)
-
-    def _help(self, thread: int) -> None:
-        while not self._is_closed:
-            self._work(thread)
-            with self._posted:
-                if not (self._is_closed or self._tickets.has_tickets(self._board)):
-                    self._posted.wait()
-
-    def _work(self, thread: int) -> int:
-        n_done = 0
-        while (index := self._tickets.work(self._board, thread, n_done)) >= 0:
-            self._current(index)
-            n_done = 1
-        return index
+    def _run_worker(self, thread: int) -> None:
+        queue = self._queue
+        while not queue.is_closed:
+            queue.work(thread)
+            with self._wakeup:
+                if not (queue.is_closed or queue.has_tasks):
+                    self._wakeup.wait()

@@ -1,27 +1,31 @@
-"""What every objective has in common."""
+"""What every objective has in common.
+
+Outputs are arrays of shape (scored tokens, width), on the CPU or a GPU. Targets are looked up on the host.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from spacy.vocab import Vocab
-from thinc.api import Linear, Maxout, Model, chain, zero_init
+from thinc.api import Linear, Maxout, Model, chain, get_array_module, zero_init
 
 from ..data.batch import Batch
 from ..data.corpus import Corpus, Part, Span
 from ..data.lexicon import Ids
 from ..data.vectors import WordVectors
 from ..errors import ConfigError
+from ..jit.arrays import Floats
 from ..utils.stats import LossStats
 
 
 class Targets(ABC):
     """An objective applied to a corpus. Its methods may be called from several threads at once."""
 
-    # Whether it scores no token but masked ones.
+    # Whether it scores masked tokens only.
     only_masked = True
 
     @abstractmethod
@@ -29,38 +33,47 @@ class Targets(ABC):
         """The positions of the tokens to predict, in rising order."""
 
     @abstractmethod
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
-        """Score the head's outputs, and overwrite them with the summed loss's gradient times `scale`."""
+    def loss(self, outputs: Floats, batch: Batch, positions: Ids, scale: float) -> LossStats:
+        """Score these positions' outputs, and overwrite them with the summed loss's gradient times `scale`."""
 
-    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> LossStats:
+    def evaluate(self, outputs: Floats, batch: Batch, positions: Ids) -> LossStats:
         """The loss and, where the objective has one, the accuracy. The outputs are overwritten."""
         return self.loss(outputs, batch, positions, 1.0)
 
-    def patches(self, batch: Batch, positions: Ids) -> list["Patch"]:
-        """The parts of the head's output that are scored. An engine need not compute the rest."""
-        return self.whole_patches()
+    def terms(self) -> list["LossTerm"]:
+        """The terms whose weighted sum is the loss, each with all the rows."""
+        return [LossTerm(self, weight=1.0, rows=slice(None), columns=slice(None))]
 
-    def whole_patches(self) -> list["Patch"]:
-        """The patches, each with all the rows."""
-        return [Patch(self, 1.0, slice(None), slice(None))]
+    def batch_terms(self, batch: Batch, positions: Ids) -> list["LossTerm"]:
+        """The same terms, each with only the rows that it scores. An engine need not compute the other outputs."""
+        return self.terms()
+
+    def map_members(self, convert: Callable[["Targets"], "Targets"]) -> "Targets":
+        """The same loss, with the targets of each term converted."""
+        return convert(self)
 
 
 @dataclass(frozen=True)
-class Patch:
-    """The rows and columns of the head's output that one objective scores."""
+class LossTerm:
+    """One objective's weighted loss, on some rows and columns of a head's output."""
 
     targets: Targets
     weight: float
     rows: Ids | slice
     columns: slice
 
-    def score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> LossStats:
-        """`outputs` are the patch's own. With no `scale`, they are only evaluated. It counts no tokens."""
+    def score(self, outputs: Floats, batch: Batch, positions: Ids, scale: float | None) -> LossStats:
+        """`Targets.loss` on the term's own outputs, or `evaluate` if there is no `scale`.
+
+        It counts no tokens, since other terms may score the same ones.
+        """
         if not len(outputs):
             return LossStats()
-        arguments, targets = (outputs, batch, positions[self.rows]), self.targets
-        score = targets.evaluate(*arguments) if scale is None else targets.loss(*arguments, self.weight * scale)
-        return replace(score, loss=self.weight * score.loss, tokens=0)
+        if scale is None:
+            stats = self.targets.evaluate(outputs, batch, positions[self.rows])
+        else:
+            stats = self.targets.loss(outputs, batch, positions[self.rows], self.weight * scale)
+        return replace(stats, loss=self.weight * stats.loss, tokens=0)
 
 
 class TokenTargets(Protocol):
@@ -88,6 +101,8 @@ class TrainingData:
 
 @dataclass(frozen=True)
 class Objective(ABC):
+    """An objective's settings, as the config gives them."""
+
     maxout_pieces: int
     hidden_size: int
 
@@ -105,6 +120,7 @@ class Objective(ABC):
     def targets(self, data: TrainingData) -> Targets: ...
 
     def head(self, input_width: int, output_width: int) -> Model:
+        """A maxout layer, unless `hidden_size` is 0, and a linear layer that starts at zero."""
         if not self.hidden_size:
             return Linear(output_width, input_width, init_W=zero_init).initialize()
         dropout = 0.0 if self.head_has_dropout else None
@@ -114,3 +130,8 @@ class Objective(ABC):
     def __call__(self, vocab: Vocab, tok2vec: Model) -> Model:
         # `spacy train` wants [pretraining.objective] to be callable, though it never calls it.
         raise ConfigError("An nlp_pretrain objective runs only under nlp-pretrain, and can't be wrapped.")
+
+
+def to_device_of(outputs: Floats, array: NDArray[Any]) -> NDArray[Any]:
+    """An array from the host, on the same device as the outputs."""
+    return get_array_module(outputs).asarray(array)

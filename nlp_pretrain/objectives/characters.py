@@ -26,7 +26,7 @@ class Characters(Objective):
         return ClassTargets(partial(self._bytes_of, data.corpus.lexicon), _CLASSES)
 
     def _bytes_of(self, lexicon: Lexicon, words: Ids) -> Ids:
-        return outermost(*lexicon.utf8(words[:, None]), self.n_characters, _PADDING)
+        return edge_units(*lexicon.utf8(words[:, None]), self.n_characters, _PADDING)
 
 
 @registry.architectures("nlp_pretrain.Characters.v1")
@@ -34,8 +34,11 @@ def create_characters(maxout_pieces: int = 3, hidden_size: int = 300, n_characte
     return Characters(maxout_pieces, hidden_size, n_characters)
 
 
-def outermost(units: Ids, starts: Ids, ends: Ids, count: int, padding: int) -> Ids:
-    """Each string's units in the order 0, -1, 1, -2, padded once all are used. The bounds are columns."""
+def edge_units(units: Ids, starts: Ids, ends: Ids, count: int, padding: int) -> Ids:
+    """Each string's bytes or code points, in the order 0, -1, 1, -2, ..., and `padding` once all are used.
+
+    A string is `units[start:end]`. `starts` and `ends` have shape (strings, 1), and the result (strings, count).
+    """
     slots = np.arange(count)
-    places = np.where(slots % 2, ends - 1 - slots // 2, starts + slots // 2)
-    return np.where(slots < ends - starts, units.take(places, mode="clip"), padding)
+    indices = np.where(slots % 2, ends - 1 - slots // 2, starts + slots // 2)
+    return np.where(slots < ends - starts, units.take(indices, mode="clip"), padding)

@@ -1,37 +1,42 @@
-"""Predict, for every token, a vector that sums up which words its word occurs between.
+"""Predict, for every token, a distributional vector of its word: a summary of the words that occur around it.
 
-The vectors are counted from the corpus in about a second. They hold what a cloze task takes many epochs
-to find out about a word, and they give the unmasked tokens something to learn from too.
+The vectors are the principal components of co-occurrence counts, which take about a second to collect. They hold what a
+cloze task takes many epochs to learn about a word, and they give the unmasked tokens a target too.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from spacy.util import registry
 from spacy.vocab import Vocab
-from thinc.api import get_array_module
 
 from ..data.batch import Batch
 from ..data.corpus import Corpus
 from ..data.lexicon import Ids
+from ..jit.arrays import Floats
 from ..utils.pca import principal_map
 from ..utils.stats import LossStats
-from .base import Objective, Targets, TrainingData
-from .classes import rank_commonest
+from .base import Objective, Targets, TrainingData, to_device_of
+from .classes import rank_by_frequency
 from .vectors import cosine_distance
 from .words import norms_and_endings, word_classes
 
-# A neighbour is known by its class: one of the commonest words, or else its ending.
-_NEIGHBOUR_WORDS, _NEIGHBOUR_ENDINGS = 255, 64
+# A neighbour is counted by its class: one of the most frequent words, or else its ending.
+_NEIGHBOUR_WORDS = 255
+_NEIGHBOUR_ENDINGS = 64
 _CLASSES = 1 + _NEIGHBOUR_WORDS + _NEIGHBOUR_ENDINGS
 _WEIGHT_BY_OFFSET = {-2: 0.5, -1: 1.0, 1: 1.0, 2: 0.5}
-# Each word is counted as if it had so many more occurrences that are typical of its ending.
-_ENDINGS, _PRIOR_COUNT = 511, 2.0
+# Rare words share a vector by their ending.
+_ENDINGS = 511
+# Smoothing: each word is counted as if it had so many more occurrences that are typical of its ending.
+_PRIOR_COUNT = 2.0
+# The principal components are fitted on so many of the most frequent words.
 _FITTED_WORDS = 4000
 _WHITENING = 0.3
-_BLOCK, _MAX_BLOCKS = 1 << 20, 32
+# In tokens.
+_BLOCK = 1 << 20
+_MAX_BLOCKS = 32
 
 
 @dataclass(frozen=True)
@@ -45,10 +50,10 @@ class Contexts(Objective):
     def targets(self, data: TrainingData) -> Targets:
         corpus = data.corpus
         norms, endings = norms_and_endings(corpus)
-        # The ending keeps Bill apart from bill.
-        ranks = rank_commonest(norms ^ endings, corpus.counts, self.n_words)
+        # The ending includes capitalization, so "Bill" and "bill" stay apart.
+        ranks = rank_by_frequency(norms ^ endings, corpus.counts, self.n_words)
         n_common = int(ranks.max()) + 1
-        by_ending = 1 + rank_commonest(endings, np.minimum(corpus.counts, 1), _ENDINGS)
+        by_ending = 1 + rank_by_frequency(endings, np.minimum(corpus.counts, 1), _ENDINGS)
         rows = np.where(ranks < 0, n_common + by_ending, ranks)
         ending_of_row = np.concatenate([np.zeros(n_common, np.int64), np.arange(1 + _ENDINGS)])
         ending_of_row[rows] = by_ending
@@ -64,39 +69,48 @@ def create_contexts(maxout_pieces: int = 3, hidden_size: int = 0, width: int = 9
 
 
 class ContextTargets(Targets):
+    """A word's target is `vectors[rows[word]]`."""
+
     only_masked = False
 
-    def __init__(self, vectors: Any, rows: Ids) -> None:
-        self.vectors, self.rows = vectors, rows
+    def __init__(self, vectors: Floats, rows: Ids) -> None:
+        self.vectors = vectors
+        self.rows = rows
 
     def scored(self, batch: Batch) -> Ids:
         return np.arange(len(batch))
 
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
-        truth = get_array_module(outputs).asarray(self.vectors[self.rows[batch.words[positions]]])
+    def loss(self, outputs: Floats, batch: Batch, positions: Ids, scale: float) -> LossStats:
+        truth = to_device_of(outputs, self.vectors[self.rows[batch.words[positions]]])
         return LossStats(float(cosine_distance(outputs, truth, scale).sum(dtype="float64")), len(positions))
 
 
-def _count_neighbours(corpus: Corpus, rows: Ids, n_rows: int) -> Any:
-    """By row, offset and class. A large corpus is sampled evenly."""
+def _count_neighbours(corpus: Corpus, rows: Ids, n_rows: int) -> Floats:
+    """Co-occurrence counts, of shape (rows, offsets, neighbour classes). A large corpus is sampled evenly."""
     classes = word_classes(corpus, _NEIGHBOUR_WORDS, _NEIGHBOUR_ENDINGS)
     counts = np.zeros((n_rows, len(_WEIGHT_BY_OFFSET), _CLASSES), np.float32)
     stride = _BLOCK * math.ceil(sum(len(part.tokens) for part in corpus.train) / (_BLOCK * _MAX_BLOCKS))
     for part in corpus.train:
         for start in range(0, len(part.tokens), stride):
             words = part.read(slice(start, start + _BLOCK)) >> 1
-            firsts, neighbours = rows[words].astype(np.int64) * counts[0].size, classes[words]
+            row_starts = rows[words].astype(np.int64) * counts[0].size
+            neighbours = classes[words]
             for slot, offset in enumerate(_WEIGHT_BY_OFFSET):
-                np.add.at(counts.reshape(-1), firsts + slot * _CLASSES + np.roll(neighbours, -offset), np.float32(1))
+                indices = row_starts + slot * _CLASSES + np.roll(neighbours, -offset)
+                np.add.at(counts.reshape(-1), indices, np.float32(1))
     return counts
 
 
-def _profiles(counts: Any, ending_of_row: Ids) -> Any:
-    """Unit rows, made in place. Square roots of counts keep the commonest neighbours from drowning the rest."""
-    totals, class_totals = counts[:, 0].sum(axis=1), counts[:, 0].sum(axis=0)
+def _profiles(counts: Floats, ending_of_row: Ids) -> Floats:
+    """Smooth, weight and normalize the counts in place, to unit rows of shape (rows, offsets * neighbour classes).
+
+    Square roots keep the most frequent neighbours from dominating.
+    """
+    totals = counts[:, 0].sum(axis=1)
+    class_totals = counts[:, 0].sum(axis=0)
     for ending in np.unique(ending_of_row):
         members = np.flatnonzero(ending_of_row == ending)
-        # Each common word has one vote, so that "the" doesn't speak for all that ends in "he".
+        # Words have equal weight, so that "the" doesn't dominate all that end in "he".
         typical = np.tensordot(1 / totals[members].clip(1), counts[members], 1) / len(members)
         counts[members] += _PRIOR_COUNT * typical
     counts /= np.sqrt(class_totals + 50)

@@ -1,20 +1,20 @@
 """Several objectives at once. They share the head's hidden layer, and each has columns of its output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from spacy.util import registry
 from spacy.vocab import Vocab
-from thinc.api import get_array_module
 
 from ..config.schema import check_weights
 from ..data.batch import Batch
 from ..data.lexicon import Ids
 from ..errors import ConfigError
+from ..jit.arrays import Floats
 from ..utils.stats import LossStats
-from .base import Objective, Patch, Targets, TrainingData
+from .base import LossTerm, Objective, Targets, TrainingData, to_device_of
 from .teacher import Teacher
 
 _WHERE = "pretraining.objective"
@@ -33,9 +33,13 @@ class Mix(Objective):
         return sum(each.output_width(vocab) for each in self.objectives)
 
     def targets(self, data: TrainingData) -> Targets:
-        widths = [each.output_width(data.corpus.lexicon.vocab) for each in self.objectives]
-        columns = [slice(end - width, end) for width, end in zip(widths, np.cumsum(widths).tolist(), strict=True)]
-        return MixedTargets([each.targets(data) for each in self.objectives], self.weights, columns)
+        terms = []
+        start = 0
+        for objective, weight in zip(self.objectives, self.weights, strict=True):
+            stop = start + objective.output_width(data.corpus.lexicon.vocab)
+            terms.append(LossTerm(objective.targets(data), weight=weight, rows=slice(None), columns=slice(start, stop)))
+            start = stop
+        return MixedTargets(terms)
 
 
 @registry.architectures("nlp_pretrain.Mix.v1")
@@ -51,48 +55,55 @@ def create_mix(
     check_weights(weights or {}, objectives, _WHERE, "objective")
     # By name, so that the order of the sections has no bearing on a saved head.
     names = sorted(objectives)
-    shares = tuple(weights[name] if weights else 1.0 for name in names)
-    return Mix(maxout_pieces, hidden_size, tuple(objectives[name] for name in names), shares)
+    member_weights = tuple(weights[name] if weights else 1.0 for name in names)
+    return Mix(maxout_pieces, hidden_size, tuple(objectives[name] for name in names), member_weights)
+
+
+def joint_targets(heads: Sequence[Targets]) -> Targets:
+    """The terms of several heads' losses in order, and the tokens that any scores. Columns stay within each head."""
+    return heads[0] if len(heads) == 1 else MixedTargets([term for targets in heads for term in targets.terms()])
 
 
 class MixedTargets(Targets):
-    """A token's loss is the weighted sum over the members that score it. The accuracy is over all their guesses."""
+    """A token's loss is the weighted sum over the terms that score it. The accuracy is over all their guesses."""
 
-    def __init__(self, members: Sequence[Targets], weights: Sequence[float], columns: Sequence[slice]) -> None:
-        shares = zip(members, weights, columns, strict=True)
-        self._patches = [Patch(targets, weight, slice(None), own) for targets, weight, own in shares]
-        self.only_masked = all(targets.only_masked for targets in members)
+    def __init__(self, terms: list[LossTerm]) -> None:
+        self._terms = terms
+        self.only_masked = all(term.targets.only_masked for term in terms)
 
     def scored(self, batch: Batch) -> Ids:
         is_scored = np.zeros(len(batch), bool)
-        for patch in self._patches:
-            is_scored[patch.targets.scored(batch)] = True
+        for term in self._terms:
+            is_scored[term.targets.scored(batch)] = True
         return np.flatnonzero(is_scored)
 
-    def evaluate(self, outputs: Any, batch: Batch, positions: Ids) -> LossStats:
+    def evaluate(self, outputs: Floats, batch: Batch, positions: Ids) -> LossStats:
         return self._score(outputs, batch, positions, None)
 
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
+    def loss(self, outputs: Floats, batch: Batch, positions: Ids, scale: float) -> LossStats:
         return self._score(outputs, batch, positions, scale)
 
-    def patches(self, batch: Batch, positions: Ids) -> list[Patch]:
-        patches = []
-        for patch in self._patches:
+    def terms(self) -> list[LossTerm]:
+        return self._terms
+
+    def batch_terms(self, batch: Batch, positions: Ids) -> list[LossTerm]:
+        terms = []
+        for term in self._terms:
             is_scored = np.zeros(len(batch), bool)
-            is_scored[patch.targets.scored(batch)] = True
+            is_scored[term.targets.scored(batch)] = True
             rows = np.flatnonzero(is_scored[positions])
-            patches.append(patch if len(rows) == len(positions) else replace(patch, rows=rows))
-        return patches
+            terms.append(term if len(rows) == len(positions) else replace(term, rows=rows))
+        return terms
 
-    def whole_patches(self) -> list[Patch]:
-        return self._patches
+    def map_members(self, convert: Callable[[Targets], Targets]) -> Targets:
+        return MixedTargets([replace(term, targets=convert(term.targets)) for term in self._terms])
 
-    def _score(self, outputs: Any, batch: Batch, positions: Ids, scale: float | None) -> LossStats:
-        xp, total = get_array_module(outputs), LossStats(tokens=len(positions))
-        for patch in self.patches(batch, positions):
-            place = patch.rows if isinstance(patch.rows, slice) else xp.asarray(patch.rows), patch.columns
-            own = outputs[place].copy()
-            total += patch.score(own, batch, positions, scale)
-            outputs[:, patch.columns] = 0
-            outputs[place] = own
+    def _score(self, outputs: Floats, batch: Batch, positions: Ids, scale: float | None) -> LossStats:
+        total = LossStats(tokens=len(positions))
+        for term in self.batch_terms(batch, positions):
+            rows = term.rows if isinstance(term.rows, slice) else to_device_of(outputs, term.rows)
+            term_outputs = outputs[rows, term.columns].copy()
+            total += term.score(term_outputs, batch, positions, scale)
+            outputs[:, term.columns] = 0
+            outputs[rows, term.columns] = term_outputs
         return total

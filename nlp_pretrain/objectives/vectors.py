@@ -1,7 +1,7 @@
 """Predict a word's static vector."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 from spacy.util import registry
@@ -13,11 +13,12 @@ from ..data.batch import Batch
 from ..data.lexicon import MASK_WORD, Ids
 from ..data.vectors import WordVectors
 from ..errors import ConfigError, InputError
+from ..jit.arrays import Floats
 from ..utils.stats import LossStats
-from .base import Objective, Targets, TrainingData
+from .base import Objective, Targets, TrainingData, to_device_of
 
-# Added to a prediction's squared norm. The head starts at zero, where a cosine has no gradient of finite size.
-NORM_GUARD = 1e-2
+# Added to a prediction's squared norm. The head starts at zero, where a cosine's gradient would be infinite.
+NORM_EPSILON = 1e-2
 
 
 @dataclass(frozen=True)
@@ -49,44 +50,50 @@ def create_centred_vectors(maxout_pieces: int = 3, hidden_size: int = 300, loss:
     return replace(create_vectors(maxout_pieces, hidden_size, loss), is_centred=True)
 
 
-def _mean_vector(data: TrainingData) -> Any:
-    """Over the corpus's tokens. Most vectors point near it, so predicting it alone would score well."""
+def _mean_vector(data: TrainingData) -> Floats:
+    """The mean over the corpus's tokens. Most vectors point near it, so predicting it alone would score well."""
     counts = data.corpus.counts * data.vectors.known
     total = sum(counts[words] @ data.vectors[words] for words in data.corpus.lexicon.blocks())
     return np.asarray(total / max(counts.sum(), 1), np.float32)
 
 
 class VectorTargets(Targets):
-    def __init__(self, vectors: WordVectors, loss: str, centre: Any) -> None:
-        self.vectors, self.centre = vectors, centre
+    def __init__(self, vectors: WordVectors, loss: str, centre: Floats | None) -> None:
+        self.vectors = vectors
+        self.centre = centre
         self.distance = loss
 
     def scored(self, batch: Batch) -> Ids:
         return np.flatnonzero(batch.masked & self.vectors.known[batch.words])
 
-    def loss(self, outputs: Any, batch: Batch, positions: Ids, scale: float) -> LossStats:
+    def loss(self, outputs: Floats, batch: Batch, positions: Ids, scale: float) -> LossStats:
         truth = self.vectors[batch.words[positions]]
         if self.centre is not None:
             truth -= self.centre
-        losses = _LOSSES[self.distance](outputs, get_array_module(outputs).asarray(truth), scale)
+        losses = _LOSSES[self.distance](outputs, to_device_of(outputs, truth), scale)
         return LossStats(float(losses.sum(dtype="float64")), len(positions))
 
 
-def cosine_distance(outputs: Any, truth: Any, scale: float) -> Any:
-    truth /= (_row_products(truth, truth) ** 0.5).clip(1e-12)
-    norms = (_row_products(outputs, outputs) + NORM_GUARD) ** 0.5
-    cosines = _row_products(outputs, truth) / norms
+def cosine_distance(outputs: Floats, truth: Floats, scale: float) -> Floats:
+    """For each row, 1 - (y . t) / (sqrt(|y|^2 + NORM_EPSILON) * |t|).
+
+    `outputs` are overwritten with the gradient times `scale`, and `truth` is normalized in place.
+    """
+    truth /= (_row_dots(truth, truth) ** 0.5).clip(1e-12)
+    norms = (_row_dots(outputs, outputs) + NORM_EPSILON) ** 0.5
+    cosines = _row_dots(outputs, truth) / norms
     outputs *= cosines / norms
     outputs -= truth
     outputs *= scale / norms
-    return 1 - cosines
+    return cast(Floats, 1 - cosines)
 
 
-def _row_products(first: Any, second: Any) -> Any:
+def _row_dots(first: Floats, second: Floats) -> Floats:
     return get_array_module(first).einsum("ij,ij->i", first, second)[:, None]
 
 
-def _squared_distance(outputs: Any, truth: Any, scale: float) -> Any:
+def _squared_distance(outputs: Floats, truth: Floats, scale: float) -> Floats:
+    """For each row, |y - t|^2. `outputs` are overwritten with the gradient times `scale`."""
     outputs -= truth
     losses = (outputs * outputs).sum(axis=1)
     outputs *= 2 * scale

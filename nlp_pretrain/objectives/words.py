@@ -1,7 +1,6 @@
-"""Predict a word's norm if it is common, and otherwise how it looks and ends."""
+"""Predict a word's norm if it is frequent, and otherwise its ending: its capitalization and last two letters."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from spacy.tokens import Doc
@@ -11,7 +10,7 @@ from spacy.vocab import Vocab
 from ..data.corpus import Corpus
 from ..data.lexicon import Ids
 from .base import Objective, Targets, TrainingData
-from .classes import ClassTargets, padded, rank_commonest
+from .classes import ClassTargets, rank_by_frequency, softmax_width
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Words(Objective):
     n_endings: int
 
     def output_width(self, vocab: Vocab) -> int:
-        return padded(1 + self.n_endings + self.n_words)
+        return softmax_width(1 + self.n_endings + self.n_words)
 
     def targets(self, data: TrainingData) -> Targets:
         corpus = data.corpus
@@ -34,19 +33,19 @@ def create_words(maxout_pieces: int = 3, hidden_size: int = 0, n_words: int = 76
 
 
 def word_classes(corpus: Corpus, n_words: int, n_endings: int) -> Ids:
-    """The classes are: all other words, the rare words' commonest endings, the commonest norms."""
+    """Each word's class. In order, they are: all other words, the rare words' top endings, and the top norms."""
     norms, endings = norms_and_endings(corpus)
-    by_norm = rank_commonest(norms, corpus.counts, n_words)
-    by_ending = rank_commonest(endings, corpus.counts * (by_norm < 0), n_endings)
+    by_norm = rank_by_frequency(norms, corpus.counts, n_words)
+    by_ending = rank_by_frequency(endings, corpus.counts * (by_norm < 0), n_endings)
     return 1 + np.where(by_norm < 0, by_ending, n_endings + by_norm)
 
 
 def norms_and_endings(corpus: Corpus) -> Ids:
-    """Two rows of hashes, with a column for each word."""
+    """Hashes, of shape (2, words)."""
     return corpus.lexicon.table("features", "norms and endings", np.uint64, _keys).T
 
 
-def _keys(words: Doc) -> list[tuple[int, Any]]:
+def _keys(words: Doc) -> list[tuple[int, str | int]]:
     return [(word.norm, words.vocab.strings[_ending(word.text)]) for word in words]
 
 

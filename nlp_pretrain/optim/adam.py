@@ -1,51 +1,63 @@
-"""What our Adam keeps, on any device: moments and averages that are laid out like the store."""
+"""The state of our fused Adam, on any device. For each tensor's t-th update, it computes what Thinc's does:
+
+g = clip(g + l2_penalty * w)
+m = b1 * m + (1 - b1) * g
+v = b2 * v + (1 - b2) * g^2
+w = (w - rate * sqrt(1 - b2^t) / (1 - b1^t) * m / (sqrt(v) + eps)) * (1 - rate * weight_decay)
+average += (1 - min((1 + t) / (10 + t), MAX_AVERAGE_DECAY)) * (w - average)
+"""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from thinc.api import Optimizer
 
 from ..engines.parameters import Parameters, Tensor
+from ..jit.arrays import Floats, Ints
 from .base import FlatOptimizer
 from .registered import AdamW
 
 MAX_AVERAGE_DECAY = 0.9999
 # Norms are summed chunk by chunk, so that they don't depend on the number of threads.
-_CHUNK = 8192
+_CHUNK_SIZE = 8192
 
 
 class FusedAdam(FlatOptimizer):
     def __init__(self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None) -> None:
         super().__init__(optimizer, parameters, max_norm)
-        factors = optimizer.factors if isinstance(optimizer, AdamW) else lambda name, ndim: (1.0, 1.0)
-        self._rates, self._decays = np.array(
-            [factors(tensor.key, len(tensor.shape)) for tensor in parameters.tensors]
-        ).T
-        self._updates: Any = np.zeros(len(parameters.tensors), np.int64)
+        # For each tensor, what its learning rate and its weight decay are multiplied by.
+        factors = np.ones((len(parameters.tensors), 2))
+        if isinstance(optimizer, AdamW):
+            factors[:] = [optimizer.factors(tensor.key, len(tensor.shape)) for tensor in parameters.tensors]
+        self._rate_factors, self._decay_factors = factors.T
+        self._n_updates: Ints = np.zeros(len(parameters.tensors), np.int64)
+        # Each is laid out like the store.
         self._slots = {"mom1": parameters.zeros(), "mom2": parameters.zeros()}
         if optimizer.averages is not None:
             self._slots["averages"] = parameters.zeros()
-        # A tensor's index, a start and a stop for each.
+        # (chunks, 3): the tensor's index, and a start and a stop in the store.
         self._chunks = np.array(
             [
-                (tensor.index, start, min(start + _CHUNK, tensor.span.stop))
+                (tensor.index, start, min(start + _CHUNK_SIZE, tensor.span.stop))
                 for tensor in parameters.tensors
-                for start in range(tensor.span.start, tensor.span.stop, _CHUNK)
+                for start in range(tensor.span.start, tensor.span.stop, _CHUNK_SIZE)
             ],
             np.int64,
         )
 
-    def _penalty_and_decay(self) -> tuple[float, float]:
-        strength = float(self.optimizer.L2)
-        return (0.0, strength) if self.optimizer.L2_is_weight_decay else (strength, 0.0)
+    @property
+    def _l2_penalty(self) -> float:
+        return 0.0 if self.optimizer.L2_is_weight_decay else float(self.optimizer.L2)
 
-    def _get(self, tensor: Tensor) -> tuple[int, dict[str, Any]]:
-        updates = int(self._updates[tensor.index])
-        return updates, {slot: flat[tensor.span] for slot, flat in self._slots.items() if updates}
+    @property
+    def _weight_decay(self) -> float:
+        return float(self.optimizer.L2) if self.optimizer.L2_is_weight_decay else 0.0
 
-    def _set(self, tensor: Tensor, updates: int, slots: Mapping[str, NDArray[Any]]) -> None:
-        self._updates[tensor.index] = updates
+    def _get_state(self, tensor: Tensor) -> tuple[int, dict[str, Floats]]:
+        n_updates = int(self._n_updates[tensor.index])
+        return n_updates, {slot: flat[tensor.span] for slot, flat in self._slots.items() if n_updates}
+
+    def _set_state(self, tensor: Tensor, n_updates: int, slots: Mapping[str, Floats]) -> None:
+        self._n_updates[tensor.index] = n_updates
         for slot, flat in self._slots.items():
             flat[tensor.span] = self.parameters.ops.asarray(slots[slot].ravel()) if slot in slots else 0

@@ -1,102 +1,147 @@
-"""Thinc's Adam, with its clipping, weight decay and averages, in two passes over the store on all threads."""
+"""Our Adam on CPUs, in two passes over the store on all threads: one for the gradients' norms, and one to update.
 
-from functools import cached_property
-from typing import Any
+A chunk's last vector may reach into the store's padding, which is zero and stays so.
+"""
+
+from contextlib import closing
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from thinc.api import Optimizer
+from thinc.api import NumpyOps, Optimizer
 
 from ..engines.parameters import Parameters
-from ..jit.calls import Phase, deferred
+from ..jit.arrays import Floats, Ints
+from ..jit.calls import Phase, recorded
 from ..jit.memory import load, store
-from ..jit.simd import floats, magnitude, square_root, total, where
+from ..jit.simd import absolute, floats, reduce_sum, sqrt, where
 from ..jit.target import LANES
 from ..jit.thread_pool import ThreadPool
 from .adam import MAX_AVERAGE_DECAY, FusedAdam
+from .check import check_adam
 
-# The moments of rows that are rarely touched decay towards the denormal numbers, which are slow.
-_TINY = np.float32(1e-32)
-_TASKS_A_THREAD = 16
+# Smaller moments are set to zero. Those of rarely used rows would otherwise decay into denormals, which are slow.
+_MIN_MOMENT = np.float32(1e-32)
+_TASKS_PER_THREAD = 16
+# The entries of `_State.settings`, and the columns of `_State.factors`.
+_BETA1, _BETA2, _EPSILON, _L2_PENALTY = range(4)
+_CLIP, _STEP_SIZE, _DECAY, _AVERAGE_RATE = range(4)
 
 
-@deferred
-def _sum_squares(chunks: Any, reached: Any, values: Any, gradients: Any, numbers: Any, sums: Any) -> None:
-    """A chunk's last vector may reach into the store's padding, which is zero and stays so."""
-    penalty = numbers[3]
+class _State(NamedTuple):
+    # For each tensor.
+    reached: NDArray[np.bool_]
+    factors: Floats
+    settings: Floats
+    # Laid out like the store. `averages` is empty if none are kept.
+    values: Floats
+    gradients: Floats
+    mom1: Floats
+    mom2: Floats
+    averages: Floats
+
+
+@recorded
+def _sum_squares(chunks: Ints, state: _State, sums: NDArray[np.float64]) -> None:
+    """Add the L2 penalty to the gradients, and write each chunk's sum of squares."""
+    penalty = state.settings[_L2_PENALTY]
     for index in range(len(chunks)):
         squares = floats(0)
-        for i in range(chunks[index, 1], chunks[index, 2] if reached[chunks[index, 0]] else 0, LANES):
-            gradient = load(gradients, (i,))
+        for i in range(chunks[index, 1], chunks[index, 2] if state.reached[chunks[index, 0]] else 0, LANES):
+            gradient = load(state.gradients, (i,))
             if penalty:
-                gradient += penalty * load(values, (i,))
-                store(gradients, (i,), gradient)
+                gradient += penalty * load(state.values, (i,))
+                store(state.gradients, (i,), gradient)
             squares += gradient * gradient
-        sums[index] = total(squares)
+        sums[index] = reduce_sum(squares)
 
 
-@deferred
-def _step(chunks: Any, reached: Any, values: Any, gradients: Any, numbers: Any, slots: Any, factors: Any) -> None:
-    (firsts, seconds, averages), beta1, beta2, epsilon = slots, numbers[0], numbers[1], numbers[2]
+@recorded
+def _update(chunks: Ints, state: _State) -> None:
+    """Apply the gradients, and zero them."""
+    beta1 = state.settings[_BETA1]
+    beta2 = state.settings[_BETA2]
+    epsilon = state.settings[_EPSILON]
     for index in range(len(chunks)):
-        own = factors[chunks[index, 0]]
-        clip, rate, decay, towards = own[0], own[1], own[2], own[3]
-        for i in range(chunks[index, 1], chunks[index, 2] if reached[chunks[index, 0]] else 0, LANES):
-            clipped = load(gradients, (i,)) * clip
-            mean = beta1 * load(firsts, (i,)) + (1 - beta1) * clipped
-            square = beta2 * load(seconds, (i,)) + (1 - beta2) * clipped * clipped
-            mean = where(magnitude(mean) > _TINY, mean, 0)
-            store(gradients, (i,), floats(0))
-            store(firsts, (i,), mean)
-            store(seconds, (i,), where(square > _TINY, square, 0))
-            moved = load(values, (i,)) - rate * mean / (square_root(square) + epsilon)
-            moved -= decay * moved
-            store(values, (i,), moved)
-            if len(averages):
-                average = load(averages, (i,))
-                store(averages, (i,), average + towards * (moved - average))
+        tensor = chunks[index, 0]
+        clip = state.factors[tensor, _CLIP]
+        step_size = state.factors[tensor, _STEP_SIZE]
+        decay = state.factors[tensor, _DECAY]
+        average_rate = state.factors[tensor, _AVERAGE_RATE]
+        for i in range(chunks[index, 1], chunks[index, 2] if state.reached[tensor] else 0, LANES):
+            gradient = load(state.gradients, (i,)) * clip
+            mom1 = beta1 * load(state.mom1, (i,)) + (1 - beta1) * gradient
+            mom2 = beta2 * load(state.mom2, (i,)) + (1 - beta2) * gradient * gradient
+            mom1 = where(absolute(mom1) > _MIN_MOMENT, mom1, 0)
+            store(state.gradients, (i,), floats(0))
+            store(state.mom1, (i,), mom1)
+            store(state.mom2, (i,), where(mom2 > _MIN_MOMENT, mom2, 0))
+            value = load(state.values, (i,)) - step_size * mom1 / (sqrt(mom2) + epsilon)
+            value -= decay * value
+            store(state.values, (i,), value)
+            if len(state.averages):
+                average = load(state.averages, (i,))
+                store(state.averages, (i,), average + average_rate * (value - average))
 
 
 class CpuAdam(FusedAdam):
-    def __init__(self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None, pool: ThreadPool) -> None:
+    def __init__(
+        self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None, *, pool: ThreadPool
+    ) -> None:
         super().__init__(optimizer, parameters, max_norm)
-        self._pool, self._numbers = pool, np.zeros(4, np.float32)
-        self._squares, self._factors = np.zeros(len(self._chunks)), np.zeros((len(parameters.tensors), 4), np.float32)
+        self._pool = pool
+        self._chunk_squares = np.zeros(len(self._chunks))
+        self._state = _State(
+            reached=parameters.reached,
+            factors=np.zeros((len(parameters.tensors), 4), np.float32),
+            settings=np.zeros(4, np.float32),
+            values=parameters.values,
+            gradients=parameters.gradients,
+            mom1=self._slots["mom1"],
+            mom2=self._slots["mom2"],
+            averages=self._slots.get("averages", parameters.values[:0]),
+        )
 
     @cached_property
     def _phases(self) -> tuple[Phase, Phase]:
-        """Made only when needed, since it loads the kernels."""
-        store, chunks, slots = self.parameters, self._chunks, self._slots
-        size = len(chunks) // (_TASKS_A_THREAD * self._pool.size) + 1
+        """Recorded only when needed, since that loads the kernels."""
+        chunks = self._chunks
+        size = len(chunks) // (_TASKS_PER_THREAD * self._pool.size) + 1
         shares = [slice(start, start + size) for start in range(0, len(chunks), size)]
-        common = store.reached, store.values, store.gradients, self._numbers
-        moments = slots["mom1"], slots["mom2"], slots.get("averages", store.values[:0])
         return (
-            Phase([_sum_squares(chunks[share], *common, self._squares[share])] for share in shares),
-            Phase([_step(chunks[share], *common, moments, self._factors)] for share in shares),
+            Phase([_sum_squares(chunks[share], self._state, self._chunk_squares[share])] for share in shares),
+            Phase([_update(chunks[share], self._state)] for share in shares),
         )
 
     def step(self) -> float | None:
-        settings, parameters, (summing, stepping) = self.optimizer, self.parameters, self._phases
-        self._numbers[:] = settings.b1, settings.b2, settings.eps, self._penalty_and_decay()[0]
+        optimizer = self.optimizer
+        summing, updating = self._phases
+        self._state.settings[:] = optimizer.b1, optimizer.b2, optimizer.eps, self._l2_penalty
         self._pool.run(summing)
-        norms = np.sqrt(np.bincount(self._chunks[:, 0], self._squares, minlength=len(parameters.tensors)))
-        if not np.isfinite(norm := float(np.sqrt(self._squares.sum()))):
+        norm = float(np.sqrt(self._chunk_squares.sum()))
+        if not np.isfinite(norm):
             self.zero_grad()
             return None
-        self._updates += parameters.reached
-        self._set_factors(norms, self._global_clip(norm))
-        self._pool.run(stepping)
+        self._n_updates += self.parameters.reached
+        self._set_factors(self._global_clip(norm))
+        self._pool.run(updating)
         return norm
 
-    def _set_factors(self, norms: NDArray[np.float64], clip: float) -> None:
-        """For each tensor: its clipping, its corrected rate, its weight decay, and how far its average moves."""
-        settings, count = self.optimizer, np.maximum(self._updates, 1).astype(np.float64)
-        factors = self._factors
-        factors[:, 0] = clip
-        if settings.grad_clip:
-            factors[:, 0] *= settings.grad_clip / np.maximum(clip * norms, settings.grad_clip)
-        rates = settings.learn_rate * self._rates
-        factors[:, 1] = rates * np.sqrt(1 - settings.b2**count) / (1 - settings.b1**count)
-        factors[:, 2] = rates * self._decays * self._penalty_and_decay()[1]
-        factors[:, 3] = 1 - np.minimum((1 + count) / (10 + count), MAX_AVERAGE_DECAY)
+    def _set_factors(self, global_clip: float) -> None:
+        optimizer = self.optimizer
+        factors = self._state.factors
+        t = np.maximum(self._n_updates, 1).astype(np.float64)
+        factors[:, _CLIP] = global_clip
+        if optimizer.grad_clip:
+            norms = np.sqrt(np.bincount(self._chunks[:, 0], self._chunk_squares, minlength=len(factors)))
+            factors[:, _CLIP] *= optimizer.grad_clip / np.maximum(global_clip * norms, optimizer.grad_clip)
+        rates = optimizer.learn_rate * self._rate_factors
+        factors[:, _STEP_SIZE] = rates * np.sqrt(1 - optimizer.b2**t) / (1 - optimizer.b1**t)
+        factors[:, _DECAY] = rates * self._decay_factors * self._weight_decay
+        factors[:, _AVERAGE_RATE] = 1 - np.minimum((1 + t) / (10 + t), MAX_AVERAGE_DECAY)
+
+
+def check_cpu_adam() -> None:
+    with closing(ThreadPool(1)) as pool:
+        check_adam(partial(CpuAdam, pool=pool), NumpyOps())

@@ -1,49 +1,101 @@
-"""Thinc's Adam on a GPU, in three kernels that the host doesn't wait for."""
+"""Our Adam on a GPU, in three kernels that the host doesn't wait for."""
 
 import math
+from functools import partial
 
 import numpy as np
-from thinc.api import Optimizer
+from thinc.api import Ops, Optimizer
 
 from ..engines.fused.cuda.device import CudaDevice, Readback
 from ..engines.parameters import Parameters
 from .adam import MAX_AVERAGE_DECAY, FusedAdam
-from .base import PendingGradNorm
+from .base import GradNorm, PendingGradNorm
+from .check import check_adam
 
 
 class CudaAdam(FusedAdam):
-    def __init__(self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None, card: CudaDevice) -> None:
+    def __init__(
+        self, optimizer: Optimizer, parameters: Parameters, max_norm: float | None, *, device: CudaDevice
+    ) -> None:
         super().__init__(optimizer, parameters, max_norm)
-        self._card, self._norm = card, Readback(card, 1)
-        self._updates = card.upload(self._updates, np.int64)
-        self._rates, self._decays = card.upload([self._rates, self._decays], np.float64)
-        self._sums = card.xp.zeros(len(self._chunks), np.float64)
-        self._factors = card.xp.zeros((len(parameters.tensors), 4), np.float32)
-        self._list_chunks()
+        self._device = device
+        self._norm = Readback(device, 1)
+        self._n_updates = device.upload(self._n_updates, np.int64)
+        self._rate_factors = device.upload(self._rate_factors, np.float64)
+        self._decay_factors = device.upload(self._decay_factors, np.float64)
+        self._chunk_squares = device.xp.zeros(len(self._chunks), np.float64)
+        self._factors = device.xp.zeros((len(parameters.tensors), 4), np.float32)
+        self._upload_reached_chunks()
 
     def step(self) -> PendingGradNorm:
-        card, settings, store, slots = self._card, self.optimizer, self.parameters, self._slots
-        if (self._listed != store.reached).any():
-            self._list_chunks()
-        chunks, norm, (penalty, decay) = self._chunks_on_card, self._norm.on_card, self._penalty_and_decay()
-        betas = float(settings.b1), float(settings.b2)
-        limits = float(settings.grad_clip or 0), float(self._max_norm or 0)
-        card.launch("sum_squares", len(chunks), chunks, store.values, store.gradients, penalty, self._sums)
-        tensors = self._sums, self._bounds, len(store.tensors), self._rates, self._decays
-        numbers = float(settings.learn_rate), decay, *betas, MAX_AVERAGE_DECAY, *limits
-        card.launch("plan_update", 1, *tensors, *numbers, self._updates, self._factors, norm)
+        device = self._device
+        optimizer = self.optimizer
+        parameters = self.parameters
+        if (self._reached != parameters.reached).any():
+            self._upload_reached_chunks()
+        chunks = self._reached_chunks
+        norm = self._norm.on_device
+        beta1 = float(optimizer.b1)
+        beta2 = float(optimizer.b2)
+        values = parameters.values
+        gradients = parameters.gradients
+        device.launch("sum_squares", len(chunks), chunks, values, gradients, self._l2_penalty, self._chunk_squares)
+        device.launch(
+            "plan_update",
+            1,
+            self._chunk_squares,
+            self._chunk_bounds,
+            len(parameters.tensors),
+            self._rate_factors,
+            self._decay_factors,
+            float(optimizer.learn_rate),
+            self._weight_decay,
+            beta1,
+            beta2,
+            MAX_AVERAGE_DECAY,
+            float(optimizer.grad_clip or 0),
+            float(self._max_norm or 0),
+            self._n_updates,
+            self._factors,
+            norm,
+        )
         self._norm.send()
-        arrays = store.values, store.gradients, slots["mom1"], slots["mom2"], slots.get("averages")
-        card.launch("apply_update", len(chunks), chunks, self._factors, norm, *betas, float(settings.eps), *arrays)
-        card.adjust_loss_scale(norm)
+        device.launch(
+            "apply_update",
+            len(chunks),
+            chunks,
+            self._factors,
+            norm,
+            beta1,
+            beta2,
+            float(optimizer.eps),
+            values,
+            gradients,
+            self._slots["mom1"],
+            self._slots["mom2"],
+            self._slots.get("averages"),
+        )
+        device.update_loss_scale(norm)
         return self._read_norm
 
-    def _read_norm(self) -> float | None:
+    def _read_norm(self) -> GradNorm:
         (norm,) = self._norm.read()
         return norm if math.isfinite(norm) else None
 
-    def _list_chunks(self) -> None:
-        self._listed = self.parameters.reached.copy()
-        chunks = self._chunks[self._listed[self._chunks[:, 0]]]
-        self._chunks_on_card = self._card.upload(chunks, np.int64)
-        self._bounds = self._card.upload(np.searchsorted(chunks[:, 0], np.arange(len(self._listed) + 1)), np.int64)
+    def _upload_reached_chunks(self) -> None:
+        """The chunks of the tensors that a gradient has reached, and where each tensor's start among them."""
+        self._reached = self.parameters.reached.copy()
+        chunks = self._chunks[self._reached[self._chunks[:, 0]]]
+        bounds = np.searchsorted(chunks[:, 0], np.arange(len(self._reached) + 1))
+        self._reached_chunks = self._device.upload(chunks, np.int64)
+        self._chunk_bounds = self._device.upload(bounds, np.int64)
+
+
+def check_cuda_adam(device: CudaDevice, ops: Ops) -> None:
+    device.compile()
+    # In fp16, each step moves the loss scale.
+    level = device.loss_scale_level.copy()
+    try:
+        check_adam(partial(CudaAdam, device=device), ops)
+    finally:
+        device.loss_scale_level[...] = level

@@ -21,6 +21,8 @@ class RunSchedule(Iterator[float], ABC):
 
 @dataclass(frozen=True)
 class WarmupDecay(RunSchedule):
+    """Rises linearly to `peak` over the first `warmup` of the budget, and then falls to `final`."""
+
     peak: float
     warmup: float
     final: float
@@ -36,17 +38,25 @@ class WarmupDecay(RunSchedule):
 
 @dataclass(frozen=True)
 class Plateau(RunSchedule):
+    """Multiplies the rate by `factor` whenever `patience` validations in a row set no new best loss."""
+
     initial: float
     factor: float
     patience: int
     min_rate: float
 
     def value(self, done: float, valid_losses: Sequence[float]) -> float:
-        rate, best, waited = self.initial, math.inf, 0
+        rate = self.initial
+        best = math.inf
+        waited = 0
         for loss in valid_losses:
-            best, waited = (loss, 0) if loss < best else (best, waited + 1)
+            waited += 1
+            if loss < best:
+                best = loss
+                waited = 0
             if waited >= self.patience:
-                rate, waited = rate * self.factor, 0
+                rate *= self.factor
+                waited = 0
         return rate
 
     def is_exhausted(self, valid_losses: Sequence[float]) -> bool:

@@ -1,11 +1,12 @@
 """Any Thinc optimizer, called as spaCy calls it. It runs none of our kernels."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
-from numpy.typing import NDArray
+from thinc.types import FloatsXd
 
 from ..engines.parameters import Tensor
+from ..jit.arrays import Floats
 from .base import SLOTS, FlatOptimizer, GradNorm
 
 
@@ -16,8 +17,8 @@ class ThincOptimizer(FlatOptimizer):
         parameters = self.parameters
         is_finite = parameters.ops.xp.isfinite
         norm = parameters.ops.xp.linalg.norm(parameters.gradients)
-        if parameters.card:
-            parameters.card.adjust_loss_scale(norm)
+        if parameters.device:
+            parameters.device.update_loss_scale(norm)
         if not is_finite(norm):
             self.zero_grad()
             return None
@@ -25,25 +26,26 @@ class ThincOptimizer(FlatOptimizer):
             parameters.gradients *= clip
         for tensor in parameters.tensors:
             if parameters.reached[tensor.index]:
-                values = tensor.of(parameters.values)
-                values[...], _ = self.optimizer(_key(tensor), values, tensor.of(parameters.gradients))
+                values = tensor.view(parameters.values)
+                gradient = tensor.view(parameters.gradients)
+                values[...], _ = self.optimizer(_key(tensor), cast(FloatsXd, values), cast(FloatsXd, gradient))
         parameters.gradients.fill(0)
 
-        def update_if_finite(key: Any, weights: Any, gradient: Any) -> Any:
+        def update_if_finite(key: tuple[int, str], weights: FloatsXd, gradient: FloatsXd) -> tuple[FloatsXd, FloatsXd]:
             return self.optimizer(key, weights, gradient) if is_finite(gradient).all() else (weights, gradient)
 
         for shim in parameters.shims:
             shim.finish_update(update_if_finite)
         return float(norm)
 
-    def _get(self, tensor: Tensor) -> tuple[int, dict[str, Any]]:
+    def _get_state(self, tensor: Tensor) -> tuple[int, dict[str, Floats]]:
         key = _key(tensor)
         stores = {slot: getattr(self.optimizer, slot, None) or {} for slot in SLOTS}
         slots = {slot: store[key] for slot, store in stores.items() if key in store}
         return getattr(self.optimizer, "nr_update", {}).get(key, 0), slots
 
-    def _set(self, tensor: Tensor, updates: int, slots: Mapping[str, NDArray[Any]]) -> None:
-        self.optimizer.nr_update[_key(tensor)] = updates
+    def _set_state(self, tensor: Tensor, n_updates: int, slots: Mapping[str, Floats]) -> None:
+        self.optimizer.nr_update[_key(tensor)] = n_updates
         for slot in SLOTS:
             if (store := getattr(self.optimizer, slot, None)) is not None:
                 store.pop(_key(tensor), None)

@@ -1,1 +1,1 @@
-"""A GPU that is not there: our kernels' own source built for the host, behind as much of CuPy as we use."""
+"""An emulated GPU: our CUDA source compiled for the host, behind the part of CuPy that we use."""

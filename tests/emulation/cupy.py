@@ -27,24 +27,26 @@ def _by_column(address, kind, n_rows, n_columns, stride):
     return np.ctypeslib.as_array((element * stride * n_columns).from_address(address)).T[:n_rows]
 
 
-def _gemm(handle, turn_a, turn_b, m, n, k, alpha, a, a_kind, lda, b, b_kind, ldb, beta, c, c_kind, ldc, sums, _):
+def _gemm(
+    handle, transpose_a, transpose_b, m, n, k, alpha, a, a_kind, lda, b, b_kind, ldb, beta, c, c_kind, ldc, sums, _
+):
     """cublasGemmEx."""
     assert (a_kind, c_kind, sums) == (b_kind, FP32, 68)
     assert [ctypes.c_float.from_address(each).value for each in (alpha, beta)] == [1, 0]
-    first = widen(_by_column(a, a_kind, *((k, m) if turn_a else (m, k)), lda), a_kind)
-    second = widen(_by_column(b, b_kind, *((n, k) if turn_b else (k, n)), ldb), b_kind)
+    first = widen(_by_column(a, a_kind, *((k, m) if transpose_a else (m, k)), lda), a_kind)
+    second = widen(_by_column(b, b_kind, *((n, k) if transpose_b else (k, n)), ldb), b_kind)
     with np.errstate(all="ignore"):
-        product = (first.T if turn_a else first) @ (second.T if turn_b else second)
+        product = (first.T if transpose_a else first) @ (second.T if transpose_b else second)
     _by_column(c, FP32, m, n, ldc).view("f")[...] = product
 
 
-def _on_card(make, *arguments, **options):
+def _on_device(make, *arguments, **options):
     return np.asarray(make(*arguments, **options)).view(DeviceArray)
 
 
 def _empty(shape, dtype):
     """Full of what would show if it were read."""
-    array = _on_card(np.empty, shape, dtype)
+    array = _on_device(np.empty, shape, dtype)
     array.view(np.uint8).fill(0xFF)
     return array
 
@@ -54,7 +56,7 @@ class _Ops(NumpyOps):
         super().__init__("gpu", use_blis=False)
 
     def alloc1f(self, size, **options):
-        return _on_card(super().alloc1f, size, **options)
+        return _on_device(super().alloc1f, size, **options)
 
     def to_numpy(self, data, **options):
         return super().to_numpy(np.array(data), **options)
@@ -62,15 +64,18 @@ class _Ops(NumpyOps):
 
 def emulate(monkeypatch, capability="90"):
     """From here on, GPU 0 is emulated. Returns the stand-in for CuPy."""
-    card = SimpleNamespace(compute_capability=capability, cublas_handle=1, mem_info=(2**33, 2**33))
+    gpu = SimpleNamespace(compute_capability=capability, cublas_handle=1, mem_info=(2**33, 2**33))
     cupy = SimpleNamespace(
-        **{name: partial(_on_card, getattr(np, name)) for name in ("zeros", "arange", "where", "isfinite", "multiply")},
-        asarray=partial(_on_card, np.array),
+        **{
+            name: partial(_on_device, getattr(np, name))
+            for name in ("zeros", "arange", "where", "isfinite", "multiply")
+        },
+        asarray=partial(_on_device, np.array),
         empty=_empty,
         RawModule=RawModule,
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int),
         cuda=SimpleNamespace(
-            Device=lambda: card,
+            Device=lambda: gpu,
             Event=lambda disable_timing: SimpleNamespace(record=int, synchronize=int),
             alloc_pinned_memory=bytearray,
             get_allocator=lambda: None,

@@ -65,7 +65,7 @@ def _convert(value, kind):
         return _SCALARS[kind][1](value)
     if value is None:
         return ctypes.c_void_p()
-    assert isinstance(value, DeviceArray), f"{type(value)} is not on the card"
+    assert isinstance(value, DeviceArray), f"{type(value)} is not on the GPU"
     assert kind == "void*" or value.dtype == _ELEMENTS[kind[:-1]], f"an array of {value.dtype} is no {kind}"
     return ctypes.c_void_p(value.data.ptr)
 

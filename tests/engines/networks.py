@@ -1,15 +1,22 @@
 """The networks, objectives and batches on which engines are held to each other."""
 
 import tempfile
+import uuid
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
-from nlp_pretrain.engines.build import build_engine
+from nlp_pretrain.engines.build import build_engine, build_network
 from nlp_pretrain.events import ignore
+from nlp_pretrain.jit import compiling
 from nlp_pretrain.jit.thread_pool import ThreadPool
+from nlp_pretrain.objectives.characters import create_characters
+from nlp_pretrain.objectives.contexts import create_contexts
+from nlp_pretrain.objectives.mix import create_mix
+from nlp_pretrain.objectives.words import create_words
 
 from ..support import EMBED, ENCODE, VECTORS_OBJECTIVE, Project, make_texts, mix
 from ..support import objective as named
@@ -68,16 +75,32 @@ def project_of(case, vectors):
 
 
 @contextmanager
-def engine_of(project, overrides, threads=2, gpu_id=-1, emit=ignore):
-    """An engine, its store with the same random parameters on every device, and a batch."""
+def engine_of(project, overrides, threads=2, gpu_id=-1, emit=ignore, heads=None):
+    """An engine, its store with the same random parameters on every device, and a batch.
+
+    `heads` gives heads and their targets, by name, to use in place of the config's.
+    """
     base = {"pretraining.dropout": 0.0, "run.valid_share": 0.0, "pretraining.batcher.size": 2000}
     base |= {"run.engine": "fused", "run.precision": "fp32"}
-    with project.parts(base | overrides, gpu_id=gpu_id) as parts, closing(ThreadPool(threads)) as pool:
-        store, random = parts.model.parameters, np.random.default_rng(0)
-        engine = build_engine(parts.model, parts.settings, parts.data, pool, parts.batches.first, emit)
+    with (
+        project.parts(base | overrides, gpu_id=gpu_id) as parts,
+        closing(ThreadPool(threads)) as pool,
+        threadpool_limits(1),
+    ):
+        network = parts.model.network
+        if heads:
+            models, targets = heads(parts)
+            network = build_network(network.encoder, models, parts.settings)
+        else:
+            targets = parts.model.targets(parts.data)
+        store = network.parameters
+        random = np.random.default_rng(0)
+        engine = build_engine(
+            network, targets, parts.data, parts.settings, pool=pool, probe=parts.batches.first, emit=emit
+        )
         for tensor in store.tensors:
             values = random.normal(tensor.key == "G", 0.2, tensor.shape).astype("f")
-            tensor.of(store.values)[...] = store.ops.asarray(values)
+            tensor.view(store.values)[...] = store.ops.asarray(values)
         yield engine, store, parts.batches.first
 
 
@@ -88,5 +111,28 @@ def train(engine, store, batch):
 
 def assert_same_gradients(store, actual, expected):
     for tensor in store.tensors:
-        tolerance = 2e-4 * np.abs(tensor.of(expected)).max() + 1e-6
-        np.testing.assert_allclose(tensor.of(actual), tensor.of(expected), atol=tolerance, err_msg=tensor.name)
+        tolerance = 2e-4 * np.abs(tensor.view(expected)).max() + 1e-6
+        np.testing.assert_allclose(tensor.view(actual), tensor.view(expected), atol=tolerance, err_msg=tensor.name)
+
+
+def two_heads(parts):
+    """One with a hidden layer on the masked tokens, and a linear one whose mix also scores the others."""
+    objectives = {
+        "cloze": create_characters(hidden_size=9, n_characters=2),
+        "tagger": create_mix({"a": create_contexts(width=5), "b": create_words(n_words=20, n_endings=5)}),
+    }
+    width = parts.model.pipeline.tok2vec.get_dim("nO")
+    models = {name: each.head(width, each.output_width(parts.nlp.vocab)) for name, each in objectives.items()}
+    return models, {name: each.targets(parts.data) for name, each in objectives.items()}
+
+
+def forget_passed_checks(monkeypatch):
+    """As after upgrading Numba, but without compiling again."""
+    monkeypatch.setattr(compiling, "VERSIONS", (uuid.uuid4().hex,))
+
+
+def raising(error):
+    def fail(*arguments):
+        raise error
+
+    return fail

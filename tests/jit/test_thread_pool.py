@@ -1,4 +1,4 @@
-"""Calls that are written down, and the threads that make them."""
+"""Recorded calls, and the threads that replay them."""
 
 import gc
 import signal
@@ -9,22 +9,22 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from nlp_pretrain.jit.calls import Phase, Task, deferred
+from nlp_pretrain.jit.calls import CallSequence, Phase, recorded
 from nlp_pretrain.jit.compiling import kernel
 from nlp_pretrain.jit.thread_pool import ThreadPool
 
 
-@deferred
+@recorded
 def multiply_and_add(totals, place, factor, terms):
     totals[place] = totals[place] * factor + terms[0]
 
 
-@deferred
+@recorded
 def count_for_thread(thread, counts):
     counts[thread] += 1
 
 
-@deferred
+@recorded
 def refuse(number):
     if number < 0:
         raise ValueError
@@ -37,9 +37,9 @@ def count_and_linger(counts, turns):
         counts[1] = counts[1] / 3 + 1
 
 
-def test_a_task_makes_its_calls_in_turn_with_what_their_arrays_now_hold():
+def test_a_sequence_makes_its_calls_in_turn_with_what_their_arrays_now_hold():
     totals, terms = np.zeros(2), np.ones(1)
-    task = Task([multiply_and_add(totals, 1, 0.0, terms), multiply_and_add(totals, 1, 10.0, np.full(1, 7.0))])
+    task = CallSequence([multiply_and_add(totals, 1, 0.0, terms), multiply_and_add(totals, 1, 10.0, np.full(1, 7.0))])
     gc.collect()
     assert totals.tolist() == [0, 0]
     task.run()
@@ -61,7 +61,7 @@ def test_each_task_runs_once_before_the_next_phase_starts(size):
     assert counts.sum() == 100 * 299
 
 
-def test_helpers_work_while_the_calling_thread_is_busy():
+def test_workers_run_tasks_while_the_calling_thread_is_busy():
     counts, deadline = np.zeros(3), time.monotonic() + 60
 
     def wait():
@@ -77,7 +77,7 @@ def test_a_kernel_that_fails_is_not_passed_over():
     totals = np.zeros(1)
     calls = [refuse(-1), multiply_and_add(totals, 0, 1.0, np.ones(1))]
     with pytest.raises(RuntimeError, match="kernel failed"):
-        Task(calls).run()
+        CallSequence(calls).run()
     with closing(ThreadPool(2)) as pool, pytest.raises(RuntimeError, match="kernel failed"):
         pool.run(Phase([calls]))
     assert totals[0] == 0

@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from nlp_pretrain import ConfigError, InputError
-from nlp_pretrain.objectives import softmax
 
 from ..support import OBJECTIVE, VECTORS_OBJECTIVE, json_lines, mix, objective
 
@@ -36,23 +33,6 @@ def test_the_character_loss_is_a_softmax_cross_entropy(project):
     np.testing.assert_allclose(outputs.reshape(logits.shape), 0.5 * (np.exp(log_probabilities) - truth), atol=1e-5)
 
 
-@given(st.sampled_from([0, 0.1, 5, 1e4]), st.sampled_from([16, 256]), st.integers(1, 9))
-def test_the_softmax_kernel_equals_the_array_form_that_gpus_use(spread, width, n_rows):
-    random = np.random.default_rng(n_rows)
-    logits, truth = random.normal(-spread, spread, (n_rows, width)).astype("f"), random.integers(width, size=n_rows)
-    expected = logits.copy()
-    loss = softmax.with_array_ops(expected, truth, 0.5)
-    assert softmax.cross_entropy(logits, truth, 0.5) == pytest.approx(loss, rel=1e-5, abs=1e-6)
-    np.testing.assert_allclose(logits, expected, rtol=2e-5, atol=1e-7)
-
-
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_the_softmax_kernel_does_not_hide_divergence(value):
-    logits = np.zeros((2, 256), "f")
-    logits[1, 77] = value
-    assert np.isnan(softmax.cross_entropy(logits, np.array([3, 4]), 1.0))
-
-
 @pytest.mark.parametrize("loss", ["cosine", "L2"])
 @pytest.mark.parametrize("table", ["default", "floret"])
 def test_only_words_with_a_vector_are_scored_against_it(project, vectors, table, loss):
@@ -75,6 +55,7 @@ def test_only_words_with_a_vector_are_scored_against_it(project, vectors, table,
 
 
 @pytest.mark.parametrize("loss", ["cosine", "L2"])
+@pytest.mark.slow
 def test_vectors_are_learnt(project, vectors, loss):
     overrides = {"paths.vectors": vectors["default"], "pretraining.objective.loss": loss}
     project.run(
@@ -187,6 +168,7 @@ def test_a_mix_is_the_weighted_sum_of_its_members(project, vectors):
 
 @pytest.mark.parametrize("engine", ["fused", "generic"])
 @pytest.mark.parametrize("name", ["Words", "CodePoints", "Contexts"])
+@pytest.mark.slow
 def test_it_is_learnt(project, name, engine):
     project.run(
         objective(name) | {"pretraining.optimizer.learn_rate": 0.02, "pretraining.max_epochs": 12, "run.engine": engine}

@@ -1,4 +1,4 @@
-"""Our updaters against Thinc's optimizer, called as spaCy calls it."""
+"""Our optimizers against Thinc's optimizer, called as spaCy calls it."""
 
 from contextlib import closing
 
@@ -36,14 +36,14 @@ from ..support import fill_gradients, make_store, tensors
 )
 def test_adam_and_its_averages_follow_thincs(settings, threads, steps):
     store, reference = make_store(), Adam(**settings)
-    expected = [tensor.of(store.values).copy() for tensor in store.tensors]
+    expected = [tensor.view(store.values).copy() for tensor in store.tensors]
     with closing(ThreadPool(threads)) as pool:
         optim = build_optimizer(Adam(**settings), store, pool)
         assert isinstance(optim, CpuAdam)
         for step in range(steps):
             fill_gradients(store, step)
             for index, tensor in enumerate(store.tensors):
-                expected[index], _ = reference((index, ""), expected[index], tensor.of(store.gradients).copy())
+                expected[index], _ = reference((index, ""), expected[index], tensor.view(store.gradients).copy())
             reference.step_schedules()
             assert optim.step() is not None
             optim.optimizer.step_schedules()
@@ -57,7 +57,7 @@ def test_adam_and_its_averages_follow_thincs(settings, threads, steps):
 
 
 @pytest.mark.parametrize("make", [Adam, RAdam, SGD])
-def test_an_updater_goes_on_exactly_from_its_arrays(make):
+def test_an_optimizer_resumes_exactly_from_its_state_dict(make):
     def run(optim, steps):
         for step in steps:
             fill_gradients(optim.parameters, step)
@@ -89,7 +89,7 @@ def test_a_tensor_that_no_gradient_reaches_is_left_alone(make):
     optim, before = build_optimizer(make(0.1, L2=0.5), store, ThreadPool(1)), store.values.copy()
     optim.step()
     with optim.averaged():
-        unchanged = [np.array_equal(tensor.of(store.values), tensor.of(before)) for tensor in store.tensors[::2]]
+        unchanged = [np.array_equal(tensor.view(store.values), tensor.view(before)) for tensor in store.tensors[::2]]
     assert unchanged == [True, False]
 
 
@@ -127,7 +127,7 @@ def test_adamw_and_global_clipping_are_the_same_fused_or_not(max_norm):
 
     with closing(ThreadPool(2)) as pool:
         both = (
-            CpuAdam(make(), make_store(), max_norm, pool),
+            CpuAdam(make(), make_store(), max_norm, pool=pool),
             ThincOptimizer(make(), make_store(), max_norm),
         )
         for step in range(6):
@@ -140,19 +140,19 @@ def test_adamw_and_global_clipping_are_the_same_fused_or_not(max_norm):
 
 
 @pytest.mark.parametrize("is_fused", [True, False])
-def test_adamw_spares_biases_and_norms_and_hastens_embeddings(project, is_fused):
+def test_adamw_spares_biases_and_norms_and_has_a_rate_for_embeddings(project, is_fused):
     with project.parts() as parts:
-        store = Parameters(parts.model.pipeline.tok2vec, parts.model.head)
+        store = Parameters(parts.model.pipeline.tok2vec, {"head": parts.model.head})
     store.reached[:] = True
     optimizer = create_adamw(0.01, weight_decay=0.5, embed_rate_factor=3.0, grad_clip=0.0)
-    optim = CpuAdam(optimizer, store, None, ThreadPool(1)) if is_fused else ThincOptimizer(optimizer, store, None)
+    optim = CpuAdam(optimizer, store, None, pool=ThreadPool(1)) if is_fused else ThincOptimizer(optimizer, store, None)
     store.values.fill(1)
     store.gradients.fill(1)
     optim.step()
     # Adam's first step is the rate itself.
     expected = {"E": 0.97 * (1 - 0.015), "W": 0.99 * (1 - 0.005), "b": 0.99, "G": 0.99}
     for tensor in store.tensors:
-        np.testing.assert_allclose(tensor.of(store.values), expected[tensor.key], rtol=1e-5, err_msg=tensor.name)
+        np.testing.assert_allclose(tensor.view(store.values), expected[tensor.key], rtol=1e-5, err_msg=tensor.name)
 
 
 @pytest.mark.parametrize("nesterov", [True, False])

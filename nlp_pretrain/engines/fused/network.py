@@ -1,76 +1,89 @@
-"""The forward and backward pass over one shard of a batch, written against a table of ops."""
+"""The forward and backward pass over one shard of a batch, in terms of a device's ops.
 
-from collections.abc import Callable, Sequence
+As in Thinc, an op's `forward` returns its output and a function for the backward pass. The op keeps its parameters'
+gradients for the engine to collect, and the gradient of its input may overwrite that input.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol, TypeAlias, TypeVar
 
-from thinc.api import Model
+from ...jit.arrays import Floats, Ints
+from ...objectives import Targets
 
-from ...objectives import Patch
-from .dropout import Drop, Dropout
-from .recognise import Architecture, Block
-
-Array = Any
-# An op's output, and a function from its gradient to that of the op's input.
-Step = tuple[Array, Callable[[Array], Array]]
+# From the gradient of an op's output to that of its input.
+Backprop: TypeAlias = Callable[[Floats], Floats]
 
 
-@dataclass(frozen=True)
-class Cone:
-    """`rows[i]` is the rows of the padded matrix that layer i reads, and the last is the scored rows.
+@dataclass(frozen=True, kw_only=True)
+class ReceptiveField:
+    """The rows of the batch's padded matrix that a shard computes."""
 
-    `starts[i]` gives, for each row that layer i writes, where its window starts among those that the layer reads.
-    """
-
-    rows: list[Array]
-    starts: list[Array]
-
-
-@dataclass(frozen=True)
-class Shard:
-    cone: Cone
-    # The inputs to embed, in the form that the device's `embed` takes.
-    types: Any
-    # For each row that the first layer reads, its type, or -1 for padding.
-    type_of_row: Array
+    # `rows[i]` lists those that layer i reads, and so `rows[i + 1]` those that it writes. The last are the scored rows.
+    rows: list[Ints]
+    # For each row that layer i writes, where its window starts in `rows[i]`.
+    starts: list[Ints]
 
 
-class Ops(Protocol):
-    """An op keeps its parameters' gradients for the engine to collect. An input's gradient may overwrite it."""
+class Shard(Protocol):
+    @property
+    def field(self) -> ReceptiveField: ...
 
-    def embed(self, block: Block, types: Any, masks: Array) -> Step:
-        """Each type's embeddings, mixed by a block that has no dropout yet."""
-
-    def block(self, block: Block, inputs: Array, drop: Drop) -> Step:
-        """Maxout, layer norm and dropout."""
-
-    def spread(self, by_type: Array, types: Array, drop: Drop) -> Step:
-        """Each row's type's vector, with dropout, or zeros for padding."""
-
-    def layer(self, block: Block, inputs: Array, starts: Array, drop: Drop) -> Step:
-        """A block over the window from each start, plus the window's middle row."""
-
-    def linear(self, linear: Model, inputs: Array, patches: Sequence[Patch]) -> Step:
-        """A list of outputs, one for each patch."""
+    def fork(self, states: Floats, count: int) -> tuple[list[Floats], Callable[[list[Floats]], Floats]]:
+        """Copies of the scored rows' states, and a function that sums the copies' gradients."""
 
 
-def forward(ops: Ops, net: Architecture, shard: Shard, dropout: Dropout, patches: Sequence[Patch]) -> Step:
-    cone, backprops = shard.cone, []
+ShardT = TypeVar("ShardT", bound=Shard, contravariant=True)
+# A device's form of the output for one term of the loss.
+OutputT = TypeVar("OutputT")
 
-    def take(step: Step) -> Array:
-        backprops.append(step[1])
-        return step[0]
 
-    states = take(ops.embed(net.mix, shard.types, dropout.masks))
-    states = take(ops.spread(states, shard.type_of_row, dropout.of(net.mix, cone.rows[0])))
-    for block, starts, rows in zip(net.layers, cone.starts, cone.rows[1:], strict=True):
-        states = take(ops.layer(block, states, starts, dropout.of(block, rows)))
-    if net.hidden:
-        states = take(ops.block(net.hidden, states, dropout.of(net.hidden, cone.rows[-1])))
-    outputs = take(ops.linear(net.output, states, patches))
+class EmbedOp(Protocol[ShardT]):
+    def forward(self, shard: ShardT) -> tuple[Floats, Callable[[Floats], None]]:
+        """A vector for each of `shard.field.rows[0]`, which is zero for padding."""
 
-    def backward(gradient: Array) -> None:
-        for backprop in reversed(backprops):
-            gradient = backprop(gradient)
 
-    return outputs, backward
+class LayerOp(Protocol[ShardT]):
+    def forward(self, shard: ShardT, inputs: Floats, *, rows: Ints, starts: Ints) -> tuple[Floats, Backprop]:
+        """A vector for each of `rows`, from the window of `inputs` that begins at its entry of `starts`."""
+
+
+class HeadOp(Protocol[ShardT, OutputT]):
+    def forward(self, shard: ShardT, states: Floats, targets: Targets) -> tuple[list[OutputT], Callable[[], Floats]]:
+        """An output for each of `targets.terms()`. The backward pass finds their gradients in their place."""
+
+
+def encode(
+    shard: ShardT, embed: EmbedOp[ShardT], layers: Sequence[LayerOp[ShardT]]
+) -> tuple[Floats, Callable[[Floats], None]]:
+    """The states of the shard's scored rows, and the encoder's backward pass."""
+    states, backprop_embed = embed.forward(shard)
+    backprops = []
+    for layer, rows, starts in zip(layers, shard.field.rows[1:], shard.field.starts, strict=True):
+        states, backprop_layer = layer.forward(shard, states, rows=rows, starts=starts)
+        backprops.append(backprop_layer)
+
+    def backprop(d_states: Floats) -> None:
+        for backprop_layer in reversed(backprops):
+            d_states = backprop_layer(d_states)
+        backprop_embed(d_states)
+
+    return states, backprop
+
+
+def apply_heads(
+    shard: ShardT, heads: Mapping[str, HeadOp[ShardT, OutputT]], targets: Mapping[str, Targets], states: Floats
+) -> tuple[list[OutputT], Callable[[], Floats]]:
+    """The outputs for all the heads' terms in order, and a backward pass that returns the gradient of the states."""
+    if len(heads) == 1:
+        ((name, head),) = heads.items()
+        return head.forward(shard, states, targets[name])
+    # Each head's gradient overwrites its input, so each needs its own.
+    copies, backprop_fork = shard.fork(states, len(heads))
+    outputs = []
+    backprops = []
+    for (name, head), copy in zip(heads.items(), copies, strict=True):
+        head_outputs, backprop_head = head.forward(shard, copy, targets[name])
+        outputs += head_outputs
+        backprops.append(backprop_head)
+    return outputs, lambda: backprop_fork([backprop_head() for backprop_head in backprops])

@@ -11,8 +11,8 @@ from ...config.schema import RunSettings
 from ...config.tree import leaves, lookup
 from ...data.corpus import Corpus, Provenance
 from ...data.fingerprint import tokenizer_settings
-from ...engines.build import PretrainingModel
 from ...objectives import TrainingData
+from .model import PretrainingModel
 
 _TRAINING_KEYS = {"mask_rate", "shuffle", "valid_share", "accumulate", "clip_global_norm"}
 _READING_KEYS = {"encoding", "text_field"}

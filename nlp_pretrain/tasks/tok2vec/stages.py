@@ -16,10 +16,10 @@ from ...data.cache import Cache
 from ...data.corpus import Corpus
 from ...data.prepare import open_corpus, prepare_corpus
 from ...data.vectors import WordVectors
-from ...engines.build import PretrainingModel
 from ...objectives import TrainingData
 from ...training.task import Runtime
 from .identity import corpus_identities, provenance_of, run_identity
+from .model import PretrainingModel
 from .teacher_stage import TeacherOutput, TeacherStage, teacher_of
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from thinc.api import Config
+from thinc.types import Floats1d
 from threadpoolctl import threadpool_limits
 
 from ...checkpoint.manager import PreviousRun
@@ -22,7 +24,7 @@ from ...data.sampler import Partition, Sampler, Step
 from ...data.statistics import Statistics, describe
 from ...distributed.consistency import warn_of_other_engines
 from ...engines.base import Engine
-from ...engines.build import build_engine, build_model, check_engine
+from ...engines.build import build_engine, check_engine
 from ...engines.device import use_device
 from ...errors import ConfigError
 from ...events import RunWarning, TrainingStarted
@@ -33,6 +35,7 @@ from ...optim.schedules import Scheduler
 from ...training.task import DataSizes, Runtime, Split, Task
 from ...utils.processes import available_cpus
 from ...utils.stats import LossStats
+from .model import build_model
 from .stages import DataStages
 from .weights import load_weights
 
@@ -91,7 +94,7 @@ class Tok2VecTask(Task):
         if pipeline.why_unused:
             runtime.emit(RunWarning(pipeline.why_unused))
         self.model = build_model(settings, pipeline, resolve(settings.objective, "pretraining.objective"))
-        check_engine(self.model, settings)
+        check_engine(self.model.network, settings)
         if self.model.parameters.shims and comm.world_size > 1:
             raise ConfigError(
                 "This model keeps parameters in a shim, as torch layers do, and workers can't share their gradients.\n"
@@ -122,23 +125,36 @@ class Tok2VecTask(Task):
         # A weights file also sets attributes of the layers, such as the hash seeds, so it comes before the engine.
         if start.weights is not None:
             load_weights(self.model.pipeline, start.weights, start.source)
-            parameters.adopt()
+            parameters.copy_from_layers()
         self.engine = self.build_engine()
         warn_of_other_engines(self._comm, self.engine.name, self._runtime.emit)
         is_fused = self.engine.fallback_reason is None
         self.optimizer = build_optimizer(
-            self._thinc_optimizer, parameters, self._pool, self._settings.run.clip_global_norm, may_fuse=is_fused
+            self._thinc_optimizer,
+            parameters,
+            self._pool,
+            self._settings.run.clip_global_norm,
+            engine=self._settings.run.engine if is_fused else "generic",
+            emit=self._runtime.emit,
         )
         if start.state_dict is not None:
             self.optimizer.load_state_dict(start.state_dict, with_optimizer=start.with_optimizer)
         self.scheduler.step(start.metadata.progress.step)
         # A user's own layer may not be initialised alike on every rank.
-        self._comm.broadcast(parameters.values)
+        self._comm.broadcast(cast(Floats1d, parameters.values))
         # The generic engine's only threads are those of BLAS. This also limits libraries that were loaded meanwhile.
         self._resources.enter_context(threadpool_limits(1 if is_fused else self._pool.size))
 
     def build_engine(self) -> Engine:
-        return build_engine(self.model, self._settings, self.data, self._pool, self.sampler.first, self._runtime.emit)
+        return build_engine(
+            self.model.network,
+            self.model.targets(self.data),
+            self.data,
+            self._settings,
+            pool=self._pool,
+            probe=self.sampler.first,
+            emit=self._runtime.emit,
+        )
 
     def train_steps(self, epoch: int, first_batch: int) -> Iterator[Step]:
         return self.sampler.steps(epoch, first_batch, self._partition)
@@ -161,7 +177,7 @@ class Tok2VecTask(Task):
         parameters.reached[:] = np.array(reached) > 0
         if tokens not in (0, own_tokens):
             parameters.gradients *= own_tokens / tokens
-        self._comm.all_reduce(parameters.gradients)
+        self._comm.all_reduce(cast(Floats1d, parameters.gradients))
         return LossStats(loss, int(tokens))
 
     def optimizer_step(self) -> GradNorm | PendingGradNorm:

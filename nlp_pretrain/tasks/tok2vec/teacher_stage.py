@@ -10,13 +10,13 @@ from ...config.load import Settings
 from ...data.cache import Cache
 from ...data.corpus import Corpus, Part
 from ...data.sampler import Sampler
-from ...engines.build import PretrainingModel
 from ...events import Notice
 from ...objectives.teacher import Teacher, TeacherSettings
 from ...teacher import CACHE_KIND, open_encoder
 from ...teacher.target_cache import TargetCache
 from ...teacher.target_writer import ReadLimits, TargetWriter, cache_key
 from ...training.task import Runtime
+from .model import PretrainingModel
 
 
 def teacher_of(model: PretrainingModel) -> TeacherSettings | None:

@@ -1,21 +1,13 @@
-"""The fused engine on CPUs. Activations' rows are padded with zeros to a whole number of panels.
+"""The fused engine on CPUs. Rows of activations are padded with zeros to a multiple of `gemm.microkernel.PANEL`.
 
-terms       multiplying and adding in each precision
-product     the matrix product itself
-panels      laying out a product's second operand
-winograd    a window of three in five products for three rows, not nine
-operands    scaling and narrowing what is multiplied
-stage       one weight matrix's packed copies, and what each shard keeps for its gradient
-small       biases and gains
-stages      all of a network's stages
-folding     one output for all the classes that never occur
-dense       a linear layer's kernels
-maxout      a block's forward kernel; maxout_gradient has the backward one
-mixing      the first block's kernels
-weights     packing the weights, and summing their gradients over the shards
-embedding   the tables' kernels, and the dropout's hash
-shards      a shard's cone and distinct inputs
-ops         the network's table of ops
-passes      one shard's forward pass, loss and backward pass
-engine      a step, on all threads
+engine    a step, on all threads
+check     the kernels' self-check against the generic engine
+example   the small synthetic problem that it uses
+layers/   an op for each layer spec, with its forward and backward kernels
+folding   one output for all the classes that never occur
+softmax   the cross-entropy kernel
+shards    dividing a batch, and each shard's receptive field and recorded calls
+packer    the packed copies of all the parameters, and the tasks that make their gradients
+rows      dropout, and other element-wise kernels
+gemm/     the matrix products
 """

@@ -1,65 +1,71 @@
-"""Computing once for all the classes that no training word has.
+"""Folding the classes that no training word has into one output.
 
-Most of the 256 bytes never begin or end a word. Their rows of the head start equal and get equal gradients, so they
-stay equal. One of them, with its logit raised by the log of their number, then gives the same loss and gradients.
+Most of the 256 bytes never begin or end a word. Their rows of the output layer start equal and get equal gradients, so
+they stay equal. One of n such rows, with its logit raised by log(n), then gives the same loss and gradients.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from thinc.api import Model
 
 from ....data.corpus import Corpus
-from ....jit.calls import Call, deferred
+from ....jit.arrays import MAX_LANES, Floats, Ints, round_up
+from ....jit.calls import Call, recorded
 from ....objectives import Targets
-from ....objectives.classes import ClassTargets, padded
+from .softmax import FusedClassTargets
 
 
 @dataclass(frozen=True)
 class Folding:
-    targets: ClassTargets
-    # For each of the head's outputs, the folded one that stands for it.
-    folded_of: Any
-    # For each softmax, the outputs that must be equal.
-    twins: Any
-    _differences: Any = field(default_factory=lambda: np.zeros(1, np.int64))
+    # The targets, in terms of the folded classes.
+    targets: FusedClassTargets
+    # For each of the layer's outputs, the folded output that stands for it.
+    folded_outputs: Ints
+    # (softmaxes, n): the outputs that are folded into one, whose weights must be equal.
+    tied_outputs: Ints
+    _n_differences: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
 
-    def check(self, output: Model) -> Call:
-        return _count_differences(output.get_param("W"), output.get_param("b"), self.twins, self._differences)
+    def check(self, linear: Model) -> Call:
+        """A call that updates `is_valid` from the layer's current weights."""
+        return _count_differences(linear.get_param("W"), linear.get_param("b"), self.tied_outputs, self._n_differences)
 
     @property
-    def holds(self) -> bool:
-        """As of the last check. It doesn't for a head that was trained on other texts."""
-        return not self._differences[0]
+    def is_valid(self) -> bool:
+        """Whether the tied outputs were equal at the last check. They aren't in a head trained on other texts."""
+        return not self._n_differences[0]
 
 
-@deferred
-def _count_differences(weights: Any, bias: Any, twins: Any, out: Any) -> None:
+@recorded
+def _count_differences(weights: Floats, bias: Floats, tied_outputs: Ints, out: Ints) -> None:
     count = 0
-    for softmax in range(len(twins)):
-        for twin in twins[softmax]:
-            first, other = weights[twins[softmax, 0]], weights[twin]
-            count += bias[twin] != bias[twins[softmax, 0]]
-            for j in range(len(first)):
-                count += first[j] != other[j]
+    for softmax in range(len(tied_outputs)):
+        first = tied_outputs[softmax, 0]
+        for other in tied_outputs[softmax]:
+            first_weights = weights[first]
+            other_weights = weights[other]
+            count += bias[other] != bias[first]
+            for j in range(len(first_weights)):
+                count += first_weights[j] != other_weights[j]
     out[0] = count
 
 
-def fold(targets: Targets, corpus: Corpus) -> Folding | None:
-    if not isinstance(targets, ClassTargets):
+def fold_unseen_classes(targets: Targets, corpus: Corpus) -> Folding | None:
+    """None if the targets are not classes, or if folding would save nothing."""
+    if not isinstance(targets, FusedClassTargets):
         return None
-    n_classes, classes = targets.n_classes, targets.table(corpus.lexicon)
-    slots = np.arange(classes.shape[1])
-    is_unseen = np.ones((len(slots), n_classes), bool)
-    is_unseen[slots, classes[corpus.counts > 0]] = False
-    n_kept = padded(n_classes - int(is_unseen.sum(axis=1).min()) + 1)
-    if n_kept >= n_classes:
+    n_classes = targets.n_classes
+    classes = targets.table(corpus.lexicon)
+    softmaxes = np.arange(classes.shape[1])
+    is_unseen = np.ones((len(softmaxes), n_classes), bool)
+    is_unseen[softmaxes, classes[corpus.counts > 0]] = False
+    n_folded = round_up(n_classes - int(is_unseen.sum(axis=1).min()) + 1, MAX_LANES)
+    if n_folded >= n_classes:
         return None
-    order = np.argsort(is_unseen, axis=1, kind="stable")
-    folded = np.argsort(order, axis=1).clip(max=n_kept - 1)
+    seen_first = np.argsort(is_unseen, axis=1, kind="stable")
+    folded_class = np.argsort(seen_first, axis=1).clip(max=n_folded - 1)
     return Folding(
-        ClassTargets(folded.astype(classes.dtype)[slots, classes].__getitem__, n_kept),
-        (folded + n_kept * slots[:, None]).ravel(),
-        order[:, n_kept - 1 :] + n_classes * slots[:, None],
+        targets=FusedClassTargets(folded_class.astype(classes.dtype)[softmaxes, classes].__getitem__, n_folded),
+        folded_outputs=(folded_class + n_folded * softmaxes[:, None]).ravel(),
+        tied_outputs=seen_first[:, n_folded - 1 :] + n_classes * softmaxes[:, None],
     )

@@ -1,11 +1,12 @@
 """The fused engine on an NVIDIA GPU.
 
-card     all that we ask of CuPy: compiling, launching, cuBLAS and copies
-kernels  the CUDA source
-tokens   the corpus on the card, and a batch's masked tokens
-shards   laying some of a batch's rows out for the network
-ops      the network's table of ops
-losses   each objective's loss
-engine   a step, in as many parts as memory calls for
-check    holding the engine to the generic one before a run
+engine    a step, split into as many shards as memory requires
+check     comparing the engine with the generic one before a run
+layers    an op for each layer spec
+ops       the building blocks that those share, and the parameters' gradients
+losses    each objective's loss
+shards    laying out some of a batch's rows
+tokens    the corpus on the GPU, and a batch's masked tokens
+device    all that we ask of CuPy: compiling, launching, cuBLAS and copies
+kernels/  the CUDA source
 """

@@ -1,67 +1,58 @@
-"""Holding the engine to the generic one before a run, since cards, drivers and compilers differ."""
+"""Checking the GPU's kernels against the generic engine, on the user's own network, before each run."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from ....data.batch import Batch
-from ...base import Engine
+from ...generic import GenericEngine
 from ...parameters import Parameters
-from .device import KernelError
+from ..check import Tolerance, compare, loss_and_gradients
 from .engine import CudaEngine
 
 _MAX_TOKENS = 1000
-# The loss's and each tensor's gradient's relative errors. Rounding makes some other piece of a maxout win, which
-# changes a gradient by much more than it does the loss. So the kernels are first tried in fp32.
-_TOLERANCES = {"fp32": (1e-3, 0.05), "fp16": (0.01, 0.3), "bf16": (0.03, 0.6)}
-# So that the head, which starts at zero, passes a gradient down.
-_NOISE = 0.02
+# Rounding changes which piece of some maxouts wins, and that moves a gradient much further than it does the loss.
+# So the kernels are first checked in fp32.
+_TOLERANCES = {
+    "fp32": Tolerance(loss=1e-3, gradient=0.05),
+    "fp16": Tolerance(loss=0.01, gradient=0.3),
+    "bf16": Tolerance(loss=0.03, gradient=0.6),
+}
+# Added to the weights, so that the head, which starts at zero, passes a gradient down.
+_NOISE_STD = 0.02
+# Low enough for fp16 not to overflow, which a run would recover from.
+_LOSS_SCALE_LEVEL = -5
 
 
-def check_against(engine: CudaEngine, generic: Engine, parameters: Parameters, batch: Batch) -> None:
-    """Dropout must be off. The parameters are left as they were."""
-    card, batch = engine.card, batch.start(_MAX_TOKENS)
-    with _disturbed(parameters):
-        expected_loss, expected = _outcome(generic, parameters, batch)
-        if not (math.isfinite(expected_loss) and np.isfinite(expected).all()):
+def check_cuda_engine(engine: CudaEngine, generic: GenericEngine, parameters: Parameters, batch: Batch) -> None:
+    """Raise `KernelError` if the two engines disagree. Dropout must be off. The parameters are left as they were."""
+    device = engine.device
+    batch = batch.start(_MAX_TOKENS)
+    with _perturbed(parameters):
+        expected = loss_and_gradients(generic, parameters, batch)
+        if not (math.isfinite(expected.loss) and np.isfinite(expected.gradients).all()):
             return
-        level = card.loss_level.copy()
+        level = device.loss_scale_level.copy()
         try:
-            # Low enough for fp16 not to overflow, which a run would recover from.
-            card.loss_level.fill(-5)
-            for card.precision in dict.fromkeys(["fp32", engine.precision]):
-                _compare(_outcome(engine, parameters, batch), (expected_loss, expected), parameters, card.precision)
+            device.loss_scale_level.fill(_LOSS_SCALE_LEVEL)
+            for precision in dict.fromkeys(["fp32", engine.precision]):
+                device.precision = precision
+                actual = loss_and_gradients(engine, parameters, batch)
+                compare(actual, expected, parameters, precision=precision, tolerance=_TOLERANCES[precision])
         finally:
-            card.precision, card.loss_level[...] = engine.precision, level
-
-
-def _compare(actual: tuple[float, Any], expected: tuple[float, Any], parameters: Parameters, precision: str) -> None:
-    loss_tolerance, tolerance = _TOLERANCES[precision]
-    if not math.isclose(actual[0], expected[0], rel_tol=loss_tolerance, abs_tol=1e-6):
-        raise KernelError(f"in {precision} its loss is {actual[0]:.5g}, and the generic engine's is {expected[0]:.5g}")
-    # A gradient that should cancel out leaves only rounding, which is small beside the others.
-    floor = 1e-3 * np.linalg.norm(expected[1]) + 1e-12
-    for tensor in parameters.tensors:
-        own, other = actual[1][tensor.span], expected[1][tensor.span]
-        if not (error := np.linalg.norm(own - other) / (np.linalg.norm(other) + floor)) < tolerance:
-            raise KernelError(f"in {precision} its gradient of {tensor.name} is {error:.0%} off the generic engine's")
-
-
-def _outcome(engine: Engine, parameters: Parameters, batch: Batch) -> tuple[float, Any]:
-    parameters.gradients.fill(0)
-    return engine.train(batch, 1.0).loss, parameters.ops.to_numpy(parameters.gradients).copy()
+            device.precision = engine.precision
+            device.loss_scale_level[...] = level
 
 
 @contextmanager
-def _disturbed(parameters: Parameters) -> Iterator[None]:
+def _perturbed(parameters: Parameters) -> Iterator[None]:
     values = parameters.values.copy()
     noise = np.random.default_rng(0).standard_normal(parameters.size, np.float32)
     try:
-        parameters.values += parameters.ops.asarray(np.float32(_NOISE) * noise)
-        with parameters.trial():
+        parameters.values += parameters.ops.asarray(np.float32(_NOISE_STD) * noise)
+        with parameters.discarding_gradients():
             yield
     finally:
         parameters.values[...] = values

@@ -1,9 +1,10 @@
-"""A step on the card, in as many parts as its memory calls for.
+"""A step on the GPU, as one shard or, if memory is short, as several in turn.
 
-The host reads the loss only once it has queued the backward pass, so the card always has work in hand.
+The host reads the loss only after queueing the backward pass, so the GPU always has work queued.
 """
 
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,18 +13,20 @@ from ....data.batch import Batch
 from ....errors import PretrainError
 from ....events import Emit, RunWarning
 from ....objectives import Targets, TrainingData
+from ....objectives.mix import joint_targets
 from ....utils.stats import LossStats
 from ...parameters import Parameters
 from ..dropout import Dropout
-from ..network import forward
-from ..recognise import Architecture
+from ..network import apply_heads, encode
+from ..specs import NetworkSpec
 from .device import CudaDevice, is_out_of_memory
+from .layers import EMBED_OPS, HEAD_OPS, LAYER_OPS, Context
 from .losses import Losses
 from .ops import CudaOps
-from .shards import Shards
+from .shards import ShardBuilder
 from .tokens import TokenSource
 
-_MIN_ROWS = 16
+_MIN_SHARD_ROWS = 16
 
 
 class CudaEngine:
@@ -32,66 +35,84 @@ class CudaEngine:
 
     def __init__(
         self,
-        card: CudaDevice,
-        net: Architecture,
-        targets: Targets,
-        data: TrainingData,
+        spec: NetworkSpec,
         parameters: Parameters,
+        targets: Mapping[str, Targets],
+        data: TrainingData,
+        *,
+        device: CudaDevice,
         emit: Emit,
     ) -> None:
-        card.compile()
-        self.card, self.precision, self._net, self._parameters, self._emit = card, card.precision, net, parameters, emit
-        self._ops = CudaOps(card, net, parameters)
-        self._shards = Shards(card, net, data)
-        self._losses = Losses(card, targets, data.corpus.lexicon)
-        # Last, since the corpus is what can stay on the host.
-        self._source = TokenSource(card, data.corpus)
-        self._only_masked, self._max_rows = targets.only_masked, sys.maxsize
+        """`targets` are by the name of the head."""
+        device.compile()
+        self.device = device
+        self.precision = device.precision
+        self._spec = spec
+        self._parameters = parameters
+        self._head_targets = targets
+        self._emit = emit
+        self._max_shard_rows = sys.maxsize
+
+        self._ops = CudaOps(device, parameters)
+        context = Context(network=spec, ops=self._ops, data=data)
+        self._embed = EMBED_OPS[type(spec.embed)](spec.embed, context)
+        self._layers = [LAYER_OPS[type(layer)](layer, context) for layer in spec.layers]
+        self._heads = {name: HEAD_OPS[type(head)](head, context) for name, head in spec.heads.items()}
+        all_targets = joint_targets([targets[name] for name in spec.heads])
+        self._shards = ShardBuilder(device, spec, self._ops.buffers, only_masked=all_targets.only_masked)
+        self._losses = Losses(device, all_targets, data.corpus.lexicon)
+        # Last, since the corpus is what can stay on the host if memory is short.
+        self._token_source = TokenSource(device, data.corpus)
 
     def count(self, batch: Batch) -> int:
         return len(batch)
 
     def train(self, batch: Batch, scale: float) -> LossStats:
-        return replace(self._run(batch, scale), correct=0.0, guesses=0)
+        return replace(self.run(batch, scale), correct=0.0, guesses=0)
 
     def evaluate(self, batch: Batch) -> LossStats:
-        return self._run(batch, None)
+        return self.run(batch, None)
 
-    def _run(self, batch: Batch, scale: float | None) -> LossStats:
-        self._ops.refresh()
-        reach, score = self._net.reach, LossStats()
-        left = range(reach, len(batch) + reach * len(batch.lengths))
-        while rows := left[: self._max_rows]:
+    def run(self, batch: Batch, scale: float | None) -> LossStats:
+        """`train`, or `evaluate` if there is no `scale`."""
+        self._ops.cast_weights()
+        padding = self._spec.receptive_field
+        remaining = range(padding, len(batch) + padding * len(batch.lengths))
+        stats = LossStats()
+        while rows := remaining[: self._max_shard_rows]:
             try:
-                score += self._run_rows(batch, rows, scale)
-                left = left[len(rows) :]
+                stats += self._run_shard(batch, rows, scale)
+                remaining = remaining[len(rows) :]
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
-                self._make_room(len(rows))
-        return score
+                self._halve_shards(len(rows))
+        return stats
 
-    def _run_rows(self, batch: Batch, rows: range, scale: float | None) -> LossStats:
-        tokens = self._source.tokens(batch)
-        shard, row_tokens = self._shards.shard(batch, tokens, rows, self._only_masked)
-        dropout = Dropout(self._net)
+    def _run_shard(self, batch: Batch, rows: range, scale: float | None) -> LossStats:
+        """Score these rows of the padded matrix."""
+        tokens = self._token_source.tokens(batch)
+        dropout = Dropout(self._spec)
         dropout.draw(batch.seed, is_train=scale is not None)
-        dropout.masks = self.card.upload(dropout.masks, np.float32)
-        outputs, backward = forward(self._ops, self._net, shard, dropout, ())
-        self._losses.begin(outputs[0], batch, tokens, row_tokens)
+        dropout.embedding_masks = self.device.upload(dropout.embedding_masks, np.float32)
+        shard = self._shards.build(batch, tokens, rows, dropout)
+        states, backprop_encoder = encode(shard, self._embed, self._layers)
+        outputs, backprop_heads = apply_heads(shard, self._heads, self._head_targets, states)
+        self._losses.launch(outputs, batch, tokens, shard.scored_tokens)
         if scale is not None:
-            backward(outputs)
+            backprop_encoder(backprop_heads())
             self._ops.add_gradients(scale)
             self._parameters.reached[:] = True
-        return self._losses.score()
+        return self._losses.read()
 
-    def _make_room(self, n_rows: int) -> None:
-        if n_rows <= _MIN_ROWS:
+    def _halve_shards(self, n_rows: int) -> None:
+        """After a shard of `n_rows` has run out of memory."""
+        if n_rows <= _MIN_SHARD_ROWS:
             raise PretrainError(
                 "The GPU is out of memory, even for a few words at a time.\n"
                 "Stop what else is using it, or make the model smaller. The same command continues the run."
             ) from None
-        self._ops.abandon()
-        if self._max_rows == sys.maxsize:
+        self._ops.discard_shard()
+        if self._max_shard_rows == sys.maxsize:
             self._emit(RunWarning("The GPU ran out of memory, so batches are now run in parts. It only costs time."))
-        self._max_rows = (n_rows + 1) // 2
+        self._max_shard_rows = (n_rows + 1) // 2

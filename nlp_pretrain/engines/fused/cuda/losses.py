@@ -1,74 +1,92 @@
-"""Each objective's loss on the card: its tables, and the kernel that reads them."""
+"""Each objective's loss on the GPU: its tables, and the kernel that reads them."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ....data.batch import Batch
 from ....data.lexicon import Lexicon
+from ....jit.arrays import Floats, Ints
 from ....objectives import Targets
 from ....objectives.classes import ClassTargets
 from ....objectives.contexts import ContextTargets
 from ....objectives.teacher import TeacherTargets
-from ....objectives.vectors import NORM_GUARD, VectorTargets
+from ....objectives.vectors import NORM_EPSILON, VectorTargets
 from ....utils.stats import LossStats
-from .device import Array, CudaDevice, Readback
-from .shards import used_vectors
-from .tokens import Tokens
+from .device import Argument, CudaDevice, Readback
+from .tokens import Tokens, used_vectors
 
 # As in losses.cu.
-_TALLY = 4
+_N_STATS = 4
 
 
-class _Loss(NamedTuple):
-    kernel: str
-    # Those that follow the ones that every loss has.
-    arguments: Callable[[Batch, Tokens], tuple[Any, ...]]
+class _LossKernel(NamedTuple):
+    name: str
+    # Gives the arguments that follow those that every loss kernel has.
+    own_arguments: Callable[[Batch, Tokens], tuple[Argument, ...]]
 
 
 class Losses:
-    def __init__(self, card: CudaDevice, targets: Targets, lexicon: Lexicon) -> None:
-        self._members = [(_loss(card, patch.targets, lexicon), patch) for patch in targets.whole_patches()]
-        self._card, self._sums = card, Readback(card, _TALLY)
+    def __init__(self, device: CudaDevice, targets: Targets, lexicon: Lexicon) -> None:
+        self._device = device
+        self._terms = [(term, _loss_kernel(device, term.targets, lexicon)) for term in targets.terms()]
+        self._totals = Readback(device, _N_STATS)
 
-    def begin(self, outputs: Array, batch: Batch, tokens: Tokens, row_tokens: Array) -> None:
-        """Overwrite the outputs with the summed loss's gradient, times the loss scale."""
-        card, (n_rows, stride) = self._card, outputs.shape
-        tallies = card.xp.zeros((n_rows, _TALLY), np.float32)
-        for loss, patch in self._members:
-            own, weight = outputs[0, patch.columns], float(patch.weight)
-            usual = own, stride, n_rows, len(own), row_tokens, tokens.words, weight, card.loss_level, tallies
-            card.for_rows(loss.kernel, n_rows, *usual, *loss.arguments(batch, tokens))
-        card.launch("sum_tallies", _TALLY, tallies, n_rows, self._sums.on_card)
-        self._sums.send()
+    def launch(self, outputs: Sequence[Floats], batch: Batch, tokens: Tokens, row_tokens: Ints) -> None:
+        """Overwrite the outputs with the summed loss's gradient, times the loss scale.
 
-    def score(self) -> LossStats:
-        loss, tokens, correct, guesses = self._sums.read()
+        `outputs` has, for each term, the whole output of its head. `row_tokens` is each row's token, or -1.
+        """
+        device = self._device
+        n_rows = len(row_tokens)
+        row_stats = device.xp.zeros((n_rows, _N_STATS), np.float32)
+        for (term, kernel), head_outputs in zip(self._terms, outputs, strict=True):
+            first_row = head_outputs[0, term.columns]
+            device.for_rows(
+                kernel.name,
+                n_rows,
+                first_row,
+                head_outputs.shape[1],
+                n_rows,
+                len(first_row),
+                row_tokens,
+                tokens.words,
+                float(term.weight),
+                device.loss_scale_level,
+                row_stats,
+                *kernel.own_arguments(batch, tokens),
+            )
+        device.launch("sum_stats", _N_STATS, row_stats, n_rows, self._totals.on_device)
+        self._totals.send()
+
+    def read(self) -> LossStats:
+        """Wait for the last launch's totals."""
+        loss, tokens, correct, guesses = self._totals.read()
         return LossStats(loss, round(tokens), correct, round(guesses))
 
 
-def _loss(card: CudaDevice, targets: Targets, lexicon: Lexicon) -> _Loss:
+def _loss_kernel(device: CudaDevice, targets: Targets, lexicon: Lexicon) -> _LossKernel:
     match targets:
         case ClassTargets():
-            classes = card.upload(targets.table(lexicon), np.int32)
-            return _Loss("score_classes", lambda batch, tokens: (tokens.masked, classes, classes.shape[1]))
+            classes = device.upload(targets.table(lexicon), np.int32)
+            return _LossKernel("score_classes", lambda batch, tokens: (tokens.masked, classes, classes.shape[1]))
         case VectorTargets():
-            table, rows = used_vectors(targets.vectors)
-            tables = _tables(card, table if targets.centre is None else table - targets.centre, rows)
-            guard = NORM_GUARD if targets.distance == "cosine" else 0.0
-            return _Loss("score_vectors", lambda batch, tokens: (tokens.masked, *tables, guard))
+            vectors, vector_of_word = used_vectors(targets.vectors)
+            table = device.upload(vectors if targets.centre is None else vectors - targets.centre, np.float32)
+            rows = device.upload(vector_of_word, np.int64)
+            epsilon = NORM_EPSILON if targets.distance == "cosine" else 0.0
+            return _LossKernel("score_vectors", lambda batch, tokens: (tokens.masked, table, rows, epsilon))
         case ContextTargets():
-            tables = _tables(card, targets.vectors, targets.rows)
-            return _Loss("score_vectors", lambda batch, tokens: (None, *tables, NORM_GUARD))
+            table = device.upload(targets.vectors, np.float32)
+            rows = device.upload(targets.rows, np.int64)
+            return _LossKernel("score_vectors", lambda batch, tokens: (None, table, rows, NORM_EPSILON))
         case TeacherTargets():
-            # Its states are too many for a card, so each batch's are sent.
-            tables, states = _tables(card, targets.discounts, targets.ranks % len(targets.discounts)), targets.states
-            return _Loss(
-                "score_states", lambda batch, tokens: (card.upload(states(batch), np.int8), *tables, NORM_GUARD)
+            table = device.upload(targets.discounts, np.float32)
+            rows = device.upload(targets.ranks % len(targets.discounts), np.int64)
+            # All the teacher's states would not fit on a GPU, so each batch's are uploaded.
+            states = targets.states
+            return _LossKernel(
+                "score_states", lambda batch, tokens: (device.upload(states(batch), np.int8), table, rows, NORM_EPSILON)
             )
     raise TypeError(f"{type(targets).__name__} has no kernel")
-
-
-def _tables(card: CudaDevice, table: Any, row_of_word: Any) -> tuple[Array, Array]:
-    return card.upload(table, np.float32), card.upload(row_of_word, np.int64)

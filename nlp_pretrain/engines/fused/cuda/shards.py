@@ -1,85 +1,122 @@
-"""Laying some of a batch's rows out for the network.
+"""Laying out some rows of a batch's padded matrix, for the ops.
 
-The host has to know every product's shape without asking the card. So no layer but the last is pruned, each row is
-embedded by itself, and the scored rows are listed in an array with room to spare.
+The host must know every gemm's shape without waiting for the GPU. So only the last layer is pruned to the scored rows,
+and those are listed in an array with room to spare.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
-from spacy.attrs import IDX, SENT_START, SPACY
 
 from ....data.batch import Batch
-from ....data.vectors import WordVectors
-from ....objectives import TrainingData
-from ..features import POSITIONAL, Features
-from ..network import Cone, Shard
-from ..recognise import Architecture
-from .device import Array, CudaDevice
+from ....jit.arrays import Floats, Ints
+from ..buffers import Buffers
+from ..dropout import Dropout
+from ..network import ReceptiveField
+from ..specs import NetworkSpec
+from .device import CudaDevice
 from .tokens import Tokens
 
 # Fewer than one batch in 10^12 masks more tokens than this allows for. Those beyond it would go unscored.
-_SPARE_DEVIATIONS, _SPARE_ROWS = 8, 16
+_SPARE_DEVIATIONS = 8
+_SPARE_ROWS = 16
 
 
-@dataclass(frozen=True)
-class RowInputs:
-    # For each table: four of its rows for each key, and each row's key.
-    lookups: list[tuple[Array, Array]]
-    # The static vectors, and each row's place among them, or -1.
-    vectors: tuple[Array, Array] | None
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    batch: Batch
+    field: ReceptiveField
+    dropout: Dropout
+    buffers: Buffers
+    # For each row that the first layer reads: its token (-1 for padding), that token's input word, whether a space
+    # follows it, and whether it starts a text.
+    tokens: Ints
+    words: Ints
+    spaces: Ints
+    is_first: Ints
+    # For each row that the last layer writes, its token, or -1 for a spare row.
+    scored_tokens: Ints
+
+    def fork(self, states: Floats, count: int) -> tuple[list[Floats], Callable[[list[Floats]], Floats]]:
+        copies = [self.buffers.get(("fork", index), states.shape) for index in range(count)]
+        for copy in copies:
+            copy[...] = states
+
+        def backprop(d_copies: list[Floats]) -> Floats:
+            total, *others = d_copies
+            for other in others:
+                total += other
+            return total
+
+        return copies, backprop
 
 
-def used_vectors(vectors: WordVectors) -> tuple[Array, Array]:
-    """A table of just those that the corpus has a word for, and each word's row in it, or -1."""
-    table, rows = vectors.table_and_rows
-    used, places = np.unique(rows.clip(0), return_inverse=True)
-    return table[used], np.where(vectors.known, places, -1)
+class ShardBuilder:
+    def __init__(self, device: CudaDevice, spec: NetworkSpec, buffers: Buffers, *, only_masked: bool) -> None:
+        self._device = device
+        self._buffers = buffers
+        self._only_masked = only_masked
+        self._padding = spec.receptive_field
+        # For each layer, how many rows at either end of the shard the layers before it have used up.
+        self._margins = list(accumulate((layer.receptive_field for layer in spec.layers[:-1]), initial=0))
+        # Ranges of rows are views of this.
+        self._arange = device.xp.arange(0, dtype=np.int64)
 
+    def build(self, batch: Batch, tokens: Tokens, rows: range, dropout: Dropout) -> Shard:
+        """The shard that scores these rows of the padded matrix."""
+        device = self._device
+        padding = self._padding
+        first = rows.start - padding
+        stop = rows.stop + padding
+        n_rows = stop - first
+        row_tokens, words, spaces, is_first = device.xp.empty((4, n_rows), np.int64)
+        device.for_items(
+            "lay_out",
+            n_rows,
+            tokens.ends,
+            len(tokens.ends),
+            padding,
+            first,
+            n_rows,
+            tokens.inputs,
+            tokens.spaces,
+            row_tokens,
+            words,
+            spaces,
+            is_first,
+        )
 
-class Shards:
-    def __init__(self, card: CudaDevice, architecture: Architecture, data: TrainingData) -> None:
-        self._card, self._architecture = card, architecture
-        self._features = features = Features(architecture, data.corpus.lexicon, data.vectors)
-        self._hashes = []
-        for slot, attribute in enumerate(architecture.attributes):
-            hashes = features.hashed(slot, np.arange(2)) if attribute in POSITIONAL else features.table_rows[:, slot]
-            self._hashes.append(card.upload(hashes, np.uint32))
-        self._vectors = None
-        if architecture.static_vectors is not None:
-            table, rows = used_vectors(data.vectors)
-            self._vectors = card.upload(table, np.float32), card.upload(rows, np.int64)
-        self._counting = card.xp.arange(0, dtype=np.int64)
+        expected = len(rows) * (batch.mask_rate if self._only_masked else 1)
+        max_scored = min(len(rows), int(expected + _SPARE_DEVIATIONS * math.sqrt(expected)) + _SPARE_ROWS)
+        scored_rows, scored_starts, scored_tokens = device.xp.empty((3, max_scored), np.int64)
+        device.launch(
+            "choose_rows",
+            1,
+            row_tokens[padding:],
+            len(rows),
+            tokens.masked if self._only_masked else None,
+            rows.start,
+            max_scored,
+            scored_rows,
+            scored_starts,
+            scored_tokens,
+        )
 
-    def shard(self, batch: Batch, tokens: Tokens, rows: range, only_masked: bool) -> tuple[Shard, Array]:
-        """The shard that scores these rows of the padded matrix, and the token in each of its last rows, or -1."""
-        card, window, reach = self._card, self._architecture.window, self._architecture.reach
-        first, stop = rows.start - reach, rows.stop + reach
-        row_tokens, types, *keys = card.xp.empty((5, stop - first), np.int64)
-        places = tokens.ends, len(tokens.ends), reach, first, stop - first
-        card.for_items("lay_out", stop - first, *places, tokens.inputs, tokens.spaces, row_tokens, types, *keys)
-
-        expected = len(rows) * (batch.mask_rate if only_masked else 1)
-        room = min(len(rows), int(expected + _SPARE_DEVIATIONS * math.sqrt(expected)) + _SPARE_ROWS)
-        last_rows, last_starts, last_tokens = card.xp.empty((3, room), np.int64)
-        candidates = row_tokens[reach:], len(rows), tokens.masked if only_masked else None
-        card.launch("choose_rows", 1, *candidates, rows.start, room, last_rows, last_starts, last_tokens)
-
-        if len(self._counting) < stop:
-            self._counting = card.xp.arange(2 * stop, dtype=np.int64)
-        margins = [layer * window for layer in range(len(self._architecture.layers))]
-        read = [self._counting[first + margin : stop - margin] for margin in margins]
-        starts = [self._counting[: len(written)] for written in read[1:]]
-        cone = Cone([*read, last_rows], [*starts, last_starts])
-        return Shard(cone, self._inputs(batch, row_tokens, *keys), types), last_tokens
-
-    def _inputs(self, batch: Batch, tokens: Array, words: Array, spaces: Array, firsts: Array) -> RowInputs:
-        keys, lookups = {SPACY: spaces, SENT_START: firsts, IDX: tokens}, []
-        for slot, (attribute, hashes) in enumerate(zip(self._architecture.attributes, self._hashes, strict=True)):
-            if attribute == IDX:
-                # Hardly a model embeds a token's offset, so the host is left to work it out.
-                offsets = self._features.positional(batch)[slot]
-                hashes = self._card.upload(self._features.hashed(slot, offsets), np.uint32)
-            lookups.append((hashes, keys.get(attribute, words)))
-        return RowInputs(lookups, (self._vectors[0], self._vectors[1].take(words)) if self._vectors else None)
+        if len(self._arange) < stop:
+            self._arange = device.xp.arange(2 * stop, dtype=np.int64)
+        input_rows = [self._arange[first + margin : stop - margin] for margin in self._margins]
+        starts = [self._arange[: len(output_rows)] for output_rows in input_rows[1:]]
+        return Shard(
+            batch=batch,
+            field=ReceptiveField(rows=[*input_rows, scored_rows], starts=[*starts, scored_starts]),
+            dropout=dropout,
+            buffers=self._buffers,
+            tokens=row_tokens,
+            words=words,
+            spaces=spaces,
+            is_first=is_first,
+            scored_tokens=scored_tokens,
+        )

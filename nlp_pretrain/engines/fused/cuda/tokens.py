@@ -1,58 +1,88 @@
-"""The corpus on the card, and a batch's masked tokens."""
+"""The corpus on the GPU, and a batch's masked tokens."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ....data.batch import HIDDEN_SHARE, REPLACED_SHARE, Batch, threshold
 from ....data.corpus import Corpus
 from ....data.lexicon import MASK_WORD
-from .device import Array, CudaDevice
+from ....data.vectors import WordVectors
+from ....jit.arrays import Floats, Ints
+from .device import CudaDevice
 
-_BLOCK = 1 << 22
-# Of the card's free memory.
-_MAX_SHARE = 0.5
+_UPLOAD_TOKENS = 1 << 22
+# The largest share of the GPU's free memory that the corpus may take.
+_MAX_MEMORY_SHARE = 0.5
 
 
 class Tokens(NamedTuple):
-    """Where each text ends, and the arrays that a `Batch` has."""
+    """On the GPU: where each text ends, and the arrays that a `Batch` has."""
 
-    ends: Array
-    words: Array
-    inputs: Array
-    spaces: Array
-    masked: Array
+    ends: Ints
+    words: Ints
+    inputs: Ints
+    spaces: Ints
+    masked: Ints
+
+
+def used_vectors(vectors: WordVectors) -> tuple[Floats, Ints]:
+    """A table of just the vectors that the corpus has a word for, and each word's row in it, or -1."""
+    table, rows = vectors.table_and_rows
+    used, new_rows = np.unique(rows.clip(0), return_inverse=True)
+    return table[used], np.where(vectors.known, new_rows, -1)
 
 
 class TokenSource:
-    """A corpus that is too large for the card stays on the host, which then masks each batch and sends it."""
+    """A corpus that is too large for the GPU stays on the host, which then masks each batch and uploads it."""
 
-    def __init__(self, card: CudaDevice, corpus: Corpus) -> None:
-        self._card = card
+    def __init__(self, device: CudaDevice, corpus: Corpus) -> None:
+        self._device = device
         *starts, size = np.cumsum([0, *(len(part.tokens) for part in corpus.parts)]).tolist()
         self._starts = dict(zip(corpus.parts, starts, strict=True))
         # The training parts come first.
         self._n_train = sum(len(part.tokens) for part in corpus.train)
-        self._threshold = card.xp.zeros(1, np.int64)
-        self._corpus = self._upload(size) if 4 * size < _MAX_SHARE * card.free_bytes() else None
+        self._mask_threshold = device.xp.zeros(1, np.int64)
+        self._corpus = self._upload(size) if 4 * size < _MAX_MEMORY_SHARE * device.free_bytes() else None
 
     def tokens(self, batch: Batch) -> Tokens:
-        card, ends = self._card, np.cumsum(batch.lengths)
+        device = self._device
+        text_ends = np.cumsum(batch.lengths)
         if self._corpus is None:
-            arrays = card.upload([batch.words, batch.inputs, batch.spaces, batch.masked], np.int64)
-            return Tokens(card.upload(ends, np.int64), *arrays)
-        ends, stops = card.upload([ends, [self._starts[span.part] + span.stop for span in batch.spans]], np.int64)
-        tokens = Tokens(ends, *card.xp.empty((4, len(batch)), np.int64))
-        card.launch("mask_threshold", 1, batch.key, len(batch), threshold(batch.mask_rate), self._threshold)
-        texts = self._corpus, self._n_train, ends, stops, len(ends)
-        fates = batch.key, self._threshold, threshold(HIDDEN_SHARE), threshold(1 - REPLACED_SHARE), MASK_WORD
-        card.for_items("mask_tokens", len(batch), *texts, *fates, *tokens[1:])
-        return tokens
+            words, inputs, spaces, masked = device.upload(
+                [batch.words, batch.inputs, batch.spaces, batch.masked], np.int64
+            )
+            return Tokens(device.upload(text_ends, np.int64), words, inputs, spaces, masked)
+        ends, stops = device.upload(
+            [text_ends, [self._starts[span.part] + span.stop for span in batch.spans]], np.int64
+        )
+        words, inputs, spaces, masked = device.xp.empty((4, len(batch)), np.int64)
+        device.launch("mask_threshold", 1, batch.key, len(batch), threshold(batch.mask_rate), self._mask_threshold)
+        device.for_items(
+            "mask_tokens",
+            len(batch),
+            self._corpus,
+            self._n_train,
+            ends,
+            stops,
+            len(ends),
+            batch.key,
+            self._mask_threshold,
+            threshold(HIDDEN_SHARE),
+            threshold(1 - REPLACED_SHARE),
+            MASK_WORD,
+            words,
+            inputs,
+            spaces,
+            masked,
+        )
+        return Tokens(ends, words, inputs, spaces, masked)
 
-    def _upload(self, size: int) -> Array:
-        stored = self._card.xp.empty(size, np.uint32)
+    def _upload(self, size: int) -> NDArray[np.uint32]:
+        stored = self._device.xp.empty(size, np.uint32)
         for part, start in self._starts.items():
-            for offset in range(0, len(part.tokens), _BLOCK):
-                block = self._card.upload(part.read(slice(offset, offset + _BLOCK)), np.uint32)
+            for offset in range(0, len(part.tokens), _UPLOAD_TOKENS):
+                block = self._device.upload(part.read(slice(offset, offset + _UPLOAD_TOKENS)), np.uint32)
                 stored[start + offset : start + offset + len(block)] = block
         return stored

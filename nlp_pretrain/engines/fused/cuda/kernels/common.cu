@@ -40,7 +40,7 @@ HELPER double block_sum(double value) {
     return block_reduce(value, [](double first, double second) { return first + second; });
 }
 
-// The first index below `count` at which a test that never turns false again holds, or else `count`.
+// Binary search: the first index below `count` at which a monotonic test holds, or else `count`.
 template <class Test> HELPER Int first_where(Int count, Test holds) {
     Int low = 0;
     while (low < count) {
@@ -59,16 +59,16 @@ HELPER unsigned short half_bits(float value) {
 }
 #endif
 
-// Write an operand of a matrix product.
-HELPER void put(void* array, Int index, Int format, float value) {
+// Write one value of a gemm's operand, in its format.
+HELPER void store_operand(void* array, Int index, Int format, float value) {
     if (format == FP32) {
         static_cast<float*>(array)[index] = value;
         return;
     }
     unsigned bits = __float_as_uint(value);
     // To the nearest, ties to even. Rounding a NaN could carry it over to zero.
-    unsigned brain = value != value ? 0x7FC0u : (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;
-    static_cast<unsigned short*>(array)[index] = format == BF16 ? (unsigned short)brain : half_bits(value);
+    unsigned bf16 = value != value ? 0x7FC0u : (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;
+    static_cast<unsigned short*>(array)[index] = format == BF16 ? (unsigned short)bf16 : half_bits(value);
 }
 
 // What each token's gradient is multiplied by, to keep it above fp16's smallest numbers.

@@ -2,28 +2,28 @@
 // overwrites it with its gradient. A row that the objective doesn't score gets zeros.
 
 constexpr float MIN_LOG_PROBABILITY = -30.0f;
-// A row's tally. The members of a mix add to it in turn.
-enum { LOSS, IS_SCORED, CORRECT, GUESSES, TALLY };
+// A row's statistics. The terms of the loss add to them in turn.
+enum { LOSS, IS_SCORED, CORRECT, GUESSES, N_STATS };
 
 HELPER void leave_unscored(float* out, Int width) {
     for (Int j = lane(); j < width; j += LANES) out[j] = 0;
 }
 
-HELPER void note_loss(float* tally, float loss) {
-    if (lane() == 0) tally[LOSS] += loss, tally[IS_SCORED] = 1;
+HELPER void add_loss(float* row_stats, float loss) {
+    if (lane() == 0) row_stats[LOSS] += loss, row_stats[IS_SCORED] = 1;
 }
 
-// Each word has `n_slots` classes, and each slot has a softmax.
+// Softmax cross-entropy. Each word has a class in each of `n_softmaxes` softmaxes.
 KERNEL score_classes(float* outputs, Int stride, Int n_rows, Int width, const Int* tokens, const Int* words,
-                     double weight, const float* level, float* tallies, const Int* masked, const int* classes,
-                     Int n_slots) {
-    Int i = warp_row(), n_classes = width / n_slots;
+                     double weight, const float* level, float* stats, const Int* masked, const int* classes,
+                     Int n_softmaxes) {
+    Int i = warp_row(), n_classes = width / n_softmaxes;
     if (i >= n_rows) return;
     if (tokens[i] < 0 || !masked[tokens[i]]) return leave_unscored(outputs + i * stride, width);
     float scale = float(weight) * loss_scale(level), loss = 0, correct = 0;
-    for (Int slot = 0; slot < n_slots; slot++) {
-        float* logits = outputs + i * stride + slot * n_classes;
-        int truth = classes[words[tokens[i]] * n_slots + slot], guess = 0;
+    for (Int softmax = 0; softmax < n_softmaxes; softmax++) {
+        float* logits = outputs + i * stride + softmax * n_classes;
+        int truth = classes[words[tokens[i]] * n_softmaxes + softmax], guess = 0;
         float top = -3e38f, true_logit = 0, total = 0;
         for (int j = lane(); j < n_classes; j += LANES) {
             if (logits[j] > top) top = logits[j], guess = j;
@@ -43,8 +43,8 @@ KERNEL score_classes(float* outputs, Int stride, Int n_rows, Int width, const In
         loss += logf(total) - (warp_sum(true_logit) - top);
         correct += guess == truth;
     }
-    note_loss(tallies + i * TALLY, float(weight) * loss);
-    if (lane() == 0) tallies[i * TALLY + CORRECT] += correct / n_slots, tallies[i * TALLY + GUESSES] += 1;
+    add_loss(stats + i * N_STATS, float(weight) * loss);
+    if (lane() == 0) stats[i * N_STATS + CORRECT] += correct / n_softmaxes, stats[i * N_STATS + GUESSES] += 1;
 }
 
 template <class Truth> HELPER float squared_distance(float* out, Int width, Truth truth, float scale) {
@@ -57,20 +57,21 @@ template <class Truth> HELPER float squared_distance(float* out, Int width, Trut
     return warp_sum(loss);
 }
 
-template <class Truth> HELPER float cosine_distance(float* out, Int width, Truth truth, float guard, float scale) {
+template <class Truth> HELPER float cosine_distance(float* out, Int width, Truth truth, float epsilon, float scale) {
     float own = 0, other = 0, both = 0;
     for (Int j = lane(); j < width; j += LANES)
         own += out[j] * out[j], other += truth(j) * truth(j), both += out[j] * truth(j);
-    float norm = sqrtf(warp_sum(own) + guard), true_norm = fmaxf(sqrtf(warp_sum(other)), 1e-12f);
+    float norm = sqrtf(warp_sum(own) + epsilon), true_norm = fmaxf(sqrtf(warp_sum(other)), 1e-12f);
     float cosine = warp_sum(both) / true_norm / norm;
     for (Int j = lane(); j < width; j += LANES) out[j] = (out[j] * cosine / norm - truth(j) / true_norm) * scale / norm;
     return 1 - cosine;
 }
 
-// A word whose row is -1 has no vector. With no `masked`, every token is scored. With no `guard`, the loss is L2.
+// A word whose row is -1 has no vector. With no `masked`, every token is scored.
+// The loss is the cosine distance or, if `epsilon` is 0, the squared distance.
 KERNEL score_vectors(float* outputs, Int stride, Int n_rows, Int width, const Int* tokens, const Int* words,
-                     double weight, const float* level, float* tallies, const Int* masked, const float* table,
-                     const Int* row_of_word, double guard) {
+                     double weight, const float* level, float* stats, const Int* masked, const float* table,
+                     const Int* row_of_word, double epsilon) {
     Int i = warp_row();
     if (i >= n_rows) return;
     float* out = outputs + i * stride;
@@ -78,14 +79,15 @@ KERNEL score_vectors(float* outputs, Int stride, Int n_rows, Int width, const In
     if (row < 0) return leave_unscored(out, width);
     auto truth = [&](Int j) { return table[row * width + j]; };
     float scale = float(weight) * loss_scale(level);
-    float loss = guard ? cosine_distance(out, width, truth, guard, scale) : squared_distance(out, width, truth, scale);
-    note_loss(tallies + i * TALLY, float(weight) * loss);
+    float loss = epsilon ? cosine_distance(out, width, truth, epsilon, scale)
+                         : squared_distance(out, width, truth, scale);
+    add_loss(stats + i * N_STATS, float(weight) * loss);
 }
 
-// The target is the token's state at unit length, less its word's discount. A state of zeros was never read.
+// The target is the token's state at unit length, less its word's discount. A state of zeros means no target.
 KERNEL score_states(float* outputs, Int stride, Int n_rows, Int width, const Int* tokens, const Int* words,
-                    double weight, const float* level, float* tallies, const signed char* states,
-                    const float* discounts, const Int* row_of_word, double guard) {
+                    double weight, const float* level, float* stats, const signed char* states,
+                    const float* discounts, const Int* row_of_word, double epsilon) {
     Int i = warp_row();
     if (i >= n_rows) return;
     float* out = outputs + i * stride;
@@ -97,14 +99,14 @@ KERNEL score_states(float* outputs, Int stride, Int n_rows, Int width, const Int
     float norm = sqrtf(warp_sum(squares));
     if (norm == 0) return leave_unscored(out, width);
     auto truth = [&](Int j) { return state[j] / norm - discount[j]; };
-    float loss = cosine_distance(out, width, truth, guard, float(weight) * loss_scale(level));
-    note_loss(tallies + i * TALLY, float(weight) * loss);
+    float loss = cosine_distance(out, width, truth, epsilon, float(weight) * loss_scale(level));
+    add_loss(stats + i * N_STATS, float(weight) * loss);
 }
 
-// A block for each figure of the tally.
-KERNEL sum_tallies(const float* tallies, Int n_rows, double* sums) {
+// A block for each statistic, which it sums over the rows.
+KERNEL sum_stats(const float* stats, Int n_rows, double* sums) {
     double sum = 0;
-    for (Int i = threadIdx.x; i < n_rows; i += THREADS) sum += tallies[i * TALLY + blockIdx.x];
+    for (Int i = threadIdx.x; i < n_rows; i += THREADS) sum += stats[i * N_STATS + blockIdx.x];
     sum = block_sum(sum);
     if (threadIdx.x == 0) sums[blockIdx.x] = sum;
 }

@@ -1,4 +1,4 @@
-// The passes between the matrix products. A warp takes a row, unless a kernel says otherwise. A maxout's pieces
+// The passes between the gemms. A warp takes a row, unless a kernel says otherwise. A maxout's pieces
 // are in Thinc's order, (unit, piece).
 
 constexpr float NORM_EPSILON = 1e-8f;
@@ -45,24 +45,26 @@ KERNEL backprop_embed(const float* d_out, const unsigned* hashes, const Int* key
         for (int k = 0; k < 4; k++) add_fixed(d_table + rows[k] * width + j, d_out[i * stride + j] * mask[j]);
 }
 
-// Each row is a type of its own or is padding, so this is its own backward pass too.
-KERNEL spread(float* states, const Int* types, const Int* rows, Int key, double rate, Int n_rows, Int width) {
+// In place: applies dropout, and zeroes the rows of padding. It is its own backward pass.
+KERNEL mask_rows(float* states, const Int* tokens, const Int* rows, Int key, double rate, Int n_rows, Int width) {
     Int i = warp_row();
     if (i >= n_rows) return;
     RowDropout dropout = row_dropout(rows[i], key, rate);
     for (Int j = lane(); j < width; j += LANES)
-        states[i * width + j] = types[i] < 0 ? 0.0f : states[i * width + j] * dropout.of(j);
+        states[i * width + j] = tokens[i] < 0 ? 0.0f : states[i * width + j] * dropout.of(j);
 }
 
-// Rows that lie outside the inputs count as zeros.
+// Output row i is the `size` input rows from `starts[i]` on, side by side. Rows outside the inputs are zeros.
 KERNEL windows(const float* inputs, Int n_inputs, const Int* starts, Int n_rows, Int size, Int width, Int format,
                void* out) {
     Int i = warp_row();
     if (i >= n_rows) return;
     for (Int k = 0; k < size; k++) {
         Int row = starts[i] + k;
-        for (Int j = lane(); j < width; j += LANES)
-            put(out, (i * size + k) * width + j, format, row >= 0 && row < n_inputs ? inputs[row * width + j] : 0.0f);
+        for (Int j = lane(); j < width; j += LANES) {
+            float value = row >= 0 && row < n_inputs ? inputs[row * width + j] : 0.0f;
+            store_operand(out, (i * size + k) * width + j, format, value);
+        }
     }
 }
 
@@ -82,14 +84,14 @@ KERNEL backprop_windows(const float* d_windows, const float* d_out, const Int* s
     }
 }
 
-// Bias, maxout, layer norm, dropout and, if there are starts, the residual, whose rows they number.
+// Bias, maxout, layer norm, dropout and, if there are `starts`, adding the residual's row `starts[i]`.
 KERNEL maxout_norm(const float* pieces, const float* bias, const float* gain, const float* shift,
                    const float* residual, Int n_residuals, const Int* starts, const Int* rows, Int key, double rate,
-                   Int n_rows, Int n_pieces, Int width, unsigned char* winners, float* normed,
-                   float* inverse_deviations, float* out) {
+                   Int n_rows, Int n_pieces, Int width, unsigned char* winners, float* normalized,
+                   float* inverse_std, float* out) {
     Int i = warp_row();
     if (i >= n_rows) return;
-    pieces += i * width * n_pieces, winners += i * width, normed += i * width, out += i * width;
+    pieces += i * width * n_pieces, winners += i * width, normalized += i * width, out += i * width;
     float total = 0, squares = 0;
     for (Int j = lane(); j < width; j += LANES) {
         float best = pieces[j * n_pieces] + bias[j * n_pieces];
@@ -99,39 +101,39 @@ KERNEL maxout_norm(const float* pieces, const float* bias, const float* gain, co
             if (value > best) best = value, winner = p;
         }
         winners[j] = winner;
-        total += normed[j] = best;
+        total += normalized[j] = best;
     }
     float mean = warp_sum(total) / width;
-    for (Int j = lane(); j < width; j += LANES) squares += (normed[j] - mean) * (normed[j] - mean);
+    for (Int j = lane(); j < width; j += LANES) squares += (normalized[j] - mean) * (normalized[j] - mean);
     float inverse = 1.0f / sqrtf(warp_sum(squares) / width + NORM_EPSILON);
-    if (lane() == 0) inverse_deviations[i] = inverse;
+    if (lane() == 0) inverse_std[i] = inverse;
     RowDropout dropout = row_dropout(rows[i], key, rate);
     bool has_residual = starts && starts[i] < n_residuals;
     for (Int j = lane(); j < width; j += LANES) {
-        float value = normed[j] = (normed[j] - mean) * inverse;
+        float value = normalized[j] = (normalized[j] - mean) * inverse;
         out[j] = (value * gain[j] + shift[j]) * dropout.of(j) + (has_residual ? residual[starts[i] * width + j] : 0);
     }
 }
 
-// A block for each strip of rows. Warps first sum along the rows; then each thread takes a column of the pieces.
+// A block for each strip of rows. Warps first sum dot the rows; then each thread takes a column of the pieces.
 KERNEL backprop_maxout_norm(const float* d_out, const float* gain, const Int* rows, Int key, double rate, Int n_rows,
-                            Int n_pieces, Int width, const unsigned char* winners, const float* normed,
-                            const float* inverse_deviations, Int format, void* d_pieces, Bits* d_bias, Bits* d_gain,
+                            Int n_pieces, Int width, const unsigned char* winners, const float* normalized,
+                            const float* inverse_std, Int format, void* d_pieces, Bits* d_bias, Bits* d_gain,
                             Bits* d_shift) {
-    __shared__ float totals[STRIP], alongs[STRIP];
+    __shared__ float totals[STRIP], dots[STRIP];
     __shared__ RowDropout dropouts[STRIP];
     Int first = Int(blockIdx.x) * STRIP, count = n_rows - first < STRIP ? n_rows - first : STRIP;
     for (int r = threadIdx.x / LANES; r < count; r += WARPS) {
         Int i = first + r;
         RowDropout dropout = row_dropout(rows[i], key, rate);
-        float total = 0, along = 0;
+        float total = 0, dot = 0;
         for (Int j = lane(); j < width; j += LANES) {
             float value = d_out[i * width + j] * dropout.of(j) * gain[j];
             total += value;
-            along += value * normed[i * width + j];
+            dot += value * normalized[i * width + j];
         }
-        total = warp_sum(total), along = warp_sum(along);
-        if (lane() == 0) totals[r] = total / width, alongs[r] = along / width, dropouts[r] = dropout;
+        total = warp_sum(total), dot = warp_sum(dot);
+        if (lane() == 0) totals[r] = total / width, dots[r] = dot / width, dropouts[r] = dropout;
     }
     __syncthreads();
     for (int column = threadIdx.x; column < width * n_pieces; column += THREADS) {
@@ -140,39 +142,39 @@ KERNEL backprop_maxout_norm(const float* d_out, const float* gain, const Int* ro
         for (int r = 0; r < count; r++) {
             Int i = first + r, at = i * width + j;
             float d_kept = d_out[at] * dropouts[r].of(j);
-            float value = (d_kept * gain[j] - totals[r] - normed[at] * alongs[r]) * inverse_deviations[i];
+            float value = (d_kept * gain[j] - totals[r] - normalized[at] * dots[r]) * inverse_std[i];
             value = winners[at] == piece ? value : 0.0f;
-            put(d_pieces, i * width * n_pieces + column, format, value);
-            bias_sum += value, gain_sum += d_kept * normed[at], shift_sum += d_kept;
+            store_operand(d_pieces, i * width * n_pieces + column, format, value);
+            bias_sum += value, gain_sum += d_kept * normalized[at], shift_sum += d_kept;
         }
         add_fixed(d_bias + column, bias_sum);
         if (piece == 0) add_fixed(d_gain + j, gain_sum), add_fixed(d_shift + j, shift_sum);
     }
 }
 
-// A thread for each value.
-KERNEL narrow(const float* values, Int count, Int format, void* out) {
-    if (thread_item() < count) put(out, thread_item(), format, values[thread_item()]);
+// A thread for each value, which it casts to a gemm's operand.
+KERNEL cast(const float* values, Int count, Int format, void* out) {
+    if (thread_item() < count) store_operand(out, thread_item(), format, values[thread_item()]);
 }
 
-// A block for each strip of rows.
-KERNEL narrow_and_sum(const float* values, Int n_rows, Int width, Int format, void* out, Bits* column_sums) {
+// A block for each strip of rows. Casts them to a gemm's operand, and sums each column.
+KERNEL cast_and_sum(const float* values, Int n_rows, Int width, Int format, void* out, Bits* column_sums) {
     Int first = Int(blockIdx.x) * STRIP;
     for (Int j = threadIdx.x; j < width; j += THREADS) {
         float sum = 0;
         for (Int i = first; i < first + STRIP && i < n_rows; i++) {
-            put(out, i * width + j, format, values[i * width + j]);
+            store_operand(out, i * width + j, format, values[i * width + j]);
             sum += values[i * width + j];
         }
         add_fixed(column_sums + j, sum);
     }
 }
 
-// A thread for each parameter. A shard's gradient is in `products` or else in `fixed`, which is cleared.
-KERNEL add_gradients(const float* products, Bits* fixed, Int count, double scale, const float* level,
+// A thread for each parameter. A shard's gradient is in `gemm_results` or else in `fixed`, which is cleared.
+KERNEL add_gradients(const float* gemm_results, Bits* fixed, Int count, double scale, const float* level,
                      float* gradients) {
     Int i = thread_item();
     if (i >= count) return;
-    gradients[i] += (products[i] + float(Int(fixed[i])) / FIXED_ONE) * (float(scale) / loss_scale(level));
+    gradients[i] += (gemm_results[i] + float(Int(fixed[i])) / FIXED_ONE) * (float(scale) / loss_scale(level));
     fixed[i] = 0;
 }

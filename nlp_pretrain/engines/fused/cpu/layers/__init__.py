@@ -1,0 +1,20 @@
+"""The CPU's op for each layer spec. To add a layer, write its op beside these, and list it in a table here.
+
+An op's `forward` runs nothing: it records the kernel calls of a shard's forward pass, and returns a function that
+records those of the backward pass. `linear` and `maxout` are building blocks that the ops share.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from .....objectives import Targets
+from ...specs import HashEmbed, MaxoutWindow, TokenHead
+from .base import Context, EmbedOp, HeadOp, LayerOp
+from .hash_embed import HashEmbedOp
+from .maxout_window import MaxoutWindowOp
+from .token_head import TokenHeadOp
+
+# By the type of the spec, which is an op's first argument.
+EMBED_OPS: dict[type, Callable[[Any, Context], EmbedOp]] = {HashEmbed: HashEmbedOp}
+LAYER_OPS: dict[type, Callable[[Any, Context], LayerOp]] = {MaxoutWindow: MaxoutWindowOp}
+HEAD_OPS: dict[type, Callable[[Any, Context, Targets], HeadOp]] = {TokenHead: TokenHeadOp}

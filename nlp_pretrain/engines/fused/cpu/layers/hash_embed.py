@@ -1,0 +1,335 @@
+"""`MultiHashEmbed`: several embeddings of each token, concatenated and mixed by a maxout block.
+
+Each embedding (a hash table's, or the projected static vector) has a *slot* in the concatenation. Two kinds of repeated
+work are saved. Tokens with equal features are one *type*, which is mixed once. And the block's product is a sum of one
+product for each slot, which is computed once for each of the slot's distinct values: a batch has far fewer shapes or
+prefixes than words.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .....data.batch import Batch
+from .....jit.arrays import Floats, Ints, round_up
+from .....jit.calls import Call, recorded
+from .....jit.compiling import inlined, kernel
+from .....jit.memory import fill_zeros, load, load_masked, store, store_masked
+from .....jit.simd import floats, where
+from .....jit.target import LANES
+from ...dropout import RowDropout, no_dropout
+from ...features import Features
+from ...specs import HashEmbed
+from ..gemm.microkernel import PANEL
+from ..packer import Packed
+from ..rows import backprop_gather_rows, gather_rows, multiply_rows, zero_rows
+from ..shards import Shard
+from .base import Context
+from .linear import PackedLinear
+from .maxout import (
+    MaxoutState,
+    allocate_outputs,
+    backprop_layer_norm,
+    count_pieces,
+    layer_norm,
+    max_over_pieces,
+    pack_matrix,
+    pack_vectors,
+    piece_column,
+)
+
+
+class _TokenFeatures(NamedTuple):
+    """For each token of a batch."""
+
+    words: Ints
+    # Equal for tokens of one type.
+    keys: Ints
+    # (tokens, tables, 2): the four table rows to sum, viewed as two int64.
+    table_rows: Ints
+
+
+class _Types(NamedTuple):
+    """A shard's types, and each slot's distinct values."""
+
+    # For each row that the first layer reads, its type, or -1 for padding.
+    type_of_row: Ints
+    # Length-prefixed: each type's word.
+    words: Ints
+    # For each slot, the length-prefixed list 0, 1, 2, ... of its distinct values.
+    values: Ints
+    # (slots, types)
+    value_of_type: Ints
+    # (tables, values, 4): the rows to sum.
+    table_rows: NDArray[np.uint32]
+    # Working space: a token of each type, and a hash table.
+    examples: Ints
+    buckets: Ints
+
+
+class _MixArguments(NamedTuple):
+    """Those that the forward and the backward kernel share."""
+
+    # (slots, types)
+    value_of_type: Ints
+    vectors: Floats
+    n_units: int
+    # At a rate of zero, since dropout comes after types are gathered into rows. Its list gives the number of types.
+    dropout: RowDropout
+    state: MaxoutState
+    # (1, 1, pieces * width)
+    scratch: Floats
+
+
+class _ShardInputs(NamedTuple):
+    types: _Types
+    # (slots, values, width): the embeddings. The backward pass leaves their gradient here.
+    embedded: Floats
+    # Each type's static vector, if the layer uses them.
+    static_vectors: Floats | None
+
+
+class HashEmbedOp:
+    def __init__(self, spec: HashEmbed, context: Context) -> None:
+        packer = context.packer
+        self._spec = spec
+        self._parameters = packer.parameters
+        self._word_vectors = context.data.vectors
+        self._features = Features(spec, context.data.corpus.lexicon, context.data.vectors)
+        self._slot_linears = [
+            PackedLinear(packer, pack_matrix(packer, spec.mix, spec.width, range(slot, slot + 1)))
+            for slot in range(len(spec.embeddings))
+        ]
+        self._vectors = pack_vectors(packer, spec.mix)
+        self.packed: list[Packed] = [*(linear.matrix for linear in self._slot_linears), self._vectors]
+        self._projection = None
+        if spec.static_vectors is not None:
+            units = np.arange(spec.width)
+            self._projection = PackedLinear.from_layer(packer, spec.static_vectors, outputs=units, columns=units)
+            self.packed += self._projection.packed
+            # This builds the lookup tables now, so that several threads don't do so at once.
+            self._word_vectors[np.zeros(1, np.int64)]
+        # By shard index.
+        self._inputs: dict[int, _ShardInputs] = {}
+
+    def prepare_batch(self, batch: Batch) -> None:
+        keys = batch.inputs
+        table_rows = np.asarray(self._features.table_rows).take(batch.inputs, axis=0)
+        for slot, values in self._features.positional(batch).items():
+            keys = keys * (int(values.max()) + 1) + values
+            table_rows[:, slot] = self._features.hashed(slot, values)
+        self._token_features = _TokenFeatures(batch.inputs, keys, table_rows.view(np.int64))
+
+    def prepare_shard(self, shard: Shard) -> None:
+        types, _, static_vectors = self._inputs[shard.index]
+        _find_types_and_values(self._token_features, shard.field.rows[0], shard.tokens, types)
+        if static_vectors is not None:
+            n_types = types.words[0]
+            static_vectors[:n_types] = self._word_vectors[types.words[1 : 1 + n_types]]
+
+    def forward(self, shard: Shard) -> tuple[Floats, Callable[[Floats], None]]:
+        spec = self._spec
+        n_slots = len(spec.embeddings)
+        types = _new_types(shard.max_rows, n_slots=n_slots, n_tables=len(spec.tables))
+        masks = shard.dropout.embedding_masks
+        embedded = shard.buffers.get("embedded", (n_slots, shard.max_rows, round_up(spec.width, PANEL)))
+        for slot, table in enumerate(spec.tables):
+            weights = table.get_param("E")
+            shard.record(_embed(weights, types.values[slot], types.table_rows[slot], masks[slot], embedded[slot]))
+        static_vectors, backprop_projection = self._project(shard, types.values[-1], masks[-1], embedded[-1])
+        self._inputs[shard.index] = _ShardInputs(types, embedded, static_vectors)
+
+        n_columns = self._slot_linears[0].matrix.shape[2]
+        products = shard.buffers.get("slot products", (n_slots, shard.max_rows, n_columns))
+        backprop_linears = [
+            linear.forward(shard, embedded[slot], types.values[slot], products[slot])
+            for slot, linear in enumerate(self._slot_linears)
+        ]
+        by_type, state = allocate_outputs(shard, spec.mix, shard.max_rows)
+        arguments = _MixArguments(
+            value_of_type=types.value_of_type,
+            vectors=self._vectors.values,
+            n_units=spec.width,
+            dropout=no_dropout(types.words),
+            state=state,
+            scratch=shard.buffers.get("mix scratch", (1, 1, n_columns)),
+        )
+        shard.record(_mix(products, arguments, by_type))
+
+        dropout = shard.dropout.for_rows(spec.mix.dropout, shard.field.rows[0])
+        outputs = shard.buffers.get("embed outputs", by_type.shape)
+        shard.record(gather_rows(by_type, types.type_of_row, dropout, outputs))
+
+        def backprop(d_outputs: Floats) -> None:
+            # Each gradient overwrites the array that it is the gradient of.
+            shard.record(zero_rows(by_type, types.words))
+            shard.record(backprop_gather_rows(d_outputs, types.type_of_row, dropout, by_type))
+            for slot in range(n_slots):
+                shard.record(zero_rows(products[slot], types.values[slot]))
+            shard.record(_backprop_mix(by_type, arguments, self._vectors.gradients[shard.index], products))
+            for slot, backprop_linear in enumerate(backprop_linears):
+                shard.record(zero_rows(embedded[slot], types.values[slot]))
+                backprop_linear(embedded[slot])
+            backprop_projection()
+
+        return outputs, backprop
+
+    def gradient_tasks(self, shards: list[Shard]) -> Iterator[list[Call]]:
+        """One for each table, which takes the shards in order."""
+        for slot, table in enumerate(self._spec.tables):
+            d_table = self._parameters.find(table, "E").view(self._parameters.gradients)
+            calls = []
+            for shard in shards:
+                types, d_embedded, _ = self._inputs[shard.index]
+                mask = shard.dropout.embedding_masks[slot]
+                calls.append(
+                    _backprop_embed(d_table, types.values[slot], types.table_rows[slot], mask, d_embedded[slot])
+                )
+            yield calls
+
+    def _project(self, shard: Shard, rows: Ints, mask: Floats, out: Floats) -> tuple[Floats | None, Callable[[], None]]:
+        """Record the static vectors' slot, if any. Returns the array to fill with them, and the backward pass."""
+        if self._projection is None:
+            return None, lambda: None
+        vector_width = self._projection.matrix.layout.values.shape[1]
+        vectors = shard.buffers.get("static vectors", (shard.max_rows, round_up(vector_width, PANEL)))
+        backprop_linear = self._projection.forward(shard, vectors, rows, out)
+        shard.record(multiply_rows(out, rows, mask))
+
+        def backprop() -> None:
+            shard.record(multiply_rows(out, rows, mask))
+            # The vectors are not trained, so they need no gradient.
+            backprop_linear(vectors[:0])
+
+        return vectors[:, :vector_width], backprop
+
+
+@recorded
+def _embed(table: Floats, values: Ints, table_rows: NDArray[np.uint32], mask: Floats, out: Floats) -> None:
+    """out[i] = mask * table[table_rows[i]].sum(axis=0)"""
+    for i in range(values[0]):
+        for j in range(0, out.shape[1], LANES):
+            total = load_masked(table, (table_rows[i, 0], j)) + load_masked(table, (table_rows[i, 1], j))
+            total += load_masked(table, (table_rows[i, 2], j)) + load_masked(table, (table_rows[i, 3], j))
+            store(out, (i, j), total * load_masked(mask, (j,)))
+
+
+@recorded
+def _backprop_embed(d_table: Floats, values: Ints, table_rows: NDArray[np.uint32], mask: Floats, d_out: Floats) -> None:
+    """Adds to `d_table`."""
+    for i in range(values[0]):
+        for j in range(0, d_table.shape[1], LANES):
+            gradient = load(d_out, (i, j)) * load_masked(mask, (j,))
+            for k in range(4):
+                index = table_rows[i, k], j
+                store_masked(d_table, index, load_masked(d_table, index) + gradient)
+
+
+@recorded
+def _mix(products: Floats, arguments: _MixArguments, out: Floats) -> None:
+    """For each type: sum its values' `products`, of shape (slots, values, columns), then maxout and layer norm."""
+    value_of_type, vectors, n_units, dropout, state, sums = arguments
+    n_pieces = count_pieces(vectors)
+    for i in range(dropout.rows[0]):
+        for unit in range(0, vectors.shape[1], PANEL):
+            first_column = piece_column(unit, 0, n_pieces)
+            for j in range(0, n_pieces * PANEL, LANES):
+                total = floats(0)
+                for slot in range(len(value_of_type)):
+                    total += load(products, (slot, value_of_type[slot, i], first_column + j))
+                store(sums, (0, 0, j), total)
+            max_over_pieces(sums, 0, unit, vectors, state.normalized, state.winners, i)
+        layer_norm(i, vectors, n_units, dropout, state, out)
+
+
+@recorded
+def _backprop_mix(d_out: Floats, arguments: _MixArguments, d_vectors: Floats, d_products: Floats) -> None:
+    """Sets `d_vectors`, and adds to `d_products`."""
+    value_of_type, vectors, n_units, dropout, state, scratch = arguments
+    d_max = scratch[0, 0]
+    n_pieces = count_pieces(vectors)
+    fill_zeros(d_vectors)
+    for i in range(dropout.rows[0]):
+        backprop_layer_norm(i, d_out, vectors, n_units, dropout, state, d_vectors, d_max)
+        for piece in range(n_pieces):
+            for j in range(0, vectors.shape[1], LANES):
+                gradient = where(load(state.winners, (i, j)) == piece, load(d_max, (j,)), 0)
+                store(d_vectors, (piece, j), load(d_vectors, (piece, j)) + gradient)
+                for slot in range(len(value_of_type)):
+                    index = slot, value_of_type[slot, i], piece_column(j, piece, n_pieces)
+                    store(d_products, index, load(d_products, index) + gradient)
+
+
+def _new_types(max_rows: int, *, n_slots: int, n_tables: int) -> _Types:
+    return _Types(
+        type_of_row=np.zeros(max_rows, np.int64),
+        words=np.zeros(1 + max_rows, np.int64),
+        values=np.tile(np.arange(-1, max_rows), (n_slots, 1)),
+        value_of_type=np.tile(np.arange(max_rows), (n_slots, 1)),
+        table_rows=np.zeros((n_tables, max_rows, 4), np.uint32),
+        examples=np.zeros(max_rows, np.int64),
+        buckets=np.zeros(4 * max_rows, np.int64),
+    )
+
+
+@kernel
+def _find_types_and_values(features: _TokenFeatures, rows: Ints, tokens: Ints, types: _Types) -> None:
+    """Fill `types` for the tokens of a shard's `rows`. Types and values are numbered by their first occurrence."""
+    n_buckets = 2
+    while n_buckets < 2 * rows[0]:
+        n_buckets *= 2
+    buckets = types.buckets[:n_buckets]
+    n_types = _find_types(features.keys, tokens[: rows[0]], buckets, types.type_of_row, types.examples)
+    types.words[0] = n_types
+    for i in range(n_types):
+        types.words[1 + i] = features.words[types.examples[i]]
+    # Static vectors, if there are any, are the last slot, and have a value for each type.
+    types.values[-1, 0] = n_types
+    for table in range(len(types.table_rows)):
+        types.values[table, 0] = _find_values(features.table_rows, table, types.examples[:n_types], buckets, types)
+
+
+@inlined
+def _find_types(keys: Ints, tokens: Ints, buckets: Ints, type_of_row: Ints, examples: Ints) -> int:
+    """Returns the number of types. `buckets` is a hash table with linear probing, whose size is a power of two."""
+    count = 0
+    mask = len(buckets) - 1
+    buckets[:] = -1
+    for i in range(len(tokens)):
+        token = tokens[i]
+        if token < 0:
+            type_of_row[i] = -1
+            continue
+        bucket = (keys[token] * 0x9E3779B1 >> 12) & mask
+        while buckets[bucket] >= 0 and keys[examples[buckets[bucket]]] != keys[token]:
+            bucket = (bucket + 1) & mask
+        if buckets[bucket] < 0:
+            buckets[bucket] = count
+            examples[count] = token
+            count += 1
+        type_of_row[i] = buckets[bucket]
+    return count
+
+
+@inlined
+def _find_values(table_rows: Ints, table: int, examples: Ints, buckets: Ints, types: _Types) -> int:
+    """Returns the number of distinct sets of rows that the types have in one table."""
+    count = 0
+    mask = len(buckets) - 1
+    distinct = types.table_rows[table].view(np.int64)
+    buckets[:] = -1
+    for i in range(len(examples)):
+        low = table_rows[examples[i], table, 0]
+        high = table_rows[examples[i], table, 1]
+        bucket = (low * 0x9E3779B1 >> 29) & mask
+        while buckets[bucket] >= 0 and (distinct[buckets[bucket], 0] != low or distinct[buckets[bucket], 1] != high):
+            bucket = (bucket + 1) & mask
+        if buckets[bucket] < 0:
+            buckets[bucket] = count
+            distinct[count, 0] = low
+            distinct[count, 1] = high
+            count += 1
+        types.value_of_type[table, i] = buckets[bucket]
+    return count

@@ -1,0 +1,83 @@
+"""A linear layer on some of its input's rows: out[i] = inputs[rows[i]] @ W.T + b."""
+
+from collections.abc import Callable
+
+import numpy as np
+from thinc.api import Model
+
+from .....jit.arrays import Floats, Ints
+from .....jit.calls import list_items, recorded
+from .....jit.memory import fill_zeros, load, load_masked, store, store_masked
+from .....jit.target import LANES
+from ..gemm.activations import backprop_chunk, multiply_chunk, quantize_gradient, quantize_inputs, split_into_tiles
+from ..gemm.matrix import BLOCK, CHUNK, GemmBuffers, PackedMatrix
+from ..gemm.microkernel import PANEL
+from ..packer import Packed, PackedVectors, Packer
+from ..shards import Shard
+
+_NO_BIAS = np.zeros((0, 0), np.float32)
+
+
+class PackedLinear:
+    def __init__(self, packer: Packer, matrix: PackedMatrix, bias: PackedVectors | None = None) -> None:
+        self._packer = packer
+        self._bias = bias
+        self.matrix = matrix
+        self.packed: list[Packed] = [matrix, bias] if bias else [matrix]
+
+    @classmethod
+    def from_layer(cls, packer: Packer, node: Model, *, outputs: Ints, columns: Ints) -> "PackedLinear":
+        """Some of a Thinc layer's `outputs`, each written to its entry of `columns`."""
+        matrix = packer.matrix(node, row_width=node.get_param("W").shape[-1], first_rows=outputs, columns=columns)
+        if "b" not in node.param_names:
+            return cls(packer, matrix)
+        sources = packer.store_indices(node, "b")[outputs]
+        return cls(packer, matrix, packer.vectors((1, matrix.shape[2]), sources=sources, destinations=columns))
+
+    def forward(self, shard: Shard, inputs: Floats, rows: Ints, out: Floats) -> Callable[[Floats], None]:
+        """`rows` is length-prefixed. The backward pass finds the gradient in `out`, and adds to its argument."""
+        buffers = self._packer.gemm_buffers(self.matrix, shard.index, len(out))
+        bias = self._bias.values if self._bias else _NO_BIAS
+        d_bias = self._bias.gradients[shard.index] if self._bias else _NO_BIAS
+        shard.record(linear(inputs, rows, buffers, bias, out))
+
+        def backprop(d_inputs: Floats) -> None:
+            shard.record(backprop_linear(out, rows, buffers, d_bias, d_inputs))
+
+        return backprop
+
+
+@recorded
+def linear(inputs: Floats, rows: Ints, buffers: GemmBuffers, bias: Floats, out: Floats) -> None:
+    """`bias` has one row, or none. The rows of `out` need no padding."""
+    packed, saved, scratch = buffers
+    starts = list_items(rows)
+    n_rows = split_into_tiles(starts, packed, saved)
+    output_step = scratch.outputs.shape[2]
+    for first in range(0, n_rows, CHUNK):
+        count = min(CHUNK, n_rows - first)
+        quantize_inputs(inputs, starts, first, count, packed, saved, scratch)
+        for first_output in range(0, out.shape[1], output_step):
+            multiply_chunk(first, count, first_output, packed, saved, scratch)
+            for t in range(count):
+                for j in range(first_output, min(first_output + output_step, out.shape[1]), LANES):
+                    value = load(scratch.outputs, (0, t, j - first_output))
+                    store_masked(out, (first + t, j), value + load(bias, (0, j)) if len(bias) else value)
+
+
+@recorded
+def backprop_linear(d_out: Floats, rows: Ints, buffers: GemmBuffers, d_bias: Floats, d_inputs: Floats) -> None:
+    """Sets `d_bias` and adds to `d_inputs`. Either may be empty."""
+    packed, saved, scratch = buffers
+    starts = list_items(rows)
+    fill_zeros(d_bias)
+    for first in range(0, len(starts), CHUNK):
+        count = min(CHUNK, len(starts) - first)
+        for i in range(first, first + count):
+            for j in range(0, packed.forward.shape[1] * PANEL, LANES):
+                gradient = load_masked(d_out, (i, j))
+                if len(d_bias):
+                    store(d_bias, (0, j), load(d_bias, (0, j)) + gradient)
+                store(scratch.d_tile, (0, j), gradient)
+            quantize_gradient(i % BLOCK, scratch.dither_seed[0] + i, packed, scratch)
+        backprop_chunk(first, count, starts, packed, saved, scratch, d_inputs)

@@ -1,0 +1,31 @@
+"""Everything that the package imports from Numba and llvmlite.
+
+Much of it is not public API, so pyproject.toml caps both versions. Review this list when raising the caps.
+"""
+
+import llvmlite
+import numba
+from llvmlite import binding, ir
+from numba import njit, types
+from numba.core import cgutils, event
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
+
+__all__ = [
+    "VERSIONS",
+    "binding",
+    "cgutils",
+    "cpu_target",
+    "event",
+    "intrinsic",
+    "ir",
+    "lower_builtin",
+    "models",
+    "njit",
+    "register_jitable",
+    "register_model",
+    "type_callable",
+    "types",
+]
+
+VERSIONS = (numba.__version__, llvmlite.__version__)

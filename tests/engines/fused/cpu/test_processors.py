@@ -1,0 +1,71 @@
+"""The kernels, compiled for processors other than this one."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+
+import pytest
+
+from nlp_pretrain.jit.target import LANES
+
+from ....support import (
+    ENCODE,
+    json_lines,
+    make_texts,
+    read_json_lines,
+)
+
+pytestmark = pytest.mark.slow
+
+
+COMPILE_ONLY = """
+import numba
+from nlp_pretrain.engines.fused.cpu.gemm.packing import finish_panels
+from nlp_pretrain.engines.fused.cpu.gemm.microkernel import gemm
+for first, second in [("f4", "f4"), ("i2", "i2"), ("u2", "u2"), ("u1", "i1")]:
+    signature = f"void({first}[:, ::1], f4[::1], i8, {second}[:, :, ::1], f4[:, ::1])"
+    built = numba.njit(signature)(lambda a, steps, n, b, out: gemm(a, steps, n, n, b, steps[0], out))
+    print(built.inspect_asm(built.signatures[0]))
+numba.njit("f4(i1[:, :, ::1], i8)")(lambda panels, n_terms: finish_panels(panels, n_terms))
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="compiles for x86")
+@pytest.mark.parametrize(
+    ("name", "more", "expected"),
+    [
+        ("skylake-avx512", "", {"vpmaddwd", "vpmaddubsw"}),
+        ("sapphirerapids", ",+avx512vnni,+avx512bf16", {"vpdpwssd", "vpdpbusd", "vdpbf16ps"}),
+    ],
+)
+def test_the_gemms_compile_to_each_avx512_processors_own_instructions(name, more, expected):
+    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": f"+64bit,+avx2,+fma,+avx512f,+avx512bw{more}"}
+    assembly = subprocess.check_output([sys.executable, "-c", COMPILE_ONLY], env=os.environ | target, encoding="utf-8")
+    assert set(re.findall(r"(vpmadd\w+|vp?dp\w+)\s.*zmm", assembly)) == expected
+
+
+@pytest.mark.parametrize("processor", ["with no extensions", "with other vectors"])
+def test_another_processor_learns_the_same(project, tmp_path, processor):
+    """The first takes the path that Arm does. The second has AVX-512's tiles or, on such a machine, AVX2's."""
+    project.write("corpus.jsonl", json_lines(make_texts(200)))
+    overrides = {f"{ENCODE}.width": 40, "pretraining.max_epochs": 1}
+    project.run(overrides | {"run.precision": "fp32"}, tmp_path / "here")
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    start = ""
+    if processor == "with no extensions":
+        environment |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    else:
+        start = f"from nlp_pretrain.jit import target; target.LANES = {8 if LANES == 16 else 16}; "
+        overrides |= {"run.precision": "int8"}
+        # This halves the time to compile. For a processor with no extensions, it makes the test much slower.
+        environment |= {"NUMBA_OPT": "0"}
+    words = project.command(*(f"--{name}={json.dumps(value)}" for name, value in overrides.items()))[3:]
+    command = [sys.executable, "-c", f"{start}from nlp_pretrain.cli import main; main()", *words]
+    assert "Compiling for this processor" in subprocess.check_output(command, env=environment, encoding="utf-8")
+    summary = json.loads((project.out / "summary.json").read_text())
+    assert (summary["engine"], summary["precision"]) == ("fused", overrides.get("run.precision", "fp32"))
+    (expected,), (actual,) = read_json_lines(tmp_path / "here" / "log.jsonl"), project.log
+    assert actual["valid_loss"] == pytest.approx(expected["valid_loss"], rel=1e-3 if start else 1e-5)
