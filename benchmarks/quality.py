@@ -186,9 +186,9 @@ def main() -> None:
     pretrain_spacy(ledger, marks[SPACY], args)
     pretrain_ours(ledger, OURS, marks[OURS], args)
     if args.teacher:
-        taught = f"{OURS} + {Path(args.teacher).name}"
-        marks[taught] = args.teacher_marks
-        pretrain_ours(ledger, taught, marks[taught], args)
+        with_teacher = f"{OURS} + {Path(args.teacher).name}"
+        marks[with_teacher] = args.teacher_marks
+        pretrain_ours(ledger, with_teacher, marks[with_teacher], args)
     by_mark = sorted(ledger.measurements, key=lambda each: each.mark)
     wanted = [each for series in marks for each in by_mark if each.series == series and each.mark in marks[series]]
     task = inputs["config"], inputs["train"], inputs["dev"], args.seeds

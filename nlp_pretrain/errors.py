@@ -9,7 +9,7 @@ class PretrainError(Exception):
 
     exit_status = 1
     # True if another rank has the same error and prints it, so that this rank should not.
-    is_echo = False
+    is_duplicate = False
 
 
 class ConfigError(PretrainError):

@@ -34,7 +34,7 @@ def run(options: RunOptions, observer: Emit) -> Summary:
         require_torch()
 
         def show_error(error: PretrainError) -> None:
-            if not error.is_echo:
+            if not error.is_duplicate:
                 observer(RunAborted(str(error)))
 
         return _run_rank(options, None, rank_info, observer, show_error)

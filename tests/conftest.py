@@ -3,11 +3,15 @@ import importlib
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import catalogue
 import pytest
 import spacy
+import threadpoolctl
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from numba.core.dispatcher import Dispatcher
 from spacy.lang.en import English
 from spacy.tokens import DocBin
 
@@ -33,6 +37,19 @@ English.Defaults.tokenizer_exceptions = {
     for text, tokens in English.Defaults.tokenizer_exceptions.items()
     if text in SPELT_OUT or text.isspace()
 }
+# The matrices are tiny, and BLAS's idle threads would take a core from the other test processes.
+threadpoolctl.threadpool_limits(1)
+
+
+def compile_once(dispatcher, signature, compile=Dispatcher.compile):
+    """While one test process compiles a kernel, the others wait for it and then load it from the cache."""
+    if (folder := dispatcher.stats.cache_path) is None:
+        return compile(dispatcher, signature)
+    with FileLock(Path(folder) / f"{dispatcher.py_func.__qualname__}.lock"):
+        return compile(dispatcher, signature)
+
+
+Dispatcher.compile = compile_once
 
 
 @pytest.fixture(autouse=True)

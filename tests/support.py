@@ -4,7 +4,6 @@ import json
 import os
 import random
 import signal
-import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -211,12 +210,6 @@ def texts_in(parts, batches):
     return [doc.text for batch in batches for doc in batch.docs(parts.corpus.lexicon, masked=False)]
 
 
-def run_program(*words, **options):
-    return subprocess.run(
-        [sys.executable, "-m", "nlp_pretrain", *map(str, words)], capture_output=True, encoding="utf-8", **options
-    )
-
-
 class Crash(BaseException):
     """Ends a run with no chance to clean up."""
 
@@ -258,9 +251,6 @@ class Project:
     def command(self, *words, out=None):
         options = [word for name, value in self.overrides().items() for word in (f"--{name}", value)]
         return [sys.executable, "-m", "nlp_pretrain", *map(str, [self.config, out or self.out, *options, *words])]
-
-    def run_command(self, *words, **options):
-        return subprocess.run(self.command(*words), capture_output=True, encoding="utf-8", **options)
 
     @property
     def warnings(self):

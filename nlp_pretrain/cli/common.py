@@ -61,11 +61,11 @@ def exit_on_error(*, is_resumable: bool = False) -> Iterator[None]:
     except Interrupted as interruption:
         # Under torchrun, our arguments are only a part of the user's command.
         ending = "." if is_under_torchrun() else f":\n{command_line('nlp-pretrain', *sys.argv[1:])}"
-        if not interruption.is_echo:
+        if not interruption.is_duplicate:
             print_message(f"{interruption}\nTo continue, run the same command again{ending}", "warn")
         raise typer.Exit(interruption.exit_status) from None
     except PretrainError as error:
-        if not error.is_echo:
+        if not error.is_duplicate:
             print_message(str(error), "fail", sys.stderr)
         raise typer.Exit(error.exit_status) from None
 

@@ -31,7 +31,7 @@ class Pipeline:
     section: str
 
     @property
-    def why_unused(self) -> str | None:
+    def unused_warning(self) -> str | None:
         """A warning, if pretraining this layer can't help the pipeline's other components."""
         pipe = self.nlp.get_pipe(self.component)
         others = self.other_trainable

@@ -16,8 +16,8 @@ from .corpus import Corpus, Span, read_spans
 from .lexicon import MASK_WORD, Lexicon
 
 # Of the masked tokens, the shares that become [MASK] and a random word. The rest stay as they are.
-HIDDEN_SHARE = 0.8
-REPLACED_SHARE = 0.1
+MASK_TOKEN_SHARE = 0.8
+RANDOM_TOKEN_SHARE = 0.1
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -60,9 +60,9 @@ class Batch:
         """The word ids after masking, which the network sees."""
         chosen = np.flatnonzero(self.masked)
         action_draws = self._hashes[chosen] & np.uint64(2**32 - 1)
-        replaced = chosen[action_draws >= threshold(1 - REPLACED_SHARE)]
+        replaced = chosen[action_draws >= threshold(1 - RANDOM_TOKEN_SHARE)]
         inputs = self.words.copy()
-        inputs[chosen[action_draws < threshold(HIDDEN_SHARE)]] = MASK_WORD
+        inputs[chosen[action_draws < threshold(MASK_TOKEN_SHARE)]] = MASK_WORD
         inputs[replaced] = self.corpus.random_words(_splitmix64(self._hashes[replaced]))
         return inputs
 
@@ -71,7 +71,7 @@ class Batch:
         texts = np.split(self.inputs if masked else self.words, boundaries)
         return [lexicon.doc(*text) for text in zip(texts, np.split(self.spaces, boundaries), strict=True)]
 
-    def start(self, n_tokens: int) -> "Batch":
+    def truncate(self, n_tokens: int) -> "Batch":
         """This batch, truncated to its first `n_tokens` tokens."""
         offsets = (np.cumsum(self.lengths) - self.lengths).tolist()
         spans = [

@@ -85,7 +85,7 @@ class Cache:
             return CacheEntry(folder)
 
     @contextmanager
-    def holding(self, kind: str, key: Any) -> Iterator[Path]:
+    def locked_folder(self, kind: str, key: Any) -> Iterator[Path]:
         """Lock an entry that grows over several runs, and yield its folder. The caller verifies its content."""
         folder = self._folder(kind, key)
         with self._locked(folder):

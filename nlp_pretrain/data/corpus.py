@@ -21,15 +21,14 @@ _SPAN_BLOCK = 1024
 class Provenance:
     """What a checkpoint records of a corpus, to recognise it and to truncate it at the same place."""
 
-    # A digest of the tokenised corpus.
-    tokens: str
+    token_digest: str
     texts: int
     words: int
     # Whether a budget truncated it.
-    was_cut: bool
+    is_truncated: bool
     # For each file, a digest of its size and first megabyte, and a digest of its whole content.
-    stamps: list[str]
-    contents: list[str]
+    file_stamps: list[str]
+    file_digests: list[str]
 
 
 class Part:
@@ -39,19 +38,19 @@ class Part:
         metadata = CorpusMetadata.from_json(entry.metadata)
         self.name = name
         self.entry = entry
-        self.tally = metadata.stats
+        self.read_stats = metadata.stats
         self.tokens = entry.array("tokens", np.uint32)
         self.starts = entry.array("starts", np.int64)
         # From this part's own word ids to the run's, where there are several parts.
         self.word_map: Ids | None = None
         self._selected: Ids | None = None
         self.provenance = Provenance(
-            tokens=digest([entry.digests[file] for file in ("tokens", "starts", "strings", "string_ends")]),
-            texts=self.tally.texts,
-            words=self.tally.words,
-            was_cut=metadata.is_truncated,
-            stamps=metadata.file_stamps or [],
-            contents=metadata.file_digests or [],
+            token_digest=digest([entry.digests[file] for file in ("tokens", "starts", "strings", "string_ends")]),
+            texts=self.read_stats.texts,
+            words=self.read_stats.words,
+            is_truncated=metadata.is_truncated,
+            file_stamps=metadata.file_stamps or [],
+            file_digests=metadata.file_digests or [],
         )
 
     def __len__(self) -> int:

@@ -89,8 +89,8 @@ class FileCorpus:
         be tokenised in `seconds`, or all of them if that is None.
         """
         cache = self._context.cache
-        if previous and previous.stamps == self._stamps:
-            if previous.was_cut:
+        if previous and previous.file_stamps == self._stamps:
+            if previous.is_truncated:
                 return self._truncated_entry(previous.texts)
             seconds = None
         deadline = math.inf if seconds is None else time.perf_counter() + seconds

@@ -128,12 +128,12 @@ def _read_part(where: str, block: Section, settings: Settings, context: ReadingC
             ),
         )
     part = Part(where, entry)
-    stats = part.tally
+    stats = part.read_stats
     label = "" if where == settings.pretraining.corpus else where
     for description in stats.describe_bad_lines(file_names):
         context.emit(RunWarning(f"Skipped {description}"))
     context.emit(CorpusReady(label, stats.texts, stats.words, stats.split, stats.skipped))
-    if part.provenance.was_cut:
+    if part.provenance.is_truncated:
         remedy = " For them all, run `nlp-pretrain prepare` first, and use a new folder." if file_names else ""
         warning = f"To keep within its budget, this run uses only the first {stats.texts:,} texts of {where}."
         context.emit(RunWarning(warning + remedy))
@@ -146,9 +146,9 @@ def _reader_limits(
     """The most words to take from a custom reader, and the most seconds to spend on it."""
     previous = context.previous.get(where)
     run = context.run
-    if previous and not previous.stamps:
+    if previous and not previous.file_stamps:
         # Read as far as before, so that a run that is resumed with another budget has the same corpus.
-        return previous.words if previous.was_cut else math.inf, math.inf
+        return previous.words if previous.is_truncated else math.inf, math.inf
     if may_be_endless and run.max_words:
         held_out = min(MAX_VALID_WORDS, 2 * run.max_words * run.valid_share / (1 - run.valid_share))
         return run.max_words + held_out, seconds or math.inf

@@ -37,7 +37,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepBatches:
     """This rank's batches in an optimizer step. `n_batches` and `words` are the totals over all ranks."""
 
     own_batches: list[Batch]
@@ -71,7 +71,7 @@ class Sampler:
         self.first = self._masked(next(self._groups(0)), _MASKS, 0, 0)
         self._batcher = resolve(block, "pretraining.batcher")
 
-    def steps(self, epoch: int, start: int, partition: Partition = _SINGLE_RANK) -> Iterator[Step]:
+    def steps(self, epoch: int, start: int, partition: Partition = _SINGLE_RANK) -> Iterator[StepBatches]:
         """An epoch's batches from number `start` on, grouped into optimizer steps. The last may be short."""
         steps = self._steps(epoch, start, partition)
         if self._is_stateful:
@@ -90,13 +90,13 @@ class Sampler:
     def test(self, partition: Partition = _SINGLE_RANK) -> Iterator[Batch]:
         return self._eval_batches(_spans(self._corpus.test) if self._corpus.test else [], partition)
 
-    def _steps(self, epoch: int, start: int, partition: Partition) -> Iterator[Step]:
+    def _steps(self, epoch: int, start: int, partition: Partition) -> Iterator[StepBatches]:
         groups = islice(enumerate(self._seek(epoch, partition.heartbeat)), start, None)
         while step := list(islice(groups, self._run.accumulate * partition.size)):
             own = [
                 self._masked(spans, _MASKS, epoch, number) for number, spans in step[partition.rank :: partition.size]
             ]
-            yield Step(own, len(step), sum(span.stop - span.start for _, spans in step for span in spans))
+            yield StepBatches(own, len(step), sum(span.stop - span.start for _, spans in step for span in spans))
 
     def _seek(self, epoch: int, heartbeat: Callable[[], None]) -> Iterator[list[Span]]:
         """An epoch's groups of texts, after replaying any skipped epochs through a stateful batcher."""

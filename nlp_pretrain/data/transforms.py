@@ -64,7 +64,8 @@ def join_lines(texts: Iterable[str]) -> Iterator[str]:
             size += len(line)
         if paragraph and (not line or size > _MAX_PARAGRAPH):
             yield from ("".join(paragraph), "")
-            paragraph, size = [], 0
+            paragraph = []
+            size = 0
     if paragraph:
         yield "".join(paragraph)
 
@@ -88,7 +89,7 @@ def apply_transforms(
         for text in stream:
             if not isinstance(text, str):
                 raise InputError(f"The transform {name} gave a {type(text).__name__}. It must give strings.")
-            dropped[name] = dropped.get(name, 0) + change * bool(text.strip())
+            dropped[name] = dropped.get(name, 0) + (change if text.strip() else 0)
             yield text
 
     stream: Iterable[str] = texts()

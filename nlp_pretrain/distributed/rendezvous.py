@@ -120,7 +120,7 @@ def _final_error(failure: Failure, rank_info: RankInfo) -> PretrainError:
         return error
     main_may_be_gone = failure.unresponsive_rank == 0 or isinstance(error, ConnectionLost)
     shows_error = rank_info.rank == 0 or (main_may_be_gone and rank_info.rank == failure.reporting_rank)
-    error.is_echo = not shows_error
+    error.is_duplicate = not shows_error
     # torchrun sends SIGTERM as soon as any rank exits.
     with DeferredSignals(ignore_repeats=True):
         time.sleep(timeouts.BEFORE_SHOWING_ERROR if shows_error else timeouts.BEFORE_SILENT_EXIT)

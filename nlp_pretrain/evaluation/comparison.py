@@ -119,8 +119,8 @@ def _training_config(options: EvaluationOptions, checkpoints: Mapping[str, bytes
             load_weights(pipeline, content, name)
     if not pipeline.other_trainable:
         raise ConfigError(f"The pipeline in {source} has only a tok2vec. Add the components that you mean to train.")
-    if pipeline.why_unused:
-        emit(RunWarning(pipeline.why_unused))
+    if pipeline.unused_warning:
+        emit(RunWarning(pipeline.unused_warning))
     config = training_config(settings, pipeline, options.folder / BEST)
     for name, path in (("train", options.train), ("dev", options.dev)):
         config["paths"][name] = str(path)

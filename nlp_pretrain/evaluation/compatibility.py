@@ -41,8 +41,8 @@ def _warnings(weights: Path, settings: Settings, original: Mapping[str, Any], pi
     """The reasons why `spacy train` would fail or ignore the weights. `original` has none of our defaults."""
     place = f'component = "{pipeline.component}" and layer = "{pipeline.layer}"'
     named = lookup(settings.config, "initialize.init_tok2vec")
-    if pipeline.why_unused:
-        yield pipeline.why_unused
+    if pipeline.unused_warning:
+        yield pipeline.unused_warning
     if not original.get("pretraining"):
         yield (
             "spacy train would ignore these weights in silence, since the config's [pretraining] block is empty.\n"

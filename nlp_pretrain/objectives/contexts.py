@@ -15,7 +15,7 @@ from ..data.batch import Batch
 from ..data.corpus import Corpus
 from ..data.lexicon import Ids
 from ..jit.arrays import Floats
-from ..utils.pca import principal_map
+from ..utils.pca import pca_projection
 from ..utils.stats import LossStats
 from .base import Objective, Targets, TrainingData, to_device_of
 from .classes import rank_by_frequency
@@ -59,7 +59,7 @@ class Contexts(Objective):
         ending_of_row[rows] = by_ending
         profiles = _profiles(_count_neighbours(corpus, rows, len(ending_of_row)), ending_of_row)
         profiles -= profiles[: min(n_common, _FITTED_WORDS)].mean(axis=0)
-        matrix = principal_map(profiles[: min(n_common, _FITTED_WORDS)], self.width, _WHITENING)
+        matrix = pca_projection(profiles[: min(n_common, _FITTED_WORDS)], self.width, _WHITENING)
         return ContextTargets(profiles @ matrix, rows)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..utils.files import digest, write_file
-from ..utils.pca import principal_map
+from ..utils.pca import pca_projection
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Projection:
         states = states[states.any(axis=1)]
         mean = states.mean(axis=0)
         deviation = states.std(axis=0) + 1e-6
-        return cls(mean, principal_map((states - mean) / deviation, width) / deviation[:, None])
+        return cls(mean, pca_projection((states - mean) / deviation, width) / deviation[:, None])
 
     @classmethod
     def read(cls, path: Path) -> "Projection | None":

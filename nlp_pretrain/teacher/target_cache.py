@@ -31,7 +31,7 @@ class TargetCache:
     def __init__(self, part: Part, folder: Path, width: int) -> None:
         self.part = part
         self._width = width
-        stem = part.provenance.tokens[:32]
+        stem = part.provenance.token_digest[:32]
         self._targets_path = folder / f"{stem}.targets"
         self._index_path = folder / f"{stem}.index"
         self._order = np.random.default_rng(0).permutation(len(part))
@@ -47,7 +47,7 @@ class TargetCache:
         self.targets: NDArray[np.int8] = np.empty((0, width), np.int8)
 
     @classmethod
-    def kept(cls, part: Part, folder: Path, width: int, words: int) -> "TargetCache":
+    def open(cls, part: Part, folder: Path, width: int, words: int) -> "TargetCache":
         """Open the targets of the first `words` tokens, which a `TargetWriter` has written and verified."""
         cache = cls(part, folder, width)
         cache.n_chunks = math.ceil(words / CHUNK_WORDS)

@@ -34,7 +34,7 @@ _SHORTFALL_FACTOR = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadLimits:
+class EncodeLimits:
     """How much of the training corpora the teacher may encode."""
 
     words: float = math.inf
@@ -46,7 +46,7 @@ class ReadLimits:
 
 def cache_key(settings: TeacherSettings, encoder: "Encoder", corpus: Corpus) -> list[Any]:
     """The key of the targets' folder. It covers all training corpora, because the projection is fitted to them."""
-    corpora = [part.provenance.tokens for part in corpus.train]
+    corpora = [part.provenance.token_digest for part in corpus.train]
     return [encoder.fingerprint, settings.width, settings.precision, CHUNK_WORDS, corpora]
 
 
@@ -65,18 +65,18 @@ class TargetWriter:
         # The results of `_encode_chunk` that the projection was fitted to, so that no chunk is encoded twice.
         self._encoded: dict[tuple[TargetCache, int], tuple[NDArray[np.float32], float]] = {}
         self._is_calibrated = False
-        self._limits = ReadLimits()
+        self._limits = EncodeLimits()
         self._seconds = 0.0
         self._new_words = 0
         self._planned_words = 0.0
         self._projection = Projection.read(folder / _PROJECTION_FILE) or self._fit_projection()
         self._projection_fingerprint = self._projection.fingerprint
 
-    def run(self, limits: ReadLimits, previous_words: Mapping[str, int]) -> dict[Part, TargetCache]:
+    def run(self, limits: EncodeLimits, previous_words: Mapping[str, int]) -> dict[Part, TargetCache]:
         """Encode what the cache lacks. A resumed run gets its `previous_words` of each corpus, whatever the limits."""
         quotas = [previous_words.get(cache.part.name, 0) for cache in self._train_caches]
         if all(quotas):
-            self._limits = ReadLimits(words=sum(quotas))
+            self._limits = EncodeLimits(words=sum(quotas))
             for cache, words in zip(self._train_caches, quotas, strict=True):
                 self._extend_to(cache, words)
             self._warn_of_shortfall(limits)
@@ -96,7 +96,7 @@ class TargetWriter:
         """The training words that have targets so far."""
         return sum(cache.words for cache in self._train_caches)
 
-    def _warn_of_shortfall(self, limits: ReadLimits) -> None:
+    def _warn_of_shortfall(self, limits: EncodeLimits) -> None:
         """Warn if the limits allow far more words, as when a short trial's folder is reused for the real run."""
         possible = min(limits.words, self._corpus_words, self._words * limits.seconds / max(self._seconds, 1e-6))
         if possible > _SHORTFALL_FACTOR * self._words:

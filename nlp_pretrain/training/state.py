@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..checkpoint.schema import Progress, RunningTotals
 from ..checkpoint.start import StartPoint
-from ..data.sampler import Step
+from ..data.sampler import StepBatches
 from ..optim.base import StateDict
 from ..utils.stats import LossStats
 
@@ -25,7 +25,7 @@ class TrainerState(Progress):
     def at(cls, start: StartPoint, *, has_spike_guard: bool) -> "TrainerState":
         return cls(**vars(start.metadata.progress), snapshot=start.snapshot if has_spike_guard else {})
 
-    def add_step(self, step: Step, stats: LossStats) -> None:
+    def add_step(self, step: StepBatches, stats: LossStats) -> None:
         self.step += 1
         self.batch += step.n_batches
         self.words += step.words

@@ -12,7 +12,7 @@ from ..checkpoint.results import TaskSummary
 from ..checkpoint.schema import RunIdentity
 from ..checkpoint.start import StartPoint
 from ..data.batch import Batch
-from ..data.sampler import Step
+from ..data.sampler import StepBatches
 from ..distributed.communicator import Communicator
 from ..events import Emit, TrainingStarted
 from ..optim.base import GradNorm, PendingGradNorm, StateDict
@@ -63,7 +63,7 @@ class Task(ABC):
         """Collective: restore the start's weights and state, so that all ranks are equal, and get ready to train."""
 
     @abstractmethod
-    def train_steps(self, epoch: int, first_batch: int) -> Iterator[Step]:
+    def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches]:
         """This rank's part of an epoch's steps. They must depend on nothing but the seed and these arguments."""
 
     @abstractmethod
@@ -71,7 +71,7 @@ class Task(ABC):
         """This rank's part of a split, the same each time."""
 
     @abstractmethod
-    def forward_backward(self, step: Step) -> LossStats:
+    def forward_backward(self, step: StepBatches) -> LossStats:
         """Collective: compute the gradient of the step's mean loss over all ranks, and return that loss's sums."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..data.batch import Batch
-from ..data.sampler import Step
+from ..data.sampler import StepBatches
 from ..errors import Interrupted, PretrainError
 from ..events import RunWarning
 from ..optim.base import GradNorm, PendingGradNorm
@@ -46,7 +46,7 @@ class Hook:
         """Between the backward pass and the update, with the step's mean loss. False drops the gradient."""
         return True
 
-    def after_step(self, trainer: "Trainer", step: Step, stats: LossStats) -> None:
+    def after_step(self, trainer: "Trainer", step: StepBatches, stats: LossStats) -> None:
         pass
 
     def after_validation(self, trainer: "Trainer", validation: Validation) -> None:
@@ -106,7 +106,7 @@ class Trainer:
                 for hook in self.hooks:
                     hook.after_epoch_advance(self)
 
-    def train_step(self, step: Step) -> LossStats:
+    def train_step(self, step: StepBatches) -> LossStats:
         """One optimizer step. If its update is skipped, its words count and its loss does not."""
         state = self.state
         scheduler = self.task.scheduler

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def principal_map(centred: NDArray[np.floating], width: int, whitening: float = 0.0) -> NDArray[np.float32]:
+def pca_projection(centred: NDArray[np.floating], width: int, whitening: float = 0.0) -> NDArray[np.float32]:
     """The (n_features, width) projection onto the top components of `centred`, which is (n_samples, n_features).
 
     It is `axes * variances ** (-whitening / 2) @ rotation`, so a `whitening` of 1 gives every component unit variance.

@@ -19,11 +19,11 @@ READER = "corpora.pretrain"
 def test_the_cache_is_the_same_however_the_work_is_divided(project, monkeypatch):
     project.write("corpus.jsonl", json_lines(make_texts(300)))
     with project.parts({f"{READER}.limit": 250}) as parts:
-        expected = parts.corpus.train[0].provenance.tokens
+        expected = parts.corpus.train[0].provenance.token_digest
     monkeypatch.setattr(from_files, "CHUNK_CHARACTERS", 500)
     monkeypatch.setattr(process_pool, "ITEMS_PER_WORKER", 4)
     with project.parts({f"{READER}.limit": 250, "run.cache_dir": str(project.folder / "other")}, workers=3) as parts:
-        assert parts.corpus.train[0].provenance.tokens == expected
+        assert parts.corpus.train[0].provenance.token_digest == expected
 
 
 def set_up_tokenizer(nlp):

@@ -36,9 +36,9 @@ def inject(monkeypatch, owner, name, action, *, rank=None, call=None):
     monkeypatch.setattr(owner, name, wrapper)
 
 
-def record_calls(project, monkeypatch, owner, name):
+def record_calls(project, monkeypatch, owner, name, label=""):
     """Gives a function for the sorted list of the rank that made each call."""
-    path = project.write(f"calls-of-{name}", "")
+    path = project.write(f"calls-of-{label}{name}", "")
 
     def record():
         with path.open("a") as file:

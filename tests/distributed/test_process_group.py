@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from nlp_pretrain.data import from_files, sampler
+from nlp_pretrain.engines.fused.cpu import check
 from nlp_pretrain.engines.fused.cpu.engine import CpuEngine
+from nlp_pretrain.optim.cpu_adam import CpuAdam
+from nlp_pretrain.optim.thinc import ThincOptimizer
 
 from ..support import json_lines, make_texts
 from .ranks import (
@@ -85,3 +88,15 @@ def test_all_ranks_follow_rank_0s_clock(project, monkeypatch):
     inject(monkeypatch, CpuEngine, "train", skip_ahead, rank=0, call=5)
     summary = project.run(ENDLESS | {"run.max_minutes": 10, "run.save_every_minutes": 5})
     assert (summary["stop_reason"], summary["steps"]) == ("max_minutes", 5)
+
+
+def test_if_one_rank_falls_back_all_use_thincs_optimizer(project, monkeypatch):
+    """Ours rounds differently, so the replicas would drift apart."""
+    inject(monkeypatch, check, "check_cpu_kernels", lambda: 1 / 0, rank=1)
+    thincs_steps = record_calls(project, monkeypatch, ThincOptimizer, "step")
+    our_steps = record_calls(project, monkeypatch, CpuAdam, "step", label="ours")
+    # Adam's own check steps both, so let it pass before the ranks start.
+    project.run(SMALL | {"run.max_steps": 1}, out=project.folder / "alone")
+    assert project.run(TWO | {"run.max_steps": 3})["engine"] == "fused"
+    assert "Worker 1 runs the generic engine" in project.warnings
+    assert (thincs_steps(), our_steps()) == ([0, 0, 0, 1, 1, 1], [])

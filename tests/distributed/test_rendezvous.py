@@ -91,7 +91,7 @@ def test_machines_that_differ_are_refused(project, run_on_machines, monkeypatch,
     monkeypatch.chdir(project.write("other.jsonl", json_lines(make_texts(50))).parent)
     first, second = run_on_machines("ab", SMALL, by_machine={"b": {setting: value}})
     assert message in str(first)
-    assert [(error.exit_status, error.is_echo) for error in (first, second)] == [(2, False), (2, True)]
+    assert [(error.exit_status, error.is_duplicate) for error in (first, second)] == [(2, False), (2, True)]
 
 
 @pytest.mark.parametrize("other", [None, "other.jsonl"])

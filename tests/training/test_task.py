@@ -10,7 +10,7 @@ from thinc.api import SGD, Config
 from nlp_pretrain import run
 from nlp_pretrain.checkpoint.schema import RunIdentity
 from nlp_pretrain.config.load import load_settings
-from nlp_pretrain.data.sampler import Step
+from nlp_pretrain.data.sampler import StepBatches
 from nlp_pretrain.distributed.communicator import Communicator
 from nlp_pretrain.events import TrainingStarted, ignore
 from nlp_pretrain.optim.schedules import Scheduler
@@ -44,7 +44,7 @@ class LeastSquares(Task):
     def train_steps(self, epoch, first_batch):
         for number in range(first_batch, 4):
             noise = np.random.default_rng([epoch, number]).normal(scale=0.01, size=2)
-            yield Step(own_batches=[TARGET + noise], n_batches=1, words=10)
+            yield StepBatches(own_batches=[TARGET + noise], n_batches=1, words=10)
 
     def eval_batches(self, split):
         yield TARGET

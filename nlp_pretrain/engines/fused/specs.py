@@ -7,6 +7,8 @@ The encoder is an embedding spec followed by a list of layer specs. Each kind ha
     example   a small Thinc model of its kind, on which the CPU's kernels are checked
 
 To add a kind, define it here, list it in the table at the end, and give it an op in cpu/layers/ and cuda/layers.py.
+
+All of an encoder's layers must have the same `receptive_field`, and its `with_array` must pad by their sum.
 """
 
 from abc import ABC, abstractmethod
@@ -105,7 +107,7 @@ class LayerSpec(_Spec):
     @classmethod
     @abstractmethod
     def match(cls, nodes: Sequence[Model]) -> "LayerSpec":
-        """`nodes` is one link of the chain inside the tok2vec's `encode` layer."""
+        """`nodes` holds one Thinc layer, from the flattened chain inside the tok2vec's `encode` layer."""
 
     @staticmethod
     @abstractmethod

@@ -78,12 +78,12 @@ def run_identity(
 def corpus_identities(corpus: Corpus, teacher_words: Mapping[str, int]) -> dict[str, CorpusIdentity]:
     return {
         part.name: CorpusIdentity(
-            token_digest=part.provenance.tokens,
+            token_digest=part.provenance.token_digest,
             texts=part.provenance.texts,
             words=part.provenance.words,
-            is_truncated=part.provenance.was_cut,
-            file_stamps=part.provenance.stamps,
-            file_digests=part.provenance.contents,
+            is_truncated=part.provenance.is_truncated,
+            file_stamps=part.provenance.file_stamps,
+            file_digests=part.provenance.file_digests,
             teacher_words=teacher_words.get(part.name, 0),
         )
         for part in corpus.parts
@@ -92,12 +92,12 @@ def corpus_identities(corpus: Corpus, teacher_words: Mapping[str, int]) -> dict[
 
 def provenance_of(corpus: CorpusIdentity) -> Provenance:
     return Provenance(
-        tokens=corpus.token_digest,
+        token_digest=corpus.token_digest,
         texts=corpus.texts,
         words=corpus.words,
-        was_cut=corpus.is_truncated,
-        stamps=corpus.file_stamps,
-        contents=corpus.file_digests,
+        is_truncated=corpus.is_truncated,
+        file_stamps=corpus.file_stamps,
+        file_digests=corpus.file_digests,
     )
 
 

@@ -41,12 +41,12 @@ class PreparedData:
     def summary(self, valid_words: int) -> CorpusSummary:
         parts = self.data.corpus.train
         summary: CorpusSummary = {
-            "texts": sum(part.tally.texts for part in parts),
-            "words": sum(part.tally.words for part in parts),
-            "split": sum(part.tally.split for part in parts),
-            "skipped": dict(sum((Counter(part.tally.skipped) for part in parts), Counter())),
+            "texts": sum(part.read_stats.texts for part in parts),
+            "words": sum(part.read_stats.words for part in parts),
+            "split": sum(part.read_stats.split for part in parts),
+            "skipped": dict(sum((Counter(part.read_stats.skipped) for part in parts), Counter())),
             "valid_words": valid_words,
-            "partial": any(part.provenance.was_cut for part in parts),
+            "partial": any(part.provenance.is_truncated for part in parts),
         }
         if teacher := self.manifest.teacher:
             summary["teacher_words"] = sum(teacher.words[part.name] for part in parts)

@@ -20,7 +20,7 @@ from ...config.pipeline import build_pipeline
 from ...config.tree import lookup
 from ...data.batch import Batch
 from ...data.cache import Cache
-from ...data.sampler import Partition, Sampler, Step
+from ...data.sampler import Partition, Sampler, StepBatches
 from ...data.statistics import Statistics, describe
 from ...distributed.consistency import warn_of_other_engines
 from ...engines.base import Engine
@@ -91,8 +91,8 @@ class Tok2VecTask(Task):
 
         # All that the config can get wrong is refused before the corpus is read.
         pipeline = build_pipeline(settings)
-        if pipeline.why_unused:
-            runtime.emit(RunWarning(pipeline.why_unused))
+        if pipeline.unused_warning:
+            runtime.emit(RunWarning(pipeline.unused_warning))
         self.model = build_model(settings, pipeline, resolve(settings.objective, "pretraining.objective"))
         check_engine(self.model.network, settings)
         if self.model.parameters.shims and comm.world_size > 1:
@@ -111,7 +111,7 @@ class Tok2VecTask(Task):
         # Rank 0 alone scores the test corpus, so the other machines need not have it.
         test = self.data.corpus.test
         self.test_digest, test_words = comm.broadcast_object(
-            (test.provenance.tokens, test.n_words) if test else (None, 0)
+            (test.provenance.token_digest, test.n_words) if test else (None, 0)
         )
         self.sizes = DataSizes(
             epoch=self.sampler.train_words,
@@ -129,14 +129,10 @@ class Tok2VecTask(Task):
         self.engine = self.build_engine()
         warn_of_other_engines(self._comm, self.engine.name, self._runtime.emit)
         is_fused = self.engine.fallback_reason is None
-        self.optimizer = build_optimizer(
-            self._thinc_optimizer,
-            parameters,
-            self._pool,
-            self._settings.run.clip_global_norm,
-            engine=self._settings.run.engine if is_fused else "generic",
-            emit=self._runtime.emit,
-        )
+        self.optimizer = self._build_optimizer(self._settings.run.engine if is_fused else "generic")
+        # The replicas stay equal only if every rank rounds its updates alike.
+        if len(set(self._comm.all_gather_object(type(self.optimizer)))) > 1:
+            self.optimizer = self._build_optimizer("generic")
         if start.state_dict is not None:
             self.optimizer.load_state_dict(start.state_dict, with_optimizer=start.with_optimizer)
         self.scheduler.step(start.metadata.progress.step)
@@ -156,7 +152,17 @@ class Tok2VecTask(Task):
             emit=self._runtime.emit,
         )
 
-    def train_steps(self, epoch: int, first_batch: int) -> Iterator[Step]:
+    def _build_optimizer(self, engine: str) -> FlatOptimizer:
+        return build_optimizer(
+            self._thinc_optimizer,
+            self.model.parameters,
+            self._pool,
+            self._settings.run.clip_global_norm,
+            engine=engine,
+            emit=self._runtime.emit,
+        )
+
+    def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches]:
         return self.sampler.steps(epoch, first_batch, self._partition)
 
     def eval_batches(self, split: Split) -> Iterator[Batch]:
@@ -164,7 +170,7 @@ class Tok2VecTask(Task):
             return self.sampler.validation(self._partition)
         return self.sampler.test(Partition(heartbeat=self._comm.heartbeat)) if self._comm.is_main else iter(())
 
-    def forward_backward(self, step: Step) -> LossStats:
+    def forward_backward(self, step: StepBatches) -> LossStats:
         """The mean is over scored tokens. Until the ranks have summed their counts, each divides by its own."""
         parameters = self.model.parameters
         own_tokens = sum(map(self.engine.count, step.own_batches))

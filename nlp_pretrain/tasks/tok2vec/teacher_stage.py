@@ -14,7 +14,7 @@ from ...events import Notice
 from ...objectives.teacher import Teacher, TeacherSettings
 from ...teacher import CACHE_KIND, open_encoder
 from ...teacher.target_cache import TargetCache
-from ...teacher.target_writer import ReadLimits, TargetWriter, cache_key
+from ...teacher.target_writer import EncodeLimits, TargetWriter, cache_key
 from ...training.task import Runtime
 from .model import PretrainingModel
 
@@ -34,7 +34,7 @@ class TeacherOutput:
     words: dict[str, int]
 
     def open(self, corpus: Corpus) -> dict[Part, TargetCache]:
-        return {part: TargetCache.kept(part, self.folder, self.width, self.words[part.name]) for part in corpus.parts}
+        return {part: TargetCache.open(part, self.folder, self.width, self.words[part.name]) for part in corpus.parts}
 
 
 class TeacherStage:
@@ -59,15 +59,15 @@ class TeacherStage:
         previous_words = {
             part.name: previous[part.name].teacher_words
             for part in corpus.train
-            if part.name in previous and previous[part.name].token_digest == part.provenance.tokens
+            if part.name in previous and previous[part.name].token_digest == part.provenance.token_digest
         }
-        with cache.holding(CACHE_KIND, cache_key(self._teacher, self._encoder, corpus)) as folder:
+        with cache.locked_folder(CACHE_KIND, cache_key(self._teacher, self._encoder, corpus)) as folder:
             writer = TargetWriter(self._teacher, self._encoder, corpus, folder, self._runtime.emit)
             target_caches = writer.run(self._limits(corpus), previous_words)
         words = {part.name: target_cache.words for part, target_cache in target_caches.items()}
         return TeacherOutput(fingerprint=self.fingerprint, folder=folder, width=self._teacher.width, words=words)
 
-    def _limits(self, corpus: Corpus) -> ReadLimits:
+    def _limits(self, corpus: Corpus) -> EncodeLimits:
         """`time_share` of `max_minutes`, and no more words than its own `max_words`, or than the run will train on."""
         run = self._settings.run
         words = min(self._teacher.max_words or math.inf, run.max_words or math.inf)
@@ -75,4 +75,4 @@ class TeacherStage:
             step_words = len(Sampler(corpus, self._settings).first) * run.accumulate * run.workers
             words = min(words, run.max_steps * step_words)
         seconds = 60 * (run.max_minutes or math.inf) * self._teacher.time_share
-        return ReadLimits(words=words, seconds=seconds, deadline=self._runtime.started_at + seconds)
+        return EncodeLimits(words=words, seconds=seconds, deadline=self._runtime.started_at + seconds)

@@ -4,7 +4,7 @@ from ...checkpoint.folder import epoch_file
 from ...checkpoint.manager import CheckpointManager
 from ...checkpoint.schema import INTERRUPTED
 from ...config.load import Settings
-from ...data.sampler import Step
+from ...data.sampler import StepBatches
 from ...utils.stats import LossStats
 from ..trainer import Hook, Trainer, Validation
 
@@ -27,7 +27,7 @@ class CheckpointHook(Hook):
         if self._saved_at is None:
             self._saved_at = trainer.comm.clock()
 
-    def after_step(self, trainer: Trainer, step: Step, stats: LossStats) -> None:
+    def after_step(self, trainer: Trainer, step: StepBatches, stats: LossStats) -> None:
         state = trainer.state
         every = self._every_batches
         if every and state.batch // every > (state.batch - step.n_batches) // every:

@@ -1,7 +1,7 @@
 """Turning the trainer's progress into events."""
 
 from ...checkpoint.schema import RunningTotals
-from ...data.sampler import Step
+from ...data.sampler import StepBatches
 from ...events import ProgressReport, StepFinished
 from ...utils.stats import LossStats
 from ..trainer import Hook, Trainer, Validation
@@ -20,7 +20,7 @@ class ReportingHook(Hook):
         if state.step % self._every_steps == 0 and state.report_totals.words:
             self._report(trainer, valid=None)
 
-    def after_step(self, trainer: Trainer, step: Step, stats: LossStats) -> None:
+    def after_step(self, trainer: Trainer, step: StepBatches, stats: LossStats) -> None:
         state = trainer.state
         trainer.emit(
             StepFinished(

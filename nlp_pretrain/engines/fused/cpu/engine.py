@@ -111,7 +111,7 @@ class CpuEngine:
     def warm_up(self, batch: Batch) -> None:
         """Load or compile the kernels now, so that no step's time includes that."""
         with self._parameters.discarding_gradients():
-            self.run(batch.start(_WARM_UP_TOKENS), 0.0)
+            self.run(batch.truncate(_WARM_UP_TOKENS), 0.0)
 
     def count(self, batch: Batch) -> int:
         return len(self._unfolded.targets.scored(batch))

@@ -29,7 +29,7 @@ _LOSS_SCALE_LEVEL = -5
 def check_cuda_engine(engine: CudaEngine, generic: GenericEngine, parameters: Parameters, batch: Batch) -> None:
     """Raise `KernelError` if the two engines disagree. Dropout must be off. The parameters are left as they were."""
     device = engine.device
-    batch = batch.start(_MAX_TOKENS)
+    batch = batch.truncate(_MAX_TOKENS)
     with _perturbed(parameters):
         expected = loss_and_gradients(generic, parameters, batch)
         if not (math.isfinite(expected.loss) and np.isfinite(expected.gradients).all()):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ....data.batch import HIDDEN_SHARE, REPLACED_SHARE, Batch, threshold
+from ....data.batch import MASK_TOKEN_SHARE, RANDOM_TOKEN_SHARE, Batch, threshold
 from ....data.corpus import Corpus
 from ....data.lexicon import MASK_WORD
 from ....data.vectors import WordVectors
@@ -69,8 +69,8 @@ class TokenSource:
             len(ends),
             batch.key,
             self._mask_threshold,
-            threshold(HIDDEN_SHARE),
-            threshold(1 - REPLACED_SHARE),
+            threshold(MASK_TOKEN_SHARE),
+            threshold(1 - RANDOM_TOKEN_SHARE),
             MASK_WORD,
             words,
             inputs,

@@ -79,9 +79,9 @@ def test_a_batch_gives_the_same_bits_whatever_ran_before_it(project, precision):
         with engine_of(project, WIDE | {"run.precision": precision, "pretraining.dropout": 0.2}, 3) as built:
             engine, store, batch = built
             for size in sizes:
-                engine.train(replace(batch, key=size).start(size), np.nan if size % 2 else 1e6)
-                engine.evaluate(batch.start(size + 50))
-            score, gradients = train(engine, store, batch.start(703))
+                engine.train(replace(batch, key=size).truncate(size), np.nan if size % 2 else 1e6)
+                engine.evaluate(batch.truncate(size + 50))
+            score, gradients = train(engine, store, batch.truncate(703))
             results.append((score, gradients.tobytes()))
     assert results[0] == results[1] == results[2]
 

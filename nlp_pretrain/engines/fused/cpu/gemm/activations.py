@@ -122,7 +122,8 @@ def quantize_gradient(t: int, dither_row: int, packed: PackedWeights, scratch: S
 def _pack_input_block(block: int, point: int, count: int, saved: SavedActivations, scratch: Scratch) -> None:
     """Requantize a block's X, and pack it as the B of dW = dY.T @ X.
 
-    That gemm sums over tiles, so they must share one scale. Each row of X therefore absorbs its row of dY's scale.
+    That gemm sums over tiles, so they must share one scale. Row t of the quantized X is multiplied by
+    input_scale[t] * gradient_scale[t] / scale, and rounded again.
     """
     inputs = saved.inputs[block, point]
     input_scales = saved.input_scales[block, point]

@@ -1,8 +1,8 @@
 """Symmetric quantization: an integer operand holds round(x / scale). In fp32 and bf16 the scale is 1.
 
 Scales are chosen so that no accumulator can overflow. In int16, the largest integers are small enough for a whole
-`K_BLOCK`. In int8, a half sum is at most the product of its operands' norms (Cauchy-Schwarz), so one operand's norm
-limits the other's.
+`K_BLOCK`. In int8 without VNNI, an accumulator is two int16 partial sums, the half sums. Each is at most the
+product of its operands' norms (Cauchy-Schwarz), so one operand's norm limits the other's.
 """
 
 import numpy as np
@@ -17,7 +17,8 @@ from .....jit.target import LANES
 from .arithmetic import is_int8, is_integer
 from .microkernel import K_BLOCK, PANEL, Operand
 
-# The largest magnitude in each format. K_BLOCK * 2363^2 fits in int32, and 2 * 255 * 64 in int16.
+# The largest quantized magnitude. In int16, K_BLOCK * 2363^2 fits in int32. uint8 has 127 to either side of its zero
+# point, 128. int8 is held to 64, so that pmaddubsw's 2 * 255 * 64 can't saturate int16.
 _MAX_INTEGER = {"int16": 2363, "uint8": 127, "int8": 64}
 MAX_HALF_SUM = np.float32(32767)
 # So that the product of two scales is never denormal.
@@ -83,8 +84,9 @@ def choose_row_scale(values: Floats, operand: Operand, max_norm: float) -> tuple
 def quantize_row(values: Operand, inverse_scale: float, operand: Operand, row: int, dither_row: int) -> None:
     """operand[row] = round(values * inverse_scale + noise). There is no noise if `dither_row` is `NO_DITHER`.
 
-    Dither keeps values far below the scale, such as most of a softmax's gradient, from all rounding to zero.
-    `dither_row` selects the noise. It should include a seed, or a position would round the same way in every step.
+    Dither (stochastic rounding) keeps values far below the scale, such as most of a softmax's gradient, from all
+    rounding to zero. `dither_row` selects the noise. It should include a seed, or a position would round the same way
+    in every step.
     """
     factor = inverse_scale if is_integer(operand) else np.float32(1)
     for j in range(0, len(values), LANES):

@@ -1,7 +1,11 @@
 """The CPU's op for each layer spec. To add a layer, write its op beside these, and list it in a table here.
 
 An op's `forward` runs nothing: it records the kernel calls of a shard's forward pass, and returns a function that
-records those of the backward pass. `linear` and `maxout` are building blocks that the ops share.
+records those of the backward pass. The calls are replayed for many batches, so a kernel must read the number of rows
+from `rows[0]`, and arrays come from `shard.buffers`. An op lists its parameters in `packed`, which `context.packer`
+builds. `base.py` has the protocols, and `maxout_window.py` is a short example.
+
+`linear` and `maxout` are building blocks that the ops share.
 """
 
 from collections.abc import Callable

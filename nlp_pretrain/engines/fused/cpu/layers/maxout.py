@@ -34,14 +34,14 @@ _NORM_EPSILON = np.float32(1e-8)
 # for a real unit and 0 for padding. They are given as offsets from the number of pieces.
 _GAIN, _SHIFT, _IS_UNIT = range(3)
 _N_NORM_ROWS = 3
-_NO_RESIDUAL = -1
+_NO_WINDOW = -1
 _NO_TOKENS = np.zeros(0, np.int64)
 
 
 class MaxoutState(NamedTuple):
     """What the backward pass needs of the forward pass, for each row."""
 
-    # Each unit's largest piece.
+    # (rows, width): the index of each unit's largest piece.
     winners: NDArray[np.uint8]
     # The maxout's output, which is then normalized in place.
     normalized: Floats
@@ -53,11 +53,11 @@ class _Arguments(NamedTuple):
 
     # Output row i reads the window of input rows that begins at `starts[i]`.
     starts: Ints
-    # The residual's offset in the window, which is also the window's radius, or `_NO_RESIDUAL`.
-    residual: int
+    # The window's radius, which is also the residual's offset in it, or `_NO_WINDOW`.
+    radius: int
     vectors: Floats
     n_units: int
-    # Its list of rows also gives their number.
+    # `dropout.rows` is length-prefixed, so `dropout.rows[0]` is the number of output rows.
     dropout: RowDropout
     state: MaxoutState
     # For each input row its token, or -1 for a row of zeros. Empty if there are no such rows.
@@ -72,7 +72,7 @@ class PackedMaxout:
     ) -> None:
         self._packer = packer
         self._block = block
-        self._residual = _NO_RESIDUAL if radius is None else radius
+        self._radius = _NO_WINDOW if radius is None else radius
         window = 1 if radius is None else 2 * radius + 1
         row_width = block.maxout.get_dim("nI") // window
         self._matrix = pack_matrix(packer, block, row_width, range(window), use_winograd=use_winograd)
@@ -82,14 +82,18 @@ class PackedMaxout:
     def forward(
         self, shard: Shard, inputs: Floats, *, rows: Ints, starts: Ints, tokens: Ints = _NO_TOKENS
     ) -> tuple[Floats, Backprop]:
-        """`rows` lists the output rows of the padded matrix. The gradient of the inputs overwrites them."""
+        """Record the forward pass. `rows` is length-prefixed, and output row i reads the window at `inputs[starts[i]]`.
+
+        The output is (len(rows) - 1, units rounded up to `PANEL`). The backward pass overwrites `inputs` with dX,
+        and dW uses the saved, quantized X.
+        """
         block = self._block
         max_rows = len(rows) - 1
         buffers = self._packer.gemm_buffers(self._matrix, shard.index, max_rows)
         outputs, state = allocate_outputs(shard, block, max_rows)
         arguments = _Arguments(
             starts=starts,
-            residual=self._residual,
+            radius=self._radius,
             vectors=self._vectors.values,
             n_units=block.n_units,
             dropout=shard.dropout.for_rows(block.dropout, rows),
@@ -107,7 +111,7 @@ class PackedMaxout:
 
 @inlined
 def piece_column(first_unit: int, piece: int, n_pieces: int) -> int:
-    """The first column of the product that holds this piece of the `LANES` units from `first_unit` on.
+    """The first column of the gemm's output that holds this piece of the `LANES` units from `first_unit` on.
 
     Thinc orders columns by (unit, piece). Here they are by (vector of units, piece, lane), so a piece is one load.
     """
@@ -172,7 +176,12 @@ def count_pieces(vectors: Floats) -> int:
 
 @recorded
 def _maxout(inputs: Floats, arguments: _Arguments, buffers: GemmBuffers, out: Floats) -> None:
-    starts, residual, vectors, n_units, dropout, state, tokens = arguments
+    """The forward pass, `CHUNK` tiles at a time. gemm/matrix.py defines tiles, chunks and points.
+
+    It quantizes X, runs the gemm and the max for each `PANEL` of units, and then does each row's layer norm, dropout
+    and residual.
+    """
+    starts, radius, vectors, n_units, dropout, state, tokens = arguments
     packed, saved, scratch = buffers
     starts = starts[: dropout.rows[0]]
     n_tiles = split_into_tiles(starts, packed, saved)
@@ -185,11 +194,11 @@ def _maxout(inputs: Floats, arguments: _Arguments, buffers: GemmBuffers, out: Fl
             for t in range(count):
                 max_over_pieces(scratch.outputs, t, unit, vectors, state.normalized, state.winners, bounds[first + t])
         for i in range(bounds[first], bounds[first + count]):
-            if _reads_only_padding(tokens, starts[i], residual):
+            if _reads_only_padding(tokens, starts[i], radius):
                 _max_over_biases(vectors, state.normalized, state.winners, i)
             layer_norm(i, vectors, n_units, dropout, state, out)
-            for j in range(0, out.shape[1] if residual >= 0 else 0, LANES):
-                store(out, (i, j), load(out, (i, j)) + load(inputs, (starts[i] + residual, j)))
+            for j in range(0, out.shape[1] if radius >= 0 else 0, LANES):
+                store(out, (i, j), load(out, (i, j)) + load(inputs, (starts[i] + radius, j)))
 
 
 @recorded
@@ -197,22 +206,22 @@ def _backprop_maxout(
     d_out: Floats, arguments: _Arguments, buffers: GemmBuffers, d_vectors: Floats, d_inputs: Floats
 ) -> None:
     """Sets `d_vectors` and `d_inputs`."""
-    starts, residual, vectors, n_units, dropout, state, tokens = arguments
+    starts, radius, vectors, n_units, dropout, state, tokens = arguments
     packed, saved, scratch = buffers
     n_tiles = saved.header[N_TILES]
     bounds = saved.tile_bounds
     fill_zeros(d_vectors)
-    fill_zeros(d_inputs[: starts[dropout.rows[0] - 1] + max(1, 2 * residual + 1)])
+    fill_zeros(d_inputs[: starts[dropout.rows[0] - 1] + max(1, 2 * radius + 1)])
     for first in range(0, n_tiles, CHUNK):
         count = min(CHUNK, n_tiles - first)
         for t in range(first, first + count):
             for i in range(bounds[t], bounds[t + 1]):
                 d_max = scratch.d_maxout[i - bounds[t]]
                 backprop_layer_norm(i, d_out, vectors, n_units, dropout, state, d_vectors, d_max)
-                if _reads_only_padding(tokens, starts[i], residual):
+                if _reads_only_padding(tokens, starts[i], radius):
                     _backprop_max_over_biases(i, state.winners, d_max, d_vectors)
-                for j in range(0, d_out.shape[1] if residual >= 0 else 0, LANES):
-                    row = starts[i] + residual
+                for j in range(0, d_out.shape[1] if radius >= 0 else 0, LANES):
+                    row = starts[i] + radius
                     store(d_inputs, (row, j), load(d_inputs, (row, j)) + load(d_out, (i, j)))
             n_rows = bounds[t + 1] - bounds[t]
             _backprop_max_over_pieces(bounds[t], n_rows, state.winners, scratch.d_maxout, scratch.d_tile, d_vectors)
@@ -280,7 +289,7 @@ def _backprop_max_over_pieces(
                 d_points = backprop_transform_outputs(d_rows)
                 for point in range(N_POINTS):
                     store(d_tile, (point, column), d_points[point])
-                # The polynomial's value at 1 is the sum of the three rows.
+                # Column 1 of Winograd's output transform is all ones, so this point is the sum of the three rows.
                 d_bias = d_points[1]
             store(d_vectors, (piece, j), load(d_vectors, (piece, j)) + d_bias)
 
@@ -289,8 +298,9 @@ def _backprop_max_over_pieces(
 def _reads_only_padding(tokens: Ints, start: int, radius: int) -> bool:
     """Whether a window is all zeros, so that its product is the bias alone.
 
-    Such rows bypass the gemm. The bias starts at zero, where the layer norm would magnify any rounding error in the
-    output, and gives a gradient so large that it would leave the other rows of dY no precision.
+    The forward kernel overwrites such a row's result with the largest bias. The backward kernel adds its gradient to
+    the biases', and zeroes its dY. The bias starts at zero, where the layer norm would magnify any rounding error in
+    the output, and gives a gradient so large that it would leave the other rows of dY no precision.
     """
     count = 0
     for row in range(start, min(start + 2 * radius + 1, len(tokens))):
