@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 # The extra that matches the CUDA version which nvidia-smi shows.
 CUDA ?= cuda13x
+# More than two cores' worth, since tests spend time waiting for ranks, timeouts and each other's compiling.
+JOBS ?= 3
 
 .PHONY: demo test quick benchmark gpu
 
@@ -16,9 +18,9 @@ test: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses $(JOBS)
 
-# The tests that start no process, and need no model from the hub.
+# Leaves out the tests that start processes, load models from the hub, or try every step of a run.
 quick: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m 'not slow'
 

@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 from numba.core.dispatcher import Dispatcher
 from spacy.lang.en import English
 from spacy.tokens import DocBin
+from srsly import msgpack
 
 from nlp_pretrain import ConfigError
 from nlp_pretrain.engines.device import count_gpus
@@ -27,9 +28,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ.pop("SPACY_CONFIG_OVERRIDES", None)
 
-# The suite builds over a thousand pipelines. These two changes alter no result, and halve the time of a small run.
+# The suite builds over a thousand pipelines. These changes alter no result, and halve the time of a small run.
 # spaCy searches all installed entry points at each look-up of a function, though it lists them only once.
 catalogue.Registry._get_entry_points = functools.cache(catalogue.Registry._get_entry_points)
+# srsly lists its msgpack functions anew for each object, by a search of every registry.
+for codecs in (msgpack.msgpack_encoders, msgpack.msgpack_decoders):
+    codecs.get_all = functools.cache(codecs.get_all)
 # Each tokenizer loads English's 1,300 special cases, of which only those that the tests spell out can occur.
 SPELT_OUT = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("*.py"))
 English.Defaults.tokenizer_exceptions = {

@@ -33,6 +33,7 @@ def fail_at(patch, out, count, error):
 
 
 @pytest.mark.parametrize("error", [Crash, OSError(errno.ENOSPC, "No space left on device")], ids=["crash", "full"])
+@pytest.mark.slow
 def test_a_failure_at_each_step_of_a_save_loses_nothing(project, monkeypatch, error):
     old, whole, overrides = project.folder / "old", project.folder / "whole", {"pretraining.max_epochs": 2}
     project.run({"system.seed": 1}, out=old)

@@ -114,6 +114,7 @@ def test_the_python_interface_is_silent_and_leaves_things_as_they_were(project, 
     assert (config.to_str(), get_current_ops()) == (before, ops)
 
 
+@pytest.mark.slow
 def test_spacy_finds_our_functions_through_entry_points():
     code = """
 import spacy

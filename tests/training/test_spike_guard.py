@@ -71,6 +71,7 @@ def test_repeated_spikes_stop_the_run_unless_the_guard_is_off(project, monkeypat
     ],
     ids=["adamw", "sgd"],
 )
+@pytest.mark.slow
 def test_all_of_it_together_resumes_exactly_after_every_step(project, monkeypatch, engine, overrides):
     overrides = overrides | {
         "pretraining.max_epochs": 2,
