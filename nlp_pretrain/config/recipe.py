@@ -83,7 +83,8 @@ def _add_recipe(pipeline: str, place: dict[str, str], *, width: int, minutes: in
         raise ConfigError("--teacher needs a model's name or folder, such as google-bert/bert-base-cased.")
     if teacher and os.path.isdir(teacher):
         teacher = str(Path(teacher).resolve())
-    # The learning rate was tuned at width 96. Above that, it scales with 1 / sqrt(width).
+    # The learning rate was tuned at width 96. Above that, it scales with 1 / sqrt(width). A high rate also leaves
+    # large weights, which later training moves less. Scaling the weights up afterwards helps only some objectives.
     peak = float(f"{0.01 * min(1, 96 / width) ** 0.5:.2g}")
     minutes *= _TEACHER_TIME_FACTOR if teacher else 1
     text = _render("recipe.cfg.j2", pipeline=pipeline.strip(), peak=peak, minutes=minutes, teacher=teacher, **place)
