@@ -20,7 +20,7 @@ test: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses $(JOBS)
 
-# Leaves out the tests that start processes, load models from the hub, or try every step of a run.
+# Leaves out the tests that start processes, load models from the hub, or make many runs.
 quick: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m 'not slow'
 

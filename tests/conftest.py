@@ -56,6 +56,11 @@ def compile_once(dispatcher, signature, compile=Dispatcher.compile):
 Dispatcher.compile = compile_once
 
 
+def pytest_collection_modifyitems(items):
+    """At first most tests wait for the shared kernels. These compile their own, and so can use the other core."""
+    items.sort(key=lambda item: item.path.name != "test_processors.py")
+
+
 @pytest.fixture(autouse=True)
 def default_signal_handlers():
     """A script's background job starts with SIGINT ignored. A run leaves it so, and a test's signal would be lost."""

@@ -26,6 +26,8 @@ from ..support import (
     tensors,
 )
 
+pytestmark = pytest.mark.slow
+
 FIVE = {"pretraining.max_epochs": 5}
 
 
@@ -34,7 +36,6 @@ def steps_taken(project):
 
 
 @pytest.mark.parametrize("engine", ["fused", "generic"])
-@pytest.mark.slow
 def test_a_run_interrupted_after_every_step_ends_the_same(project, engine):
     overrides = {"run.engine": engine, "pretraining.n_save_every": 2, "pretraining.max_epochs": 2}
     steps = project.run(overrides, out=project.folder / "whole")["steps"]

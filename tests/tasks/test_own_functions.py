@@ -21,6 +21,7 @@ def run(project, overrides, **options):
 
 
 @pytest.mark.parametrize("part", OWN)
+@pytest.mark.slow
 def test_each_learns_and_resumes_exactly(project, part):
     summary = run(project, OWN[part], out=project.folder / "whole")
     assert summary["engine"] == ("generic" if part == "objective" else "fused")

@@ -52,7 +52,6 @@ def test_another_processor_learns_the_same(project, tmp_path, processor):
     """The first takes the path that Arm does. The second has AVX-512's tiles or, on such a machine, AVX2's."""
     project.write("corpus.jsonl", json_lines(make_texts(200)))
     overrides = {f"{ENCODE}.width": 40, "pretraining.max_epochs": 1}
-    project.run(overrides | {"run.precision": "fp32"}, tmp_path / "here")
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     start = ""
     if processor == "with no extensions":
@@ -67,5 +66,6 @@ def test_another_processor_learns_the_same(project, tmp_path, processor):
     assert "Compiling for this processor" in subprocess.check_output(command, env=environment, encoding="utf-8")
     summary = json.loads((project.out / "summary.json").read_text())
     assert (summary["engine"], summary["precision"]) == ("fused", overrides.get("run.precision", "fp32"))
+    project.run(overrides | {"run.precision": "fp32"}, tmp_path / "here")
     (expected,), (actual,) = read_json_lines(tmp_path / "here" / "log.jsonl"), project.log
     assert actual["valid_loss"] == pytest.approx(expected["valid_loss"], rel=1e-3 if start else 1e-5)
