@@ -33,9 +33,38 @@ class PretrainingSettings(_StrictModel):
     optimizer: Section
 
 
+class TeacherSettings(_StrictModel):
+    """`[run.teacher]`: who annotates the raw text in a pipeline run. None leaves a setting to the recipe."""
+
+    model: str | None = Field(None, min_length=1)
+    max_words: Positive | None = None
+    # The rest are for a Hugging Face encoder.
+    layers: Positive | None = None
+    epochs: Positive | None = None
+    learn_rate: float | None = Field(None, gt=0)
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
+
+
+class StudentSettings(_StrictModel):
+    """`[run.student]`: how a pipeline run trains the components. None leaves a setting to the recipe."""
+
+    learn_rate: float | None = Field(None, gt=0)
+    batch_words: Positive = 1000
+    dropout: float | None = Field(None, ge=0, lt=1)
+    mask_rate: float = Field(0.05, ge=0, lt=1)
+    label_share: float = Field(0.1, gt=0, lt=1)
+    held_out_share: float = Field(0.1, ge=0, lt=1)
+    cloze_weight: float = Field(0.1, ge=0)
+    pretrain_words: Count | None = None
+    self_training: bool = True
+
+
 class RunSettings(_StrictModel):
     """The `[run]` block: the settings that spaCy doesn't have."""
 
+    task: Literal["tok2vec", "pipeline"] = "tok2vec"
+    teacher: TeacherSettings = TeacherSettings()
+    student: StudentSettings = StudentSettings()
     engine: Literal["auto", "fused", "generic"] = "auto"
     threads: int = Field(0, ge=0, le=4096)
     workers: int = Field(1, ge=1, le=1024)
@@ -70,24 +99,34 @@ class RunSettings(_StrictModel):
     logger: Section | None = None
 
 
+_SUBSECTIONS: dict[str, type[BaseModel]] = {"teacher": TeacherSettings, "student": StudentSettings}
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def validate(schema: type[Schema], section: Any, name: str) -> Schema:
     if not isinstance(section, dict):
         raise ConfigError(f"[{name}] must be a section.")
-    # So that a count can be written as 1e6.
-    values = {
-        key: int(value) if isinstance(value, float) and value.is_integer() else value for key, value in section.items()
-    }
     try:
-        return schema.model_validate(values)
+        return schema.model_validate(_whole_numbers(section))
     except ValidationError as error:
         raise ConfigError("\n".join(_explain(problem, schema, name) for problem in error.errors())) from None
 
 
+def _whole_numbers(section: Section) -> Section:
+    """So that a count can be written as 1e6."""
+    values = {
+        key: int(value) if isinstance(value, float) and value.is_integer() else value for key, value in section.items()
+    }
+    return values | {key: _whole_numbers(values[key]) for key in _SUBSECTIONS if isinstance(values.get(key), dict)}
+
+
 def _explain(problem: Any, schema: type[BaseModel], name: str) -> str:
-    key = str(problem["loc"][0])
+    key, *below = map(str, problem["loc"])
+    if key in _SUBSECTIONS and schema is RunSettings:
+        if below:
+            return _explain({**problem, "loc": below}, _SUBSECTIONS[key], f"{name}.{key}")
+        example = next(iter(_SUBSECTIONS[key].model_fields))
+        return f"{name}.{key} is a section. Set one of its settings, such as {name}.{key}.{example}."
     if problem["type"] != "extra_forbidden":
         return f"{name}.{key} = {problem['input']!r}: {problem['msg']}."
     for other, fields in (
