@@ -1,8 +1,9 @@
 """spaCy's `.spacy` files, and Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from spacy.tokens import DocBin
+from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
 
 from ...errors import InputError, PretrainError, brief, install_extra
@@ -12,18 +13,31 @@ from .streams import open_bytes
 
 
 def read_docbin(source: Source) -> Iterator[Record]:
+    for number, doc in enumerate(docbin_docs(source, Vocab()), start=1):
+        check_size(text := doc.text, source, number)
+        # As in `spacy train`, the pipeline's own tokenizer reads the text where it is known.
+        yield [token.text for token in doc] if doc.has_unknown_spaces else text
+
+
+def docbin_docs(source: Source, vocab: Vocab) -> Iterator[Doc]:
     with open_bytes(source) as stream:
         content = stream.read()
     try:
-        for number, doc in enumerate(DocBin().from_bytes(content).get_docs(Vocab()), start=1):
-            check_size(text := doc.text, source, number)
-            # As in `spacy train`, the pipeline's own tokenizer reads the text where it is known.
-            yield [token.text for token in doc] if doc.has_unknown_spaces else text
+        yield from DocBin().from_bytes(content).get_docs(vocab)
     except (ValueError, KeyError, TypeError, AssertionError):
         raise InputError(f"{source.name} is damaged or incomplete, or is not a .spacy file.") from None
 
 
 def read_parquet(source: Source) -> Iterator[Record]:
+    for number, row in enumerate(parquet_rows(source), start=1):
+        [(column, value)] = row.items()
+        if isinstance(value, str):
+            check_size(value, source, number)
+        yield extract_text(row, column, number)
+
+
+def parquet_rows(source: Source, others: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+    """Each row's text column, and those of the `others` that the file has."""
     try:
         import pyarrow
         import pyarrow.parquet
@@ -32,13 +46,11 @@ def read_parquet(source: Source) -> Iterator[Record]:
     with open_bytes(source) as stream:
         try:
             table = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20)
-            column = _text_column(table.schema_arrow.names, source)
-            batches = table.iter_batches(batch_size=256, columns=[column], use_threads=False)
-            values = (value for batch in batches for value in batch.column(0).to_pylist())
-            for number, value in enumerate(values, start=1):
-                if isinstance(value, str):
-                    check_size(value, source, number)
-                yield extract_text({column: value}, column, number)
+            names = table.schema_arrow.names
+            columns = [_text_column(names, source)]
+            columns += [name for name in names if name not in columns and any(same_name(name, each) for each in others)]
+            for batch in table.iter_batches(batch_size=256, columns=columns, use_threads=False):
+                yield from batch.to_pylist()
         except PretrainError:
             raise
         except (pyarrow.ArrowException, UnicodeError) as error:

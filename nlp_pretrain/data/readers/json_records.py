@@ -18,22 +18,32 @@ _BRACKET = re.compile(r"[\[\]{}]")
 
 
 def read_json_lines(source: Source) -> Iterator[Record]:
+    for number, line in json_lines(source):
+        yield parse_record(line, source, number)
+
+
+def json_lines(source: Source) -> Iterator[tuple[int, str]]:
     for number, line in read_lines(source):
         if line.strip():
             # Lines that were copied from an array end with a comma.
-            yield parse_record(line.strip().removesuffix(","), source, number)
+            yield number, line.strip().removesuffix(",")
 
 
 def parse_record(text: str, source: Source, line: int) -> Record:
+    value = parse_value(text, source, line)
+    return value if isinstance(value, BadLine) else extract_text(value, source.text_field, line)
+
+
+def parse_value(text: str, source: Source, line: int) -> Any:
+    """The JSON value, or a `BadLine`."""
     if UNDECODABLE in text:
         return BadLine("encoding", line)
     if is_too_deep(text):
         raise too_deep_error(source, line)
     try:
-        value = _decode(text)
+        return _decode(text)
     except ValueError:
         return BadLine("invalid_json", line)
-    return extract_text(value, source.text_field, line)
 
 
 def too_deep_error(source: Source, line: int) -> InputError:
@@ -77,8 +87,8 @@ def extract_text(value: Any, text_field: str, line: int) -> Record:
         return repair_surrogates(value)
     if not isinstance(value, dict):
         return BadLine("not_text", line)
-    text_key = _find_key(value, text_field)
-    tokens_key = _find_key(value, "tokens")
+    text_key = find_key(value, text_field)
+    tokens_key = find_key(value, "tokens")
     if text_key is not None and isinstance(text := value[text_key], str):
         return repair_surrogates(text)
     for key in (text_key, tokens_key):
@@ -92,5 +102,5 @@ def extract_text(value: Any, text_field: str, line: int) -> Record:
     return BadLine("not_text", line)
 
 
-def _find_key(record: dict[str, Any], wanted: str) -> str | None:
+def find_key(record: dict[str, Any], wanted: str) -> str | None:
     return wanted if wanted in record else next((key for key in record if same_name(key, wanted)), None)

@@ -14,6 +14,12 @@ _STRUCTURE = re.compile(r'["\[\]{},]')
 
 
 def read_json_stream(source: Source) -> Iterator[Record]:
+    for line, element in json_elements(source):
+        yield parse_record(element, source, line)
+
+
+def json_elements(source: Source) -> Iterator[tuple[int, str]]:
+    """Each element's first line and its JSON."""
     errors = DecodingErrors(source)
     with open_text(source) as stream:
         line = 1
@@ -22,7 +28,7 @@ def read_json_stream(source: Source) -> Iterator[Record]:
                 start = line + piece.count("\n", 0, piece.index(element[0]))
                 check_size(element, source, start)
                 errors.count(element, start)
-                yield parse_record(element, source, start)
+                yield start, element
             line += piece.count("\n")
     errors.check()
 

@@ -15,12 +15,17 @@ from .formats import format_by_name
 _DOCUMENTATION = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
 
 
-def find_files(patterns: Sequence[str], emit: Emit) -> list[Path]:
-    """Expand folders and globs, in an order that doesn't depend on the file system."""
+def find_files(
+    patterns: Sequence[str], emit: Emit, *, noun: str = "corpus", is_known: Callable[[str], object] = format_by_name
+) -> list[Path]:
+    """Expand folders and globs, in an order that doesn't depend on the file system.
+
+    `is_known` says by its name whether a file in a folder is to be read.
+    """
     files = []
     for pattern in patterns:
-        for path in _matches(pattern):
-            files.extend(_corpus_files(path, emit) if path.is_dir() else [path])
+        for path in _matches(pattern, noun):
+            files.extend(_corpus_files(path, emit, is_known) if path.is_dir() else [path])
     return files
 
 
@@ -34,7 +39,7 @@ def readable_copy(path: Path, scratch: Callable[[], Path]) -> Path:
     return copy
 
 
-def _matches(pattern: str) -> list[Path]:
+def _matches(pattern: str, noun: str) -> list[Path]:
     path = Path(os.path.expanduser(pattern))
     if os.path.exists(path):
         return [path]
@@ -44,14 +49,14 @@ def _matches(pattern: str) -> list[Path]:
     if matches := [match for match in matches if match not in parents and not _is_our_output(match)]:
         return sorted(matches, key=_natural_order)
     hint = suggest(path.name, [Path(sibling).name for sibling in glob.glob(glob.escape(str(path.parent)) + "/*")])
-    raise InputError(f"The corpus {pattern} does not exist. {hint if hint.startswith('Did') else ''}".strip())
+    raise InputError(f"The {noun} {pattern} does not exist. {hint if hint.startswith('Did') else ''}".strip())
 
 
-def _corpus_files(folder: Path, emit: Emit) -> list[Path]:
+def _corpus_files(folder: Path, emit: Emit, is_known: Callable[[str], object]) -> list[Path]:
     visible = sorted(_walk(folder, set()), key=_natural_order)
     candidates = [path for path in visible if not _DOCUMENTATION.match(path.name)]
     # Dumps such as wiki_00 have no suffix: if no file has a known one, all are read and detected by content.
-    files = [path for path in candidates if format_by_name(path.name)] or candidates
+    files = [path for path in candidates if is_known(path.name)] or candidates
     if not files:
         raise InputError(f"The folder {folder} holds no text files.")
     if others := sorted(set(visible) - set(files)):

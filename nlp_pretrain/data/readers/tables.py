@@ -68,6 +68,12 @@ def _split_by_each_separator(line: str) -> list[tuple[str, list[str]]]:
 
 
 def read_table(source: Source) -> Iterator[Record]:
+    for header, line, cells in table_rows(source):
+        yield BadLine("malformed_row", line) if cells is None else text_or_bad_line(cells[header.text_column], line)
+
+
+def table_rows(source: Source) -> Iterator[tuple[Header, int, list[str] | None]]:
+    """The header, with each row's line number and cells, or None if it is malformed."""
     top = [line[:10_000].replace("\0", "") for _, line in islice(read_lines(source), HEADER_SEARCH_LINES)]
     if not any(line.strip() for line in top):
         return
@@ -80,10 +86,10 @@ def read_table(source: Source) -> Iterator[Record]:
         if cells is not None and (cells == header.names or not any(cell.strip() for cell in cells)):
             continue
         if cells is None or len(cells) <= header.text_column or any(cells[len(header.names) :]):
-            yield BadLine("malformed_row", line)
+            yield header, line, None
         else:
             check_size(cells[header.text_column], source, line)
-            yield text_or_bad_line(cells[header.text_column], line)
+            yield header, line, cells
 
 
 def _rows(source: Source, header: Header, is_padded: bool) -> Iterator[tuple[int, list[str] | None]]:

@@ -1,0 +1,45 @@
+"""Choosing the reader for a label file."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import PurePath
+
+from spacy.language import Language
+
+from ..readers.binary import docbin_docs, read_docbin, read_parquet
+from ..readers.formats import detect_format, format_by_name
+from ..readers.json_records import json_lines, read_json_lines
+from ..readers.json_stream import json_elements, read_json_stream
+from ..readers.lines import CONLLU_ROW
+from ..readers.records import Source
+from ..readers.streams import read_lines
+from .answers import read_json_answers, read_parquet_answers, read_table_answers
+from .conllu import read_treebank
+from .iob import looks_like_iob, read_iob
+from .problems import Problems
+from .records import Labelled, Place
+
+_IOB_SUFFIXES = {".iob", ".iob2", ".bio", ".biluo", ".bilou", ".bioes", ".ner"}
+
+
+def has_known_suffix(name: str) -> bool:
+    return bool(format_by_name(name) or _IOB_SUFFIXES.intersection(PurePath(name.lower()).suffixes))
+
+
+def read_file(source: Source, nlp: Language, problems: Problems) -> Iterator[Labelled]:
+    form = detect_format(source)
+    if form is read_docbin:
+        docs = enumerate(docbin_docs(source, nlp.vocab), start=1)
+        return (Labelled(Place(source.name, number, "Doc"), doc, cats=doc.cats) for number, doc in docs)
+    if form is read_parquet:
+        return read_parquet_answers(source, nlp, problems)
+    if form in (read_json_lines, read_json_stream):
+        elements = json_lines(source) if form is read_json_lines else json_elements(source)
+        return read_json_answers(elements, source, nlp, problems)
+    # The other forms share suffixes: a .conll, .tsv or .txt may be any of them.
+    top = list(islice((line for _, line in read_lines(source) if line.strip() and not line.startswith("#")), 200))
+    if 2 * sum(bool(CONLLU_ROW.fullmatch(line)) for line in top) > len(top):
+        return read_treebank(source, nlp.vocab, problems)
+    if looks_like_iob(top):
+        return read_iob(source, nlp.vocab, problems)
+    return read_table_answers(source, nlp, problems)

@@ -1,0 +1,68 @@
+"""From character offsets to a Doc's entities or span groups."""
+
+from collections.abc import Sequence
+
+from spacy.tokens import Span
+from spacy.util import filter_spans
+
+from ...events import Emit, Notice
+from ..annotation import Layer
+from .problems import Problems
+from .records import Labelled
+
+DEFAULT_SPANS_KEY = "sc"
+# Overlaps in no more than this share of the texts with spans are taken for slips.
+_RARE_OVERLAPS = 0.1
+
+
+def set_spans(records: Sequence[Labelled], layers: Sequence[Layer], problems: Problems, emit: Emit) -> None:
+    aligned = [(record, *_align(record, problems)) for record in records if record.spans is not None]
+    keys = [layer.spans_key for layer in layers if layer.kind == "spancat"]
+    has_ner = any(layer.kind == "ner" for layer in layers)
+    if not keys and not has_ner:
+        overlapping = [record for record, spans, _ in aligned if len(filter_spans(spans)) < len(spans)]
+        has_ner = len(overlapping) <= _RARE_OVERLAPS * sum(bool(spans) for _, spans, _ in aligned)
+        if not has_ner:
+            keys = [DEFAULT_SPANS_KEY]
+            count, first = len(overlapping), overlapping[0].place
+            emit(Notice(f"Spans overlap in {count:,} of the texts, so they are for a spancat. The first is {first}."))
+    for record, spans, unknown in aligned:
+        # A span group can't say that the rest of a text is not annotated.
+        for key in keys if record.has_all_spans else ():
+            record.doc.spans[key] = spans
+        if has_ner:
+            _set_entities(record, spans, unknown, problems if not keys else None)
+
+
+def _align(record: Labelled, problems: Problems) -> tuple[list[Span], list[Span]]:
+    """The spans that fit the tokens, in order, and the stretches of tokens that are not annotated."""
+    doc, text = record.doc, record.doc.text
+    spans, unknown = {}, []
+    for start, end, label in sorted(record.spans or ()):
+        covered = text[start:end]
+        start += len(covered) - len(covered.lstrip())
+        end = start + len(covered.strip())
+        span = doc.char_span(start, end, label) if start < end else None
+        if span is not None and label:
+            spans[span.start, span.end, label] = span
+            continue
+        if label:
+            problems.add("misaligned", record.place, repr(covered[:60]))
+            record.is_reported = True
+        if start < end and (around := doc.char_span(start, end, alignment_mode="expand")) is not None:
+            unknown.append(around)
+    return list(spans.values()), unknown
+
+
+def _set_entities(record: Labelled, spans: list[Span], unknown: list[Span], problems: Problems | None) -> None:
+    """Of spans that overlap, the longest is the entity. With no `problems`, a spancat has the others."""
+    doc = record.doc
+    entities = filter_spans(spans)
+    dropped = [span for span in spans if not any(span is entity for entity in entities)]
+    if problems:
+        for span in dropped:
+            problems.add("overlap", record.place, f"{span.text[:60]!r} as {span.label_}")
+    missing = {token.i for span in unknown + dropped for token in span}
+    missing -= {token.i for entity in entities for token in entity}
+    default = "outside" if record.has_all_spans else "missing"
+    doc.set_ents(entities, missing=[doc[i : i + 1] for i in sorted(missing)], default=default)
