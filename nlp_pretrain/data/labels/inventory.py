@@ -9,11 +9,13 @@ from ..annotation import Layer
 from .problems import Problems
 from .records import Labelled, Place
 
-_TOKEN_ATTRIBUTES = ("TAG", "POS", "MORPH", "LEMMA", "DEP", "ENT_IOB", "SENT_START")
+_TOKEN_ATTRIBUTES = ("TAG", "POS", "MORPH", "LEMMA", "DEP", "ENT_IOB")
 
 
 def has_labels(doc: Doc) -> bool:
-    return bool(doc.cats or doc.spans) or any(map(doc.has_annotation, _TOKEN_ATTRIBUTES))
+    # spaCy counts the first token of any Doc as a sentence's start.
+    has_sentences = len(doc) > 1 and doc.has_annotation("SENT_START")
+    return bool(doc.cats or doc.spans or has_sentences) or any(map(doc.has_annotation, _TOKEN_ATTRIBUTES))
 
 
 def unify_spellings(records: Sequence[Labelled], problems: Problems) -> None:

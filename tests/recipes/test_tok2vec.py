@@ -10,11 +10,23 @@ from typer.testing import CliRunner
 
 from nlp_pretrain import ConfigError
 from nlp_pretrain.cli import app
-from nlp_pretrain.config import recipe
 from nlp_pretrain.config.components import tok2vec_place
 from nlp_pretrain.config.load import load_settings
+from nlp_pretrain.recipes import InitOptions
+from nlp_pretrain.recipes.options import PRESETS
+from nlp_pretrain.recipes.tok2vec import tok2vec_config
 
 from ..support import CONFIG, tensors
+
+COMPONENTS = ["tagger", "parser", "ner", "spancat", "textcat"]
+
+
+def for_new_pipeline(lang, pipeline, preset, teacher):
+    return tok2vec_config(InitOptions(lang=lang, pipeline=pipeline, preset=preset, teacher=teacher))
+
+
+def for_config(source, preset, teacher):
+    return tok2vec_config(InitOptions(source=source, preset=preset, teacher=teacher))
 
 
 def pretrain_and_load(project, text, labelled, component="tok2vec"):
@@ -29,12 +41,12 @@ def pretrain_and_load(project, text, labelled, component="tok2vec"):
 
 @pytest.mark.slow
 def test_every_component_listens_to_the_pretrained_layer(project, labelled):
-    nlp = pretrain_and_load(project, recipe.for_new_pipeline("de", recipe.COMPONENTS, "small", None), labelled)
-    assert (nlp.lang, nlp.get_pipe("tok2vec").listening_components) == ("de", list(recipe.COMPONENTS))
+    nlp = pretrain_and_load(project, for_new_pipeline("de", COMPONENTS, "small", None), labelled)
+    assert (nlp.lang, nlp.get_pipe("tok2vec").listening_components) == ("de", COMPONENTS)
 
 
 def test_presets_grow_and_each_has_a_budget_and_keeps_few_files():
-    texts = [recipe.for_new_pipeline("en", ["ner"], name, None) for name in recipe.PRESETS]
+    texts = [for_new_pipeline("en", ["ner"], name, None) for name in PRESETS]
     settings = [load_settings(load_config_from_str(text), {}) for text in texts]
     assert [each.config["components"]["tok2vec"]["model"]["encode"]["width"] for each in settings] == [96, 160, 256]
     assert all(each.run.max_minutes and each.run.keep_last for each in settings)
@@ -46,7 +58,7 @@ def test_presets_grow_and_each_has_a_budget_and_keeps_few_files():
 def test_from_keeps_the_users_pipeline(project, labelled, pretraining):
     old = init_config(lang="en", pipeline=["tagger", "ner"], pretraining=pretraining)
     old["training"]["dropout"] = 0.33
-    text = recipe.for_config(str(project.write("old.cfg", old.to_str(interpolate=False))), "large", None)
+    text = for_config(str(project.write("old.cfg", old.to_str(interpolate=False))), "large", None)
     new = load_config_from_str(text)
     assert all(new[section] == old[section] for section in ("nlp", "components", "training", "initialize"))
     pretrain_and_load(project, text, labelled)
@@ -59,12 +71,12 @@ def test_from_keeps_the_users_pipeline(project, labelled, pretraining):
 def test_from_finds_a_tok2vec_inside_a_component(project, labelled, block):
     old = block + '[nlp]\nlang = "en"\npipeline = ["sentencizer", "ner"]\n[components]\n'
     old += '[components.sentencizer]\nfactory = "sentencizer"\n[components.ner]\nfactory = "ner"\n'
-    pretrain_and_load(project, recipe.for_config(str(project.write("old.cfg", old)), "small", None), labelled, "ner")
+    pretrain_and_load(project, for_config(str(project.write("old.cfg", old)), "small", None), labelled, "ner")
 
 
 def test_a_shared_tok2vec_that_nothing_listens_to_is_passed_over_or_warned_of(project):
     old = CONFIG[: CONFIG.index("[components.tagger.model]")]
-    new = load_config_from_str(recipe.for_config(str(project.write("old.cfg", old)), "small", None))
+    new = load_config_from_str(for_config(str(project.write("old.cfg", old)), "small", None))
     assert (new["pretraining"]["component"], new["pretraining"]["layer"]) == ("tagger", "tok2vec")
     project.write("config.cfg", old + "[pretraining]\nmax_epochs = 1\n")
     project.run()
@@ -78,13 +90,13 @@ def test_from_finds_a_tok2vec_inside_a_sourced_component():
 
 def test_from_leaves_a_labelled_corpus_alone(project):
     old = project.write("old.cfg", CONFIG.replace("[pretraining]\n", '[pretraining]\ncorpus = "corpora.train"\n'))
-    new = load_config_from_str(recipe.for_config(str(old), "small", None))
+    new = load_config_from_str(for_config(str(old), "small", None))
     assert (new["corpora"]["train"]["path"], new["pretraining"]["corpus"]) == ("${paths.train}", "corpora.pretrain")
 
 
 def test_from_keeps_the_users_reader_but_lets_raw_text_replace_its_path(project):
     old = project.write("old.cfg", CONFIG.replace("${paths.raw_text}", '"mine.txt"'))
-    new = load_config_from_str(recipe.for_config(str(old), "small", None))
+    new = load_config_from_str(for_config(str(old), "small", None))
     assert load_settings(new, {}).reader["path"] == "mine.txt"
     reader = load_settings(new, {"paths.raw_text": "other.txt"}).reader
     assert (reader["path"], reader["min_length"]) == ("other.txt", 1)
@@ -92,7 +104,7 @@ def test_from_keeps_the_users_reader_but_lets_raw_text_replace_its_path(project)
 
 @pytest.mark.parametrize("name", ["org/model", 'a "b"\n[run]\n# é', "cost$5 100%"])
 def test_the_teachers_name_stays_text(name):
-    settings = load_settings(load_config_from_str(recipe.for_new_pipeline("en", ["ner"], "small", name)), {})
+    settings = load_settings(load_config_from_str(for_new_pipeline("en", ["ner"], "small", name)), {})
     assert (settings.objective["@architectures"], settings.objective["model"]) == ("nlp_pretrain.Teacher.v1", name)
 
 
@@ -103,18 +115,17 @@ def test_the_teachers_name_stays_text(name):
         (("en", [], "small", None), "not one of tagger"),
         (("en", ["ner"], "smal", None), "Did you mean small"),
         (("qq", ["ner"], "small", None), "nlp.lang"),
-        (("en", ["ner"], "small", ""), "--teacher needs"),
     ],
 )
 def test_wrong_choices_are_refused(arguments, message):
     with pytest.raises(ConfigError, match=message):
-        recipe.for_new_pipeline(*arguments)
+        for_new_pipeline(*arguments)
 
 
 def test_a_pipeline_with_no_tok2vec_is_refused(project):
     old = project.write("old.cfg", init_config(lang="en", pipeline=["textcat"]).to_str(interpolate=False))
     with pytest.raises(ConfigError, match="no tok2vec to pretrain"):
-        recipe.for_config(str(old), "small", None)
+        for_config(str(old), "small", None)
 
 
 def test_the_command_never_overwrites_unasked(project, monkeypatch):

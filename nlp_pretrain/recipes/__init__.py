@@ -1,0 +1,83 @@
+"""The configs that `init` writes: the best recipe that we know, for the user's pipeline, labels and teacher."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from thinc.api import Config
+
+from ..errors import ConfigError
+from ..events import Emit, Notice, RunWarning
+from .options import InitOptions
+from .pipeline import new_pipeline_config, user_pipeline_config
+from .sourced import sourced_pipeline_config
+from .sources import absolute, is_same_path, names_pipeline
+from .teachers import SpacyTeacher, check_encoder, suggested_encoder
+from .tok2vec import tok2vec_config
+
+__all__ = ["InitOptions", "make_config"]
+
+
+def make_config(options: InitOptions, emit: Emit) -> str:
+    """A validated config's text. What was chosen for the user, and what is wrong in the labels, is emitted."""
+    is_source_trained = options.source is not None and names_pipeline("--from", options.source)
+    is_teacher_trained = options.teacher is not None and names_pipeline("--teacher", options.teacher)
+    _check_options(options, is_source_trained, is_teacher_trained)
+    options = _with_absolute_paths(options)
+    teacher = SpacyTeacher.load(options.teacher) if options.teacher and is_teacher_trained else None
+    if not (options.train or is_source_trained or teacher):
+        text = tok2vec_config(options)
+    elif options.source is None:
+        text = new_pipeline_config(options, teacher, emit)
+    elif is_source_trained:
+        text = sourced_pipeline_config(options.source, options, teacher, emit)
+    else:
+        text = user_pipeline_config(options.source, options, teacher, emit)
+    # Last, since it is the slowest check.
+    if options.teacher and not teacher:
+        check_encoder(options.teacher, emit, is_required=options.train is not None)
+    if options.source is not None and options.preset != "small":
+        emit(Notice("With --from, the preset sets only the budget."))
+    if options.train and (shared := [f"run.{name}" for name in options.reading if name != "strict"]):
+        emit(RunWarning(f"The raw text is read with the same {' and '.join(shared)} as the labels."))
+    if options.train and not options.teacher:
+        encoder = suggested_encoder(Config().from_str(text)["nlp"]["lang"])
+        emit(Notice(f"With --teacher {encoder}, the same labels usually give a much better pipeline."))
+    return text
+
+
+def _check_options(options: InitOptions, is_source_trained: bool, is_teacher_trained: bool) -> None:
+    if options.teacher is not None and not options.teacher.strip():
+        raise ConfigError("--teacher needs a model's name or folder, such as google-bert/bert-base-cased.")
+    for name, path in (("--train", options.train), ("--dev", options.dev)):
+        if path is not None and not path.strip():
+            raise ConfigError(f"{name} needs a label file, such as labels.spacy or labels.csv.")
+    if options.source is not None and not is_source_trained:
+        if os.path.isdir(options.source):
+            raise ConfigError(
+                f"--from {options.source}: the folder is no trained spaCy pipeline, which has config.cfg and meta.json."
+                "\nGive a config file, or a pipeline's name or folder."
+            )
+        if options.lang or options.pipeline:
+            raise ConfigError("Give either --from, or --lang and --pipeline. A config names its own.")
+    if options.train is None:
+        if is_source_trained and options.teacher and not is_teacher_trained:
+            raise ConfigError(
+                "A Hugging Face teacher needs labels to teach a trained pipeline's components.\n"
+                "Add --train LABELS, or leave --teacher out."
+            )
+        if options.dev is not None and not (is_source_trained or is_teacher_trained):
+            raise ConfigError("--dev scores a pipeline, and there is nothing to train one on. Add --train LABELS.")
+    elif options.dev is not None and is_same_path(options.train, options.dev):
+        raise ConfigError(
+            "--dev is the same as --train, so its scores would mean nothing.\n"
+            "Leave --dev out, and the run keeps some of the labels aside."
+        )
+
+
+def _with_absolute_paths(options: InitOptions) -> InitOptions:
+    def resolved(name: str | None) -> str | None:
+        return str(Path(name).resolve()) if name and os.path.isdir(name) else name
+
+    train, dev = (path and absolute(path) for path in (options.train, options.dev))
+    return replace(options, source=resolved(options.source), teacher=resolved(options.teacher), train=train, dev=dev)

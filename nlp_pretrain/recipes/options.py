@@ -1,0 +1,43 @@
+"""What `init` is asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import ConfigError, suggest
+
+
+@dataclass(frozen=True)
+class Preset:
+    width: int
+    depth: int
+    rows: int
+    minutes: int
+
+
+PRESETS = {
+    "small": Preset(width=96, depth=4, rows=5000, minutes=10),
+    "medium": Preset(width=160, depth=6, rows=10000, minutes=30),
+    "large": Preset(width=256, depth=8, rows=20000, minutes=90),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitOptions:
+    """The command's options of the same names. `source` is `--from`."""
+
+    source: str | None = None
+    lang: str | None = None
+    pipeline: Sequence[str] | None = None
+    train: str | None = None
+    dev: str | None = None
+    teacher: str | None = None
+    preset: str = "small"
+    # Settings of `[run]` that say how files are read: `encoding`, `text_field` and `strict`.
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def size(self) -> Preset:
+        if self.preset not in PRESETS:
+            raise ConfigError(f"--preset {self.preset}: there is no such preset. {suggest(self.preset, PRESETS)}")
+        return PRESETS[self.preset]

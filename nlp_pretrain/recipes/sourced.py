@@ -1,0 +1,93 @@
+"""The config of a pipeline run that adapts a trained pipeline."""
+
+from spacy.language import Language
+from thinc.api import Config
+
+from ..config.trained import load_trained_pipeline
+from ..config.tree import Section
+from ..config.upgrade import OUR_READER
+from ..errors import ConfigError
+from ..events import Emit, Notice
+from .components import Component, components_of, describe, requested_kinds, with_unique_names
+from .labels import Labels
+from .options import InitOptions
+from .rendering import add_recipe, literal, sections_text, standalone_component, width_of
+from .sources import trained_config
+from .supervision import Supervision, is_learned
+from .teachers import SpacyTeacher, choose_language
+from .user_config import find_place, refuse_transformer
+
+# Nobody annotates these in passing, whereas a treebank has tags and lemmas whether or not they are wanted.
+_ALWAYS_WANTED = ("ner", "spancat", "textcat", "textcat_multilabel")
+
+
+def sourced_pipeline_config(source: str, options: InitOptions, teacher: SpacyTeacher | None, emit: Emit) -> str:
+    refuse_transformer(trained_config(source), source, is_trained=True)
+    nlp = load_trained_pipeline(source)
+    choose_language(options, (source, str(nlp.lang)), teacher, emit)
+    supervision = Supervision(Labels(options, nlp), teacher)
+    existing = components_of(nlp, nlp.pipe_names)
+    added = with_unique_names(_additions(nlp, existing, supervision, options), nlp.component_names)
+    supervision.labels.read_for(existing + added)
+    supervision.require(added, "leave it out of --pipeline")
+    emit(Notice(f"Components: {', '.join(nlp.component_names) or 'none'}, from {source}."))
+    for each in added:
+        emit(Notice(f"Added a new {each.name}, with its own tok2vec, for the {describe(each.layer)}."))
+    supervision.report(existing + added, emit)
+    sections = "\n".join(standalone_component(supervision.labels.fit(each, emit)) for each in added)
+
+    original = nlp.config.interpolate()
+    names = [*nlp.component_names, *(each.name for each in added)]
+    blocks = original["components"] | Config().from_str(f"[components]\n{sections}")["components"]
+    place = _place(source, names, blocks, is_supervised=bool(options.train or teacher))
+    config = _sourcing_config(source, original, nlp.component_names, options)
+    config["nlp"] |= {"pipeline": names, "disabled": list(nlp.disabled)}
+    text = f"# From here on, it is the trained pipeline.\n{sections_text(config)}\n{sections}"
+    return add_recipe("pipeline", text, place, width_of(blocks[place["component"]]), options)
+
+
+def _additions(
+    nlp: Language, existing: list[Component], supervision: Supervision, options: InitOptions
+) -> list[Component]:
+    if options.pipeline is not None:
+        names = [name for name in options.pipeline if name not in nlp.component_names]
+        requested = supervision.requested(requested_kinds(names)) if set(names) - {"tok2vec"} else []
+        return [each for each in requested if each.layer not in [other.layer for other in existing]]
+    annotated = supervision.labels.components()
+    missing = [each for each in annotated if not is_learned(each, existing)]
+    return missing if missing == annotated else [each for each in missing if each.layer.kind in _ALWAYS_WANTED]
+
+
+def _place(source: str, names: list[str], blocks: Section, *, is_supervised: bool) -> Section:
+    try:
+        place = find_place(
+            {"nlp": {"pipeline": names}, "components": blocks}, "pipeline" if is_supervised else "tok2vec"
+        )
+    except ConfigError:
+        raise ConfigError(
+            f"{source} has no tok2vec, so raw text alone can't improve it.\nAdd --train LABELS to this command."
+        ) from None
+    return place | {"corpus": "corpora.pretrain"}
+
+
+def _sourcing_config(source: str, original: Config, names: list[str], options: InitOptions) -> Config:
+    """Of the source's `[initialize]` nothing is kept: it names files on the machine that trained it."""
+    name = literal(source)
+    training = original["training"]
+    copy = {"@callbacks": "spacy.copy_from_base_model.v1", "tokenizer": name, "vocab": name}
+    sections = {
+        "paths": {"train": literal(options.train), "dev": literal(options.dev), "raw_text": None},
+        "nlp": original["nlp"],
+        "corpora": {"pretrain": {"@readers": OUR_READER, "path": "${paths.raw_text}"}},
+        "system": {"seed": 0, "gpu_allocator": None},
+        "training": {
+            "seed": "${system.seed}",
+            "gpu_allocator": "${system.gpu_allocator}",
+            "frozen_components": [],
+            "annotating_components": [each for each in training["annotating_components"] if each in names],
+            "score_weights": training["score_weights"],
+        },
+        "initialize": {"before_init": copy},
+        "components": {each: {"source": name} for each in names},
+    }
+    return Config(sections, is_interpolated=False, section_order=list(sections))

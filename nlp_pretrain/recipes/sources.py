@@ -1,0 +1,46 @@
+"""The files, folders and installed pipelines that `init`'s options name."""
+
+import os
+import re
+from pathlib import Path
+
+from spacy.util import get_package_path, load_config
+
+from ..config.functions import config_errors
+from ..config.trained import is_trained_pipeline
+from ..config.tree import Section
+from ..errors import ConfigError
+
+_PACKAGE_NAME = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_[a-z]+_(sm|md|lg|trf)")
+
+
+def absolute(path: str) -> str:
+    """So that the config works from any folder. Links are kept, since a file's name may give its form."""
+    return os.path.normpath(Path(os.path.expanduser(path)).absolute())
+
+
+def is_same_path(first: str, second: str) -> bool:
+    first, second = absolute(first), absolute(second)
+    return first == second or (os.path.exists(first) and os.path.exists(second) and Path(first).samefile(second))
+
+
+def names_pipeline(option: str, name: str) -> bool:
+    """Whether it is a trained spaCy pipeline. What looks like one, but is not at hand, is refused."""
+    if os.path.exists(name) and not os.path.isdir(name):
+        return False
+    if is_trained_pipeline(name):
+        return True
+    if _PACKAGE_NAME.fullmatch(name) and not os.path.exists(name):
+        raise ConfigError(f"{option} {name}: it is not installed. Run: python -m spacy download {name}")
+    for inner in ("model-best", "pipeline"):
+        if os.path.isdir(name) and is_trained_pipeline(str(folder := Path(name) / inner)):
+            raise ConfigError(f"{option} {name}: the trained pipeline is the folder inside it. Give {folder}.")
+    return False
+
+
+def trained_config(name: str) -> Section:
+    """A trained pipeline's config, read without loading its components."""
+    with config_errors(f"The pipeline {name}", "can't be read"):
+        folder = Path(name) if os.path.isdir(name) else get_package_path(name)
+        paths = [*folder.glob("config.cfg"), *sorted(folder.glob("*/config.cfg"))]
+        return dict(load_config(paths[0], interpolate=True)) if paths else {}

@@ -1,0 +1,113 @@
+"""Checking `--teacher`, and finding what a spaCy teacher annotates."""
+
+import importlib.util
+from dataclasses import dataclass
+
+from spacy.language import Language
+from spacy.util import get_lang_class
+
+from .. import teacher
+from ..config.functions import config_errors
+from ..config.trained import load_trained_pipeline
+from ..data.annotation import Layer
+from ..errors import ConfigError, install_extra
+from ..events import Emit, Notice, RunWarning
+from .components import KINDS, Component, components_of, stock_component
+from .options import InitOptions
+
+ENCODER_FACTORIES = ("tok2vec", "transformer", "curated_transformer")
+_MULTILINGUAL = ("xx", "mul")
+_ASSIGNED = {
+    "tagger": "token.tag",
+    "morphologizer": "token.pos",
+    "trainable_lemmatizer": "token.lemma",
+    "senter": "token.is_sent_start",
+    "parser": "token.dep",
+    "ner": "doc.ents",
+    "spancat": "doc.spans",
+    "textcat": "doc.cats",
+    "textcat_multilabel": "doc.cats",
+}
+
+
+@dataclass(frozen=True)
+class SpacyTeacher:
+    name: str
+    nlp: Language
+
+    @classmethod
+    def load(cls, name: str) -> "SpacyTeacher":
+        return cls(name, load_trained_pipeline(name))
+
+    def components(self) -> list[Component]:
+        """A component for each kind of annotation that its trainable components give."""
+        found = {each.layer: each for each in components_of(self.nlp, self.nlp.pipe_names)}
+        components = [each for each in found.values() if not each.layer.is_classifier]
+        classifiers = [each for each in components_of(self.nlp, self.nlp.pipe_names) if each.layer.is_classifier]
+        # The categories of several classifiers don't exclude each other.
+        components += classifiers if len(classifiers) < 2 else [stock_component("textcat_multilabel")]
+        return sorted(components, key=lambda each: KINDS.index(each.layer.kind))
+
+    def other_names(self) -> list[str]:
+        """Its rule-based components, and trainable ones of which `init` writes none."""
+        known = {each.name for each in components_of(self.nlp, self.nlp.pipe_names)}
+        names = [name for name in self.nlp.pipe_names if name not in known]
+        return [name for name in names if self.nlp.get_pipe_meta(name).factory not in ENCODER_FACTORIES]
+
+    def annotates(self, layer: Layer) -> bool:
+        """By any component, a rule-based one too."""
+        for name in self.nlp.pipe_names:
+            meta, config = self.nlp.get_pipe_meta(name), self.nlp.get_pipe_config(name)
+            # These two don't declare all that they assign.
+            if meta.factory == "attribute_ruler" and layer.kind in ("tagger", "morphologizer"):
+                return True
+            if meta.factory == "span_ruler" and layer.kind == "ner" and config.get("annotate_ents"):
+                return True
+            has_key = layer.kind != "spancat" or config.get("spans_key", layer.spans_key) == layer.spans_key
+            if _ASSIGNED[layer.kind] in meta.assigns and has_key:
+                return True
+        return False
+
+
+def has_extra() -> bool:
+    return all(map(importlib.util.find_spec, ["torch", "transformers"]))
+
+
+def check_encoder(name: str, emit: Emit, *, is_required: bool) -> None:
+    """A config may be written on one machine and run on another, so a missing extra is never an error."""
+    if not has_extra():
+        emit(RunWarning(f"A teacher needs an extra. {install_extra('teacher')}"))
+        return
+    try:
+        teacher.check_encoder(name)
+    except ConfigError as error:
+        if is_required:
+            raise
+        emit(RunWarning(str(error)))
+
+
+def suggested_encoder(lang: str) -> str:
+    return "FacebookAI/roberta-base" if lang == "en" else "FacebookAI/xlm-roberta-base"
+
+
+def choose_language(
+    options: InitOptions, source: tuple[str, str] | None, teacher: SpacyTeacher | None, emit: Emit
+) -> str:
+    """The pipeline's language. `source` is the name and the language of `--from`."""
+    given = [(f"--from {source[0]}", source[1])] if source else []
+    given += [("--lang", options.lang)] if options.lang else []
+    # A multilingual teacher suits any language.
+    if teacher and not (given and teacher.nlp.lang in _MULTILINGUAL):
+        given.append((f"--teacher {teacher.name}", str(teacher.nlp.lang)))
+    origin, lang = given[0] if given else ("", "en")
+    for other, other_lang in given[1:]:
+        if _language_class(other_lang) is not _language_class(lang):
+            raise ConfigError(f"The languages differ: {origin} has {lang}, and {other} has {other_lang}. Choose one.")
+    reason = f"as in {origin}." if origin else "the default. For another, give --lang."
+    emit(Notice(f"Language: {lang}, {reason}"))
+    return lang
+
+
+def _language_class(lang: str) -> type[Language]:
+    with config_errors(f"The language {lang}", "can't be used"):
+        return get_lang_class(lang)
