@@ -1,26 +1,55 @@
-"""Distillation targets: a transformer encodes the corpus once, and a target for each token is cached.
+"""Teachers: a transformer's hidden states as a tok2vec's targets, or a model's annotations as a pipeline's labels.
 
-Only `loading`, `precision` and `encoder` import torch or transformers.
+Importing this package imports neither torch nor transformers. Opening a Hugging Face teacher does.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..errors import ConfigError, brief, install_extra
 
 if TYPE_CHECKING:
+    from spacy.tokens import Doc
+
+    from ..config import schema
+    from ..data.annotation import Layer
     from ..objectives.teacher import TeacherSettings
     from .encoder import Encoder
+    from .finetuned.finetuner import FineTuner
 
 # The kind of its entries in the cache.
 CACHE_KIND = "teacher"
 
 
 def open_encoder(settings: "TeacherSettings", gpu_id: int, threads: int) -> "Encoder":
-    try:
+    with _needs_extra():
         from .encoder import Encoder
         from .loading import load_model
+    return Encoder(load_model(settings.model, settings.layer), settings.precision, gpu_id, threads)
+
+
+def open_finetuner(
+    settings: "schema.TeacherSettings", layers: Sequence["Layer"], docs: Sequence["Doc"], *, gpu_id: int, threads: int
+) -> "FineTuner":
+    """Load the base model, and build a head for each layer from the labelled `docs`. Nothing is trained yet."""
+    with _needs_extra():
+        from .finetuned.finetuner import FineTuner
+    return FineTuner(settings, layers, docs, gpu_id=gpu_id, threads=threads)
+
+
+def check_encoder(name: str) -> None:
+    """Raise a `ConfigError` if the model's config or tokenizer can't be used. Its weights are not fetched."""
+    with _needs_extra():
+        from .loading import load_description
+    load_description(name)
+
+
+@contextmanager
+def _needs_extra() -> Iterator[None]:
+    try:
+        yield
     except ImportError as error:
         raise ConfigError(
             f"A teacher needs torch and transformers ({brief(error, 200)}).\n{install_extra('teacher')}"
         ) from None
-    return Encoder(load_model(settings.model, settings.layer), settings.precision, gpu_id, threads)

@@ -34,6 +34,10 @@ class Window:
     context: slice
     output: slice
 
+    @property
+    def output_in_context(self) -> slice:
+        return slice(self.output.start - self.context.start, self.output.stop - self.context.start)
+
 
 def windows(length: int, size: int) -> list[Window]:
     """The fewest windows of `size` that cover `length` subwords. Outputs are disjoint, with margins of `size // 8`."""

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -32,26 +32,43 @@ class LoadedModel:
     fingerprint: str
 
 
-def load_model(name: str, layer: int | None) -> LoadedModel:
-    """Load a text encoder in fp32, up to and including `layer`. It never runs code that comes with the model."""
+def load_description(name: str) -> tuple[Any, "transformers.PreTrainedTokenizerBase"]:
+    """A model's config and tokenizer, checked as far as they can be without its weights."""
     with _loading_errors(name), suppress_warnings():
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        depth = config.num_hidden_layers
-        layer = layer or max(1, round(depth * _DEFAULT_DEPTH))
-        if layer > depth:
-            raise ConfigError(f"The teacher {name} has {depth} layers, so it has no layer {layer}.")
+        if not hasattr(config, "num_hidden_layers"):
+            raise ConfigError(f"The teacher {name} is not a text encoder.")
         if getattr(config, "quantization_config", None):
             raise ConfigError(f"The teacher {name} is quantised, which needs outside code. Use the original model.")
-        _truncate_layers(config, depth, layer)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, split_special_tokens=True)
+    # Transformers gives a folder with no tokenizer an empty vocabulary.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise ConfigError(f"The teacher {name} has no tokenizer. Save it in the same folder as the model.")
+    return config, tokenizer
+
+
+def _middle_layer(depth: int) -> int:
+    return max(1, round(depth * _DEFAULT_DEPTH))
+
+
+def load_model(name: str, layer: int | None, default_layer: Callable[[int], int] = _middle_layer) -> LoadedModel:
+    """Load a text encoder in fp32, up to and including `layer`, or else `default_layer(depth)`.
+
+    It never runs code that comes with the model.
+    """
+    config, tokenizer = load_description(name)
+    with _loading_errors(name), suppress_warnings():
+        depth = config.num_hidden_layers
+        layer = layer or default_layer(depth)
+        if layer > depth:
+            raise ConfigError(f"The teacher {name} has {depth} layers, so it has no layer {layer}.")
+        _truncate_layers(config, depth, layer)
         model, report = AutoModel.from_pretrained(
             name, config=config, dtype=torch.float32, output_loading_info=True, **_NO_REMOTE_CODE
         )
-    # Transformers fills in what a folder lacks with random weights, or an empty vocabulary.
+    # Transformers fills in what a folder lacks with random weights.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
         raise ConfigError(f"The teacher {name} lacks some of its weights, such as {missing[0]}.")
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise ConfigError(f"The teacher {name} has no tokenizer. Save it in the same folder as the model.")
     model = model.get_encoder() if hasattr(model, "encoder") and hasattr(model, "decoder") else model
     if model.main_input_name != "input_ids":
         raise ConfigError(f"The teacher {name} is not a text encoder.")

@@ -53,13 +53,23 @@ def agreement(states: Tensor, reference: Tensor) -> float:
     return float(torch.cosine_similarity((states - mean) / deviation, (reference - mean) / deviation).mean())
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bf16. Elsewhere torch emulates it, more slowly than fp32."""
+    if device.type != "cpu":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return any(_cpu_features().get(name) for name in ("amx_bf16", "avx512_bf16", "bf16"))
+
+
+def _cpu_features() -> Any:
+    return getattr(torch.cpu, "get_capabilities", dict)()
+
+
 def _candidates(device: torch.device) -> list[str]:
     if device.type != "cpu":
         return ["fp16", "bf16"]
-    features: Any = getattr(torch.cpu, "get_capabilities", dict)()
-    if features.get("amx_bf16"):
+    if _cpu_features().get("amx_bf16"):
         return ["bf16", "int8"]
-    return ["int8", "bf16"] if features.get("avx512_bf16") or features.get("bf16") else ["int8"]
+    return ["int8", "bf16"] if has_bf16(device) else ["int8"]
 
 
 def _convert(model: Module, precision: str, probe: Probe) -> Module:

@@ -1,0 +1,54 @@
+"""Named entities."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from spacy.tokens import Doc, Token
+from torch import Tensor
+
+from ....data.lexicon import Ids
+from ..decoding import viterbi_iob
+from ..prediction import Prediction
+from .base import MISSING, Head, cross_entropy, output_layer
+
+# The values of spaCy's ENT_IOB. Zero is not annotated.
+_INSIDE, _OUTSIDE, _BEGIN = 1, 2, 3
+
+
+class EntityHead(Head):
+    """A softmax over IOB tags. No entity crosses a predicted sentence boundary, as none of spaCy's can."""
+
+    def __init__(self, docs: Sequence[Doc], width: int) -> None:
+        super().__init__()
+        self._types = sorted({token.ent_type_ for doc in docs for token in doc if token.ent_iob} - {""})
+        self._begin_tags = {name: 1 + 2 * index for index, name in enumerate(self._types)}
+        self.output = output_layer(width, 1 + 2 * len(self._types))
+
+    def targets(self, doc: Doc, words: Sequence[Token]) -> Ids:
+        tags = np.full((len(doc), 1), MISSING, np.int64)
+        # The type of the entity that a word has begun. One that starts on white space begins at its first word.
+        begun = ""
+        for token in doc:
+            if token.ent_iob != _INSIDE:
+                begun = ""
+            if token.ent_iob and not token.text.isspace():
+                name = token.ent_type_ if token.ent_iob != _OUTSIDE else ""
+                tags[token.i] = self._begin_tags[name] + (name == begun) if name else 0
+                begun = name
+        return tags[[word.i for word in words]]
+
+    def loss(self, states: Tensor, targets: Tensor, lengths: Sequence[int]) -> Tensor:
+        return cross_entropy(self.output(states), targets[:, 0])
+
+    def predict(self, states: Tensor, prediction: Prediction) -> None:
+        tags = viterbi_iob(self.output(states).log_softmax(dim=1).cpu().numpy(), prediction.is_start)
+        iob = np.full(prediction.offsets[-1], _OUTSIDE, np.int64)
+        types = np.full(len(iob), "", object)
+        for word in np.flatnonzero(tags):
+            index, is_inside = divmod(tags[word] - 1, 2)
+            # White space between an entity's words is part of it.
+            first = prediction.positions[word - 1] + 1 if is_inside else prediction.positions[word]
+            tokens = slice(first, prediction.positions[word] + 1)
+            iob[tokens] = _INSIDE if is_inside else _BEGIN
+            types[tokens] = self._types[index]
+        prediction.columns |= {"ENT_IOB": iob, "ENT_TYPE": types}

@@ -1,0 +1,149 @@
+"""Running a loaded transformer over sequences of subwords, of any length."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..data.lexicon import Ids
+from ..errors import ConfigError, PretrainError, brief
+from .alignment import Window, windows
+from .loading import LoadedModel, suppress_warnings
+from .precision import select_precision
+
+# All four are in subwords. Attention's cost grows with the window, and a student sees only a few words around it.
+_WINDOW = 256
+_CPU_BATCH = 512
+_GPU_BATCH = 16_384
+_PROBE_SUBWORDS = 1024
+# Running batches in parallel is faster than threading each matrix multiplication. A chunk has about twenty batches.
+_MAX_PARALLEL_BATCHES = 8
+
+
+class Transformer:
+    def __init__(self, loaded: LoadedModel, precision: str, gpu_id: int, threads: int) -> None:
+        self._model = loaded.model
+        self._tokenizer = loaded.tokenizer
+        self._threads = threads
+        self.precision = precision
+        if gpu_id >= 0 and gpu_id >= torch.cuda.device_count():
+            raise ConfigError(f"--gpu-id {gpu_id}: torch can't see that GPU. Install a build of torch for CUDA.")
+        self.device = torch.device("cpu" if gpu_id < 0 else f"cuda:{gpu_id}")
+        # Find the special tokens that surround a sequence, such as [CLS] and [SEP].
+        sample = self._tokenizer("a", return_special_tokens_mask=True)
+        inside = np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))
+        self._prefix = sample["input_ids"][: inside[0]]
+        self._suffix = sample["input_ids"][inside[-1] + 1 :]
+        # RoBERTa spends two of its positions on padding.
+        positions = getattr(self._model.config, "max_position_embeddings", 0) - 2
+        limit = min(_WINDOW, self._tokenizer.model_max_length, positions if positions > 0 else _WINDOW)
+        self._window = limit - len(self._prefix) - len(self._suffix)
+        self._n_parallel = min(threads, _MAX_PARALLEL_BATCHES) if gpu_id < 0 else 1
+        self._executor = ThreadPoolExecutor(self._n_parallel)
+
+    def calibrate(self, subwords: Ids) -> None:
+        """Choose the precision, and convert the model, using the first of these subwords. Call it once."""
+        subwords = subwords[:_PROBE_SUBWORDS]
+        size = min(len(subwords), self._window, 128)
+        rows = list(subwords[: len(subwords) // size * size].reshape(-1, size))
+        with self._inference():
+            self._model, self.precision = select_precision(
+                self._model.to(self.device), self.precision, lambda model: torch.cat(self._predict(model, rows))
+            )
+
+    def states(self, texts: Sequence[Ids]) -> list[NDArray[np.float32]]:
+        """Each text's hidden states, (n_subwords, hidden_size), in the calibrated precision."""
+        pieces = self._windows(texts)
+        with self._inference():
+            outputs = self._predict_bucketed([texts[text][window.context] for text, window in pieces])
+        width = outputs[0].shape[1] if outputs else self._model.config.hidden_size
+        states = [np.empty((len(ids), width), np.float32) for ids in texts]
+        for (text, window), output in zip(pieces, outputs, strict=True):
+            states[text][window.output] = output[window.output_in_context]
+        if not all(np.isfinite(rows).all() for rows in states):
+            raise PretrainError(
+                f'The teacher\'s states are not finite in {self.precision}. Set its precision = "fp32".'
+            )
+        return states
+
+    def training_states(self, texts: Sequence[Ids]) -> torch.Tensor:
+        """All the texts' hidden states, (n_subwords, hidden_size), from one batch, with their gradients' graph."""
+        pieces = self._windows(texts)
+        states = self._forward(self._model, [texts[text][window.context] for text, window in pieces])
+        rows = zip(states[:, len(self._prefix) :].unbind(), pieces, strict=True)
+        return torch.cat([row[window.output_in_context] for row, (_, window) in rows])
+
+    def close(self) -> None:
+        """Free the model's memory for training."""
+        self._executor.shutdown(cancel_futures=True)
+        self._model = None
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    def _windows(self, texts: Sequence[Ids]) -> list[tuple[int, Window]]:
+        return [(text, window) for text, ids in enumerate(texts) for window in windows(len(ids), self._window)]
+
+    def _predict_bucketed(self, rows: Sequence[Ids]) -> list[NDArray[np.float32]]:
+        """`_predict` in batches of similar lengths, to minimise padding."""
+        size = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
+        order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
+        batches = []
+        while order:
+            count = max(1, size // (len(rows[order[0]]) + 2))
+            batches.append(order[:count])
+            del order[:count]
+        results = self._executor.map(
+            lambda batch: self._predict(self._model, [rows[index] for index in batch]), batches
+        )
+        by_index = {
+            index: output.numpy()
+            for batch, outputs in zip(batches, results, strict=True)
+            for index, output in zip(batch, outputs, strict=True)
+        }
+        return [by_index[index] for index in range(len(rows))]
+
+    def _predict(self, model: torch.nn.Module, rows: Sequence[Ids]) -> list[torch.Tensor]:
+        """For each sequence of subword ids, its hidden states, (n_subwords, hidden_size), without special tokens."""
+        first = len(self._prefix)
+        with torch.no_grad():
+            states = self._forward(model, rows).cpu().float()
+        return [state[first : first + len(row)] for state, row in zip(states, rows, strict=True)]
+
+    def _forward(self, model: torch.nn.Module, rows: Sequence[Ids]) -> torch.Tensor:
+        """(n_rows, longest, hidden_size), with special tokens and padding."""
+        n_special = len(self._prefix) + len(self._suffix)
+        lengths = np.array([len(row) + n_special for row in rows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self._tokenizer.pad_token_id or 0, np.int64)
+        ids[mask] = [number for row in rows for number in (*self._prefix, *row.tolist(), *self._suffix)]
+        inputs = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
+        states: torch.Tensor = model(**{name: each.to(self.device) for name, each in inputs.items()})[0]
+        return states
+
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        with torch_threads(self._threads // self._n_parallel), model_errors("on the corpus"):
+            yield
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def model_errors(where: str) -> Iterator[None]:
+    """Silence the warnings of torch and Transformers, and turn their errors into ours."""
+    try:
+        with suppress_warnings():
+            yield
+    except (RuntimeError, ValueError, TypeError, IndexError) as error:
+        raise PretrainError(f"The teacher failed {where}: {brief(error)}") from error
