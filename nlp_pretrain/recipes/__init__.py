@@ -24,6 +24,10 @@ def make_config(options: InitOptions, emit: Emit) -> str:
     is_teacher_trained = options.teacher is not None and names_pipeline("--teacher", options.teacher)
     _check_options(options, is_source_trained, is_teacher_trained)
     options = _with_absolute_paths(options)
+    for name in (options.train, options.dev, options.teacher, options.source if is_source_trained else None):
+        # spaCy's configs have no escape for it.
+        if name and "${" in name:
+            raise ConfigError(f'{name} has "${{" in it, which starts a variable in a config. Rename or move it.')
     teacher = SpacyTeacher.load(options.teacher) if options.teacher and is_teacher_trained else None
     if not (options.train or is_source_trained or teacher):
         text = tok2vec_config(options)

@@ -1,5 +1,6 @@
 """The files, folders and installed pipelines that `init`'s options name."""
 
+import glob
 import os
 import re
 from pathlib import Path
@@ -16,7 +17,9 @@ _PACKAGE_NAME = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_[a-z]+_(sm|md|lg|trf
 
 def absolute(path: str) -> str:
     """So that the config works from any folder. Links are kept, since a file's name may give its form."""
-    return os.path.normpath(Path(os.path.expanduser(path)).absolute())
+    path = os.path.expanduser(path)
+    is_glob = not os.path.exists(path) and glob.escape(path) != path
+    return os.path.normpath(Path(glob.escape(str(Path.cwd())) if is_glob else Path.cwd()) / path)
 
 
 def is_same_path(first: str, second: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..data.annotation import Kind
-from ..errors import ConfigError
+from ..errors import ConfigError, some_names
 from ..events import Emit, Notice, RunWarning
 from .components import KINDS, Component, describe, stock_component
 from .labels import Labels
@@ -56,6 +56,8 @@ class Supervision:
         if unused := [each.layer for each in self.labels.components() if not is_learned(each, components)]:
             emit(Notice(f"No component learns the labels' {', '.join(map(describe, unused))}."))
         names = self.labels.categories
+        if names and any(each.layer.is_classifier for each in components):
+            emit(Notice(f"Categories: {some_names(names, 12)}."))
         if len(names) == 1 and all(doc.cats.get(names[0], 1) for doc in self.labels.docs):
             emit(RunWarning(f"Every text has the category {names[0]!r}. Label some that don't have it too."))
 

@@ -177,6 +177,7 @@ def test_a_bag_of_words_config_works_with_labels(init):
         ({"train": "table.csv", "pipeline": ["ner"], "lang": "xx"}, "ner has no entities .* labels have categories"),
         ({"train": "table.csv", "dev": "./table.csv"}, "same as --train"),
         ({"train": "table.csv", "dev": "tab*.csv", "lang": "xx"}, "Every text of --dev"),
+        ({"train": "${paths.dev}.csv"}, "starts a variable"),
         ({"dev": "table.csv"}, "Add --train"),
     ],
 )

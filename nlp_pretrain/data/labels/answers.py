@@ -1,6 +1,8 @@
 """JSON objects as Prodigy writes them, and tables' rows: each is an answer about one text."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
@@ -62,7 +64,9 @@ def read_table_answers(source: Source, nlp: Language, problems: Problems) -> Ite
             # A column of free text may be called "answer" too.
             if kept.get("answer", "").strip().lower() not in ("accept", "reject", "ignore"):
                 kept.pop("answer", None)
-            yield from _read_answer({**kept, "text": cells[header.text_column]}, place, "text", nlp, problems)
+            # A short row lacks the label's cell.
+            fields = kept if kept.keys() & set(_LABEL_KEYS) else {"label": ""}
+            yield from _read_answer({**fields, "text": cells[header.text_column]}, place, "text", nlp, problems)
 
 
 def _read_answer(value: Any, place: Place, text_field: str, nlp: Language, problems: Problems) -> Iterator[Labelled]:
@@ -226,7 +230,8 @@ def _name(value: Any) -> str:
     """A label as text, without padding. It is empty if there is none."""
     if isinstance(value, dict | list):
         raise _BadRecordError("a label is not a string or a number")
-    if isinstance(value, float):
-        # Data frames write NaN for an empty cell, and then 1.0 for 1.
-        return "" if math.isnan(value) else str(value).removesuffix(".0")
-    return "" if value is None else repair_surrogates(" ".join(str(value).split()))
+    # Data frames write NaN for an empty cell, and then 1.0 for 1.
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    name = unicodedata.normalize("NFC", repair_surrogates(" ".join(str(value).split())))
+    return name.removesuffix(".0") if re.fullmatch(r"-?[0-9]+\.0", name) else name

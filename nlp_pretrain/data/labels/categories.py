@@ -9,19 +9,19 @@ from .records import Labelled
 
 # If no more than this share of the texts were given different categories by different rows, they are taken for slips.
 _RARE_DISPUTES = 0.1
+_PLACEHOLDER = re.compile(r"#?n/?a|nan|null|<na>|[-?]|#\S+[!?]", re.IGNORECASE)
 
 
 def set_categories(records: Sequence[Labelled], layers: Sequence[Layer], problems: Problems) -> None:
     records = [record for record in records if record.cats or record.has_all_cats]
     names = sorted({name for record in records for name in record.cats})
-    _report_joined_names(records, names, problems)
+    _report_odd_names(records, names, problems)
     classifiers = [layer for layer in layers if layer.is_classifier]
     if not classifiers:
         classifiers = [Layer("textcat" if _look_exclusive(records, names) else "textcat_multilabel")]
-    exclusive = [layer.categories or tuple(names) for layer in classifiers if layer.kind == "textcat"]
-    # With several classifiers, nothing says which of them a category is for.
-    if len(classifiers) > 1 and not all(layer.categories for layer in classifiers):
-        exclusive = []
+    # Of several classifiers, each has only the categories that it names.
+    unnamed = names if len(classifiers) == 1 else ()
+    exclusive = [sorted({*layer.categories, *unnamed}) for layer in classifiers if layer.kind == "textcat"]
     for record in records:
         cats = dict.fromkeys(names if record.has_all_cats else (), 0.0) | record.cats
         for group in exclusive:
@@ -49,9 +49,11 @@ def _make_exclusive(
     return {name: value for name, value in cats.items() if name not in group}
 
 
-def _report_joined_names(records: Sequence[Labelled], names: Sequence[str], problems: Problems) -> None:
+def _report_odd_names(records: Sequence[Labelled], names: Sequence[str], problems: Problems) -> None:
     known = set(names)
     for name in names:
         parts = re.split(r" ?[,;|+] ?", name)
-        if len(parts) > 1 and known.intersection(parts):
-            problems.add("joined", next(record.place for record in records if name in record.cats), repr(name))
+        is_joined = len(parts) > 1 and bool(known.intersection(parts))
+        if is_joined or _PLACEHOLDER.fullmatch(name):
+            place = next(record.place for record in records if name in record.cats)
+            problems.add("joined" if is_joined else "placeholder", place, repr(name))

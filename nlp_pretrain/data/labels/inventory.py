@@ -1,5 +1,6 @@
 """Which labels the files use, and how often."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,7 +20,7 @@ def has_labels(doc: Doc) -> bool:
 
 
 def unify_spellings(records: Sequence[Labelled], problems: Problems) -> None:
-    """Give labels that differ only by case their commonest spelling. A `.spacy` file is taken as it is."""
+    """Give the variants of a label its commonest spelling. A `.spacy` file is taken as it is."""
     answers = [record for record in records if record.is_answer]
     names = _spellings(((name, record.place) for record in answers for name in record.cats), problems)
     for record in answers:
@@ -35,12 +36,16 @@ def _spellings(uses: Iterable[tuple[str, Place]], problems: Problems) -> dict[st
     uses = list(uses)
     commonest: dict[str, str] = {}
     for name, _ in Counter(name for name, _ in uses).most_common():
-        commonest.setdefault(name.casefold(), name)
-    spellings = {name: commonest[name.casefold()] for name, _ in uses}
+        commonest.setdefault(_folded(name), name)
+    spellings = {name: commonest[_folded(name)] for name, _ in uses}
     for name, place in uses:
         if spellings[name] != name:
             problems.add("case", place, f"{name!r} for {spellings[name]!r}")
     return spellings
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
 def report_rare_labels(records: Sequence[Labelled], layers: Sequence[Layer] | None, problems: Problems) -> None:

@@ -9,7 +9,7 @@ from .records import Place
 
 # For each kind: what is counted, what is wrong with it, and what is done about it.
 _ERRORS = {
-    "empty_file": ("file", "with nothing in it", "skipped"),
+    "empty_file": ("file", "with no records", "skipped"),
     "invalid_json": ("line", "of invalid JSON", "skipped"),
     "encoding": ("line", "with bytes that can't be decoded (see --run.encoding)", "skipped"),
     "malformed_row": ("row", "with columns out of place", "skipped"),
@@ -24,13 +24,14 @@ _ERRORS = {
     "several_categories": ("text", "with several categories, which needs a textcat_multilabel", "categories left out"),
     "no_category": ("text", "with no positive category, which needs a textcat_multilabel", "categories left out"),
     "contradiction": ("label", "both accepted and rejected for the same text", "left unannotated"),
-    "case": ("label", "differing from another only by letter case", "read as the commoner one"),
+    "case": ("label", "differing from another only by letter case or a full stop", "read as the commoner one"),
 }
 # Nothing is lost by mistake here, so `run.strict` allows them.
 _REMARKS = {
     "ignored": ("answer", 'marked "ignore"', "left out"),
     "rejected": ("answer", 'marked "reject" on spans or choices', "left out"),
     "joined": ("label", "made of several others", "kept as one (for several, give each a row)"),
+    "placeholder": ("label", "spelt like a missing value", "kept as a category (if it is none, empty its cells)"),
     "seen_once": ("label", "seen only once, which is too little to learn from", "kept"),
 }
 

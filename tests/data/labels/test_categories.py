@@ -34,6 +34,11 @@ def test_every_form_gives_the_same_docs(read, name):
     assert not any(doc.has_annotation("ENT_IOB") for doc in result.docs)
 
 
+def test_a_labels_number_or_accent_may_be_written_either_way(read):
+    result = read("text,label\na,1\nb,1.0\nc,caf\u00e9\nd,cafe\u0301\n", "a.csv")
+    assert (list(result.cats[0]), result.said) == (["1", "caf\u00e9"], "")
+
+
 def test_parquet(read, tmp_path):
     parquet, arrow = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("pyarrow")
     parquet.write_table(arrow.table({"text": ["a", "b"], "id": [7, 8], "Label": [0, 1]}), tmp_path / "a.parquet")
@@ -85,6 +90,7 @@ def test_rows_of_one_text_are_several_categories_unless_they_are_rare(read):
         (",pos", "1 record with an empty text", True),
         ("Fine, really,pos", "1 row with columns out of place", True),
         ("Fine,neutral", "1 label seen only once", False),
+        ("Fine,#N/A", "1 label spelt like a missing value", False),
         ("Fine,pos|neg", "1 label made of several others", False),
     ],
 )
