@@ -20,6 +20,7 @@ DEFAULT_MIN_ACTION_FREQ = 30
 _WORDS_PER_ACTION = 1600
 # A spancat's time grows with its longest n-gram, so the longest few spans are given up.
 _SPANS_COVERED = 0.99
+_CHEAP_SPAN_LENGTH = 8
 _MAX_SPAN_LENGTH = 32
 _TOKEN_VALUES = {"tagger": "tag_", "trainable_lemmatizer": "lemma_", "parser": "dep_"}
 
@@ -130,7 +131,8 @@ class Labels:
 
     def _span_sizes(self, key: str, emit: Emit) -> range:
         lengths = sorted(len(span) for doc in self.docs for span in doc.spans.get(key, ()))
-        longest = max(1, min(lengths[math.ceil(_SPANS_COVERED * len(lengths)) - 1], _MAX_SPAN_LENGTH))
+        percentile = lengths[math.ceil(_SPANS_COVERED * len(lengths)) - 1]
+        longest = max(1, min(lengths[-1], max(percentile, _CHEAP_SPAN_LENGTH), _MAX_SPAN_LENGTH))
         if n_longer := sum(length > longest for length in lengths):
             emit(
                 RunWarning(
