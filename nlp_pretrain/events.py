@@ -64,6 +64,26 @@ class TeacherFinished(Event):
     cached: int
 
 
+@dataclass(frozen=True)
+class StageStarted(Event):
+    title: str
+    number: int
+    n_stages: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageProgress(Event):
+    title: str
+    done: float
+    # Of the whole run's time budget, if it has one.
+    run_seconds_left: float | None
+
+
+@dataclass(frozen=True)
+class StageFinished(Event):
+    text: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class FolderOpened(Event):
     """The output folder now belongs to this run, so reporters may write to it.

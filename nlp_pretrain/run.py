@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from .checkpoint.folder import BEST, CONFIG, TRAIN_CONFIG
+from .checkpoint.folder import TRAIN_CONFIG
 from .checkpoint.identity import differences
 from .checkpoint.manager import CheckpointManager
 from .checkpoint.results import Summary
@@ -19,13 +19,10 @@ from .distributed.launcher import spawn_ranks
 from .errors import PretrainError
 from .events import Emit, Event, RunAborted, RunFinished, RunWarning
 from .reporting.dispatch import Reporters
-from .tasks import tok2vec
-from .training.budget import Budget
+from .tasks import pipeline, tok2vec
+from .training.build import build_trainer
 from .training.final_evaluation import score_test_corpus
-from .training.hooks import default_hooks
-from .training.state import TrainerState
-from .training.task import Runtime, Task
-from .training.trainer import Trainer
+from .training.task import Runtime
 
 
 def run(options: RunOptions, observer: Emit) -> Summary:
@@ -69,10 +66,11 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
         options.output_dir, start_options, settings, comm, emit, skip_last=options.skip_last
     )
     check_same_settings(comm, settings)
-    with checkpoints, tok2vec.open_task(settings, runtime, checkpoints.previous_run()) as task:
+    open_task = pipeline.open_task if settings.run.task == "pipeline" else tok2vec.open_task
+    with checkpoints, open_task(settings, runtime, checkpoints.previous_run()) as task:
         check_ranks_agree(comm, task.identity, differences)
         try:
-            trainer = _build_trainer(task, checkpoints, settings, runtime)
+            trainer = build_trainer(task, checkpoints, settings, runtime)
             was_finished = trainer.state.stop_reason is not None
             if not was_finished:
                 trainer.train()
@@ -84,29 +82,13 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
         except PretrainError as error:
             reporters.note_failure(error)
             raise
+        for warning in task.exporter.warnings() if task.exporter and comm.is_main else []:
+            emit(RunWarning(warning))
         train_config = options.output_dir / TRAIN_CONFIG
         emit(RunFinished(summary=summary, train_config=train_config, was_already_finished=was_finished))
     # No rank leaves before rank 0 has written everything, so that a failed write fails every rank.
     comm.barrier()
     return summary
-
-
-def _build_trainer(task: Task, checkpoints: CheckpointManager, settings: Settings, runtime: Runtime) -> Trainer:
-    """A trainer at the run's start point, with the folder open. Its `stop_reason` is set if the run is finished."""
-    budget = Budget(settings, task.sizes, task.scheduler.plateaus)
-    start = checkpoints.find_start(task.identity)
-    budget.check_start(start)
-    task.setup(start)
-    state = TrainerState.at(start, has_spike_guard=bool(settings.run.spike_factor))
-    trainer = Trainer(task, state, budget, default_hooks(settings, checkpoints), runtime)
-    # A run that was interrupted in mid-epoch, and is now beyond its budget, still has to validate and save.
-    if (reason := budget.stop_reason(state)) and (start.metadata.is_final or state.batch == 0):
-        state.stop_reason = reason
-        checkpoints.mark_finished(task, state, reason)
-    checkpoints.open(start, {CONFIG: settings.written, TRAIN_CONFIG: task.training_config(checkpoints.path / BEST)})
-    if not state.stop_reason:
-        checkpoints.warn_of_disk_use(task, epochs=budget.max_epochs_left(state))
-    return trainer
 
 
 def _start_options(options: RunOptions, settings: Settings, emit: Emit) -> StartOptions:

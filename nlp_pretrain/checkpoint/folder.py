@@ -23,9 +23,11 @@ LOG = "log.jsonl"
 SUMMARY = "summary.json"
 METRICS = "metrics.jsonl"
 EVALUATION = "evaluation.json"
+PIPELINE = "pipeline"
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 
-_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, EVALUATION, "run.log", "tensorboard", "report.html")
+_REPORTS = ("run.log", "tensorboard", "report.html")
+_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, EVALUATION, PIPELINE, *_REPORTS)
 _CHECKPOINT = re.compile(r"save-([0-9]+)\.zip")
 
 

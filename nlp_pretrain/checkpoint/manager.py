@@ -20,18 +20,19 @@ from ..config.load import Settings
 from ..config.tree import config_text
 from ..distributed.communicator import Communicator
 from ..errors import InputError, some_names
-from ..events import Emit, FolderOpened, Notice, RunWarning
+from ..events import Emit, FolderOpened, Notice, RunWarning, ignore
 from ..optim.base import StateDict
 from ..utils.files import PARTIAL_SUFFIX, digest, format_size, write_file, writing
 from ..utils.stats import LossStats
 from .archive import Checkpoint, write_checkpoint
 from .backups import back_up, prepare_to_write_config, with_checksum
-from .folder import BEST, LAST, LOG, METRICS, NUMBERED, SUMMARY, RunFolder
+from .exporter import Exporter, is_exported, remove_export, write_export
+from .folder import BEST, LAST, LOG, METRICS, NUMBERED, PIPELINE, SUMMARY, RunFolder
 from .identity import differences
 from .results import Summary, TaskSummary, log_entry, summarise
 from .resume_path import ResumePath
 from .retention import CHECKPOINTS_KEPT, expired_files, peak_disk_use
-from .schema import INTERRUPTED, BestWeights, CorpusIdentity, Metadata, Progress, RunIdentity, StartOptions
+from .schema import INTERRUPTED, BestWeights, CorpusIdentity, FlatConfig, Metadata, Progress, RunIdentity, StartOptions
 from .start import StartPoint, another_run_error, continue_from
 
 _LARGE_OUTPUT_BYTES = 10**9
@@ -57,6 +58,7 @@ class PreviousRun:
     # Whether a run of this identity continues it. If `find_start` would refuse that run, this raises the same error,
     # so a task calls it before slow work.
     can_continue: Callable[[RunIdentity], bool] = lambda identity: False
+    stages: FlatConfig = field(default_factory=dict)
 
 
 class CheckpointManager:
@@ -80,6 +82,7 @@ class CheckpointManager:
         self._should_emit_opened = True
         self._best_weights = b""
         self._configs: dict[str, bytes] = {}
+        self._exporter: Exporter | None = None
 
     def __enter__(self) -> "CheckpointManager":
         return self
@@ -95,7 +98,7 @@ class CheckpointManager:
         newest = next(self._folder.all_metadata(), None)
         if newest is None or (self._options.overwrite and not self._is_requeued(newest)):
             return PreviousRun(can_continue=self._can_continue)
-        return PreviousRun(newest.identity.corpora, self._can_continue)
+        return PreviousRun(newest.identity.corpora, self._can_continue, newest.identity.stages)
 
     def find_start(self, identity: RunIdentity) -> StartPoint:
         """Lock the folder if it exists, and choose where the run starts. Nothing is written."""
@@ -103,6 +106,17 @@ class CheckpointManager:
         self.metadata = start.metadata
         self._best_weights = start.best_weights
         return start
+
+    def attach_exporter(self, exporter: Exporter | None, start: StartPoint) -> None:
+        """Give the exporter the best state so far. From then on it gets each new one, and its folder is kept up."""
+        self._exporter = exporter
+        if not (exporter and self._comm.is_main and (best := self.metadata.best)):
+            return
+        is_start_best = best.step == start.metadata.progress.step and start.state_dict is not None
+        if state_dict := start.state_dict if is_start_best else self._read_best_state_dict():
+            exporter.set_best(state_dict, best.words)
+        else:
+            self.metadata.best = None
 
     def mark_finished(self, task: Saveable, progress: Progress, stop_reason: str) -> None:
         """For a run that meets a stopping rule where it starts. Its reports and `run.log` are left as they are."""
@@ -177,7 +191,9 @@ class CheckpointManager:
         metadata.progress = progress
         metadata.weights_digest = digest(weights)
         metadata.checkpoint_numbers = [*metadata.checkpoint_numbers, number][-CHECKPOINTS_KEPT:]
-        self._update_best(weights, valid_loss, number)
+        state_dict = task.state_dict()
+        if self._update_best(weights, valid_loss, number) and self._exporter:
+            self._exporter.set_best(state_dict, progress.words)
         metadata.summary = dict(summarise(metadata, stop_reason, task.summary())) if stop_reason else None
         expired = expired_files(metadata, self._settings.run)
         metadata.new_files = [file] if file and file not in expired else []
@@ -185,7 +201,7 @@ class CheckpointManager:
 
         with writing(self._folder.state_folder):
             self._folder.state_folder.mkdir(exist_ok=True)
-        checkpoint = Checkpoint(metadata, weights, task.state_dict(), {} if progress.is_snapshot_current else snapshot)
+        checkpoint = Checkpoint(metadata, weights, state_dict, {} if progress.is_snapshot_current else snapshot)
         write_checkpoint(self._folder.checkpoint_path(number), checkpoint)
         self._write_derived_files(weights)
         if stop_reason == INTERRUPTED:
@@ -244,11 +260,11 @@ class CheckpointManager:
         is_finished = metadata.is_final and self._folder.has_summary(metadata.summary)
         return metadata.start_options == self._options and not is_finished
 
-    def _update_best(self, weights: bytes, valid_loss: float | None, number: int) -> None:
-        """Until some weights have been validated, the newest are the best."""
+    def _update_best(self, weights: bytes, valid_loss: float | None, number: int) -> bool:
+        """Whether these weights are the best. Until some have been validated, the newest are."""
         best = self.metadata.best
         if best and best.valid_loss is not None and (valid_loss is None or valid_loss >= best.valid_loss):
-            return
+            return False
         progress = self.metadata.progress
         self._best_weights = weights
         self.metadata.best = BestWeights(
@@ -260,6 +276,7 @@ class CheckpointManager:
             weights_digest=self.metadata.weights_digest,
             checkpoint_number=number,
         )
+        return True
 
     def _write_derived_files(self, weights: bytes) -> None:
         """Make the folder agree with the newest checkpoint, whose weights these are."""
@@ -271,10 +288,19 @@ class CheckpointManager:
         files[LOG] = "".join(f"{line}\n" for line in metadata.log).encode()
         for name, content in files.items():
             write_file(self._folder.path / name, content)
+        self._write_export()
         self._write_configs()
         self._remove_stale_files(sorted(set(metadata.obsolete_files) - set(files)))
         metadata.obsolete_files = []
         self._emit_opened()
+
+    def _write_export(self) -> None:
+        path = self._folder.path / PIPELINE
+        if self._exporter:
+            write_export(self._exporter, path, self._emit)
+        elif BEST in self.metadata.obsolete_files and is_exported(path):
+            # It is the result of the run that this one replaces.
+            remove_export(path)
 
     def _remove_stale_files(self, obsolete: list[str]) -> None:
         folder = self._folder
@@ -331,6 +357,11 @@ class CheckpointManager:
 
     def _read_best_state_dict(self) -> StateDict | None:
         best = self.metadata.best
+        # The weights file doesn't tell states apart where the tok2vec is frozen.
+        if best and best.checkpoint_number in self._folder.checkpoint_numbers():
+            own = self._folder.checkpoint(best.checkpoint_number, ignore)
+            if own and own.metadata.weights_digest == best.weights_digest:
+                return own.state_dict
         folders = [self._folder]
         if resume_path := self.metadata.start_options.resume_path:
             folders.append(RunFolder.of(Path(resume_path)))

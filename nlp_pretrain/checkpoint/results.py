@@ -1,6 +1,6 @@
 """The schemas of `log.jsonl` and `summary.json`. Keys may be added to either, but never removed or changed."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ..utils.stats import LossStats
 from .schema import Metadata, Progress, RunningTotals
@@ -47,8 +47,42 @@ class CorpusSummary(_CorpusCounts, total=False):
     teacher_words: int
 
 
-class TaskSummary(TypedDict):
-    """The part of the summary that a task gives, and that training doesn't change."""
+# By spaCy's names for its metrics, from 0 to 1.
+Scores = dict[str, Any]
+
+
+class PipelineSummary(TypedDict):
+    # "student", or the earlier stage whose pipeline scored higher and is handed over in its place.
+    source: str
+    # "dev", "held_out", "annotations" or None.
+    scored_on: str | None
+    scored_texts: int
+    # The metrics that `training.score_weights` counts.
+    metrics: list[str]
+    words_per_second: float | None
+    teacher_words_per_second: float | None
+    human_labelled_words: int
+    model_labelled_words: int
+
+
+class StageSummary(TypedDict):
+    words: int
+    seconds: float
+
+
+class PipelineResults(TypedDict, total=False):
+    """The keys that only a pipeline run has."""
+
+    scores: Scores | None
+    teacher_scores: Scores | None
+    baseline_scores: Scores | None
+    source_scores: Scores | None
+    pipeline: PipelineSummary
+    stages: dict[str, StageSummary]
+
+
+class TaskSummary(PipelineResults):
+    """The part of the summary that a task gives."""
 
     engine: str
     precision: str

@@ -20,7 +20,7 @@ def cache(
 ) -> None:
     """Show where the cache is and how large, or clear it."""
     with exit_on_error():
-        from ..data.cache import DATA_KINDS, Cache, cache_root
+        from ..data.cache import DATA_KINDS, STAGE_KINDS, Cache, cache_root
         from ..events import ignore
         from ..teacher import CACHE_KIND
         from ..utils.files import format_size
@@ -29,7 +29,7 @@ def cache(
         if not cache_root(folder).is_dir():
             print_message("It is empty.")
             return
-        kinds = [*DATA_KINDS, CACHE_KIND]
+        kinds = [*DATA_KINDS, *STAGE_KINDS, CACHE_KIND]
         with closing(Cache(folder, ignore)) as store:
             size = store.size(kinds)
             if clear:

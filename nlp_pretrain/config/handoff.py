@@ -13,7 +13,7 @@ from .pipeline import Pipeline
 from .tree import Section, assign, inline_references, leaves, lookup
 from .upgrade import OUR_OBJECTIVES
 
-_PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|tokenizer|model|dir|file)$")
+PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|tokenizer|model|dir|file)$")
 
 
 def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Config:
@@ -24,7 +24,7 @@ def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Co
     _use_stock_functions(config, settings)
     config["pretraining"].update(component=pipeline.component, layer=pipeline.layer)
     for name, value in list(leaves(config)):
-        if _PATH_KEY.search(name) and isinstance(value, str):
+        if PATH_KEY.search(name) and isinstance(value, str):
             assign(config, name, _absolute_path(name, value, lookup(settings.config, name)))
     config["paths"]["init_tok2vec"] = str(weights.resolve())
     config["initialize"]["init_tok2vec"] = "${paths.init_tok2vec}"

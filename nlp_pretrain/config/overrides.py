@@ -17,6 +17,7 @@ ENVIRONMENT_VARIABLE = "SPACY_CONFIG_OVERRIDES"
 # Any key may be added to these, since their schemas catch the misspelt ones.
 _VALIDATED_SECTIONS = ("run", "pretraining")
 # Arguments of our functions that are sections, and are created when an override needs them.
+_RUN_SECTIONS = (["run"], ["run", "teacher"], ["run", "student"])
 _OPEN_SECTIONS = ("transforms", "weights", "corpora", "objectives")
 
 
@@ -81,7 +82,7 @@ def _find_section(config: Section, path: list[str], name: str, create: bool) -> 
     section = config
     for depth, part in enumerate(path, start=1):
         if not isinstance(section.get(part), dict):
-            if not (create and depth == len(path)) and path[:depth] != ["run"] and part not in _OPEN_SECTIONS:
+            if not (create and depth == len(path)) and path[:depth] not in _RUN_SECTIONS and part not in _OPEN_SECTIONS:
                 known = [key for key, value in section.items() if isinstance(value, dict)]
                 hint = suggest(part, known if depth > 1 else [*known, "run"])
                 raise ConfigError(f"--{name}: the config has no [{'.'.join(path[:depth])}] section. {hint}")

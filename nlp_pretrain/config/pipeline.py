@@ -16,6 +16,10 @@ from .load import Settings
 from .tree import lookup
 
 
+class NoTok2Vec(ConfigError):
+    """The component to pretrain has no layer that gives a vector for each token."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Pipeline:
     """The user's pipeline, and the layer in it to pretrain."""
@@ -51,10 +55,8 @@ class Pipeline:
 
 def build_pipeline(settings: Settings) -> Pipeline:
     fix_random_seed(settings.seed)
-    nlp = _build_nlp(settings.config)
-    component, layer = _locate(nlp, settings.pretraining.component, settings.pretraining.layer)
-    model = _model_of(nlp, component)
-    saved = model.get_ref(layer) if layer else model
+    nlp = build_nlp(settings.config)
+    component, layer, saved = locate_layer(nlp, settings)
     if has_static_vectors(saved):
         require_vectors(nlp.vocab, f"The {component} component uses static vectors")
     docs = sample_docs(nlp)
@@ -69,12 +71,27 @@ def build_pipeline(settings: Settings) -> Pipeline:
                 saved.initialize(X=docs)
             tok2vec = _token_encoder(saved, docs)
     if tok2vec is None:
-        raise ConfigError(
+        raise NoTok2Vec(
             f"components.{component} has no layer that gives a vector for each token, so none to pretrain.\n"
             "Add a tok2vec component for it to listen to, or name another in pretraining.component."
         )
     section = _section_of(settings.config, component, layer)
     return Pipeline(nlp=nlp, component=component, layer=layer, saved=saved, tok2vec=tok2vec, section=section)
+
+
+def find_pipeline(nlp: Language, settings: Settings) -> Pipeline:
+    """`build_pipeline` for components that are initialised. A model with no tok2vec stands in for its own."""
+    component, layer, saved = locate_layer(nlp, settings)
+    tok2vec = _token_encoder(saved, sample_docs(nlp)) or saved
+    section = _section_of(settings.config, component, layer)
+    return Pipeline(nlp=nlp, component=component, layer=layer, saved=saved, tok2vec=tok2vec, section=section)
+
+
+def locate_layer(nlp: Language, settings: Settings) -> tuple[str, str, Model]:
+    """The component, the layer's name and the model that a weights file holds."""
+    component, layer = _locate(nlp, settings.pretraining.component, settings.pretraining.layer)
+    model = _model_of(nlp, component)
+    return component, layer, model.get_ref(layer) if layer else model
 
 
 def _section_of(config: Config, component: str, layer: str) -> str:
@@ -100,7 +117,8 @@ def require_vectors(vocab: Vocab, need: str) -> None:
         )
 
 
-def _build_nlp(config: Config) -> Language:
+def build_nlp(config: Config) -> Language:
+    """The pipeline with its vocab and tokenizer initialised, and no component."""
     config = config.copy()
     config.pop("run", None)
     config.update(pretraining={}, corpora={})

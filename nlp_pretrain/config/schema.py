@@ -63,8 +63,8 @@ class RunSettings(_StrictModel):
     """The `[run]` block: the settings that spaCy doesn't have."""
 
     task: Literal["tok2vec", "pipeline"] = "tok2vec"
-    teacher: TeacherSettings = TeacherSettings()
-    student: StudentSettings = StudentSettings()
+    teacher: TeacherSettings = TeacherSettings.model_validate({})
+    student: StudentSettings = StudentSettings.model_validate({})
     engine: Literal["auto", "fused", "generic"] = "auto"
     threads: int = Field(0, ge=0, le=4096)
     workers: int = Field(1, ge=1, le=1024)
@@ -117,7 +117,7 @@ def _whole_numbers(section: Section) -> Section:
     values = {
         key: int(value) if isinstance(value, float) and value.is_integer() else value for key, value in section.items()
     }
-    return values | {key: _whole_numbers(values[key]) for key in _SUBSECTIONS if isinstance(values.get(key), dict)}
+    return values | {key: _whole_numbers(section[key]) for key in _SUBSECTIONS if isinstance(section.get(key), dict)}
 
 
 def _explain(problem: Any, schema: type[BaseModel], name: str) -> str:

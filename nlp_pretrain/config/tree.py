@@ -1,5 +1,6 @@
 """Walking and writing a config's nested sections."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -30,6 +31,11 @@ def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from leaves(value, dotted)
         else:
             yield dotted, value
+
+
+def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:
+    """`leaves` through JSON, so that each value is as it will be when read back from a checkpoint."""
+    return json.loads(json.dumps(dict(leaves(sections)), default=lambda value: type(value).__name__))
 
 
 def inline_references(config: Section, interpolated: Section, sections: Sequence[str]) -> None:

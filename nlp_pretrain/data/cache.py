@@ -22,7 +22,8 @@ from ..utils.files import digest, file_digest, writing
 # Part of every key. Raise it when the files, or what goes into them, change.
 CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
-# The kinds of entry that `data` builds. Later stages add their own.
+# The kinds of entry that `data` builds, and those of a pipeline run's stages. Other stages add their own.
+STAGE_KINDS = ("annotations", "stage", "unfinished")
 DATA_KINDS = ("corpus", "cut", "lexicon", "features", "vectors", "vector-rows")
 
 # Writes an entry's files into a folder, and returns its metadata as JSON values.
@@ -76,13 +77,19 @@ class Cache:
         folder = self._folder(kind, key)
         with self._locked(folder):
             if folder.exists():
-                with suppress(OSError, ValueError, KeyError, TypeError):
-                    if (entry := CacheEntry(folder)).is_intact():
-                        return entry
+                if entry := self.find(kind, key):
+                    return entry
                 self._emit(RunWarning(f"The cache in {folder} is damaged. Building it again."))
                 shutil.rmtree(folder)
             self._build(build).folder.rename(folder)
             return CacheEntry(folder)
+
+    def find(self, kind: str, key: Any) -> CacheEntry | None:
+        """The entry for a key, if it is there and intact."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (entry := CacheEntry(self._folder(kind, key))).is_intact():
+                return entry
+        return None
 
     @contextmanager
     def locked_folder(self, kind: str, key: Any) -> Iterator[Path]:
@@ -129,7 +136,7 @@ class Cache:
         return sorted(path for path in self.root.iterdir() if name.fullmatch(path.name) and path.is_dir())
 
     def size(self, kinds: Sequence[str]) -> int:
-        return sum(path.stat().st_size for folder in self.entries(kinds) for path in folder.iterdir())
+        return sum(path.stat().st_size for folder in self.entries(kinds) for path in folder.rglob("*"))
 
     def clear(self, kinds: Sequence[str]) -> None:
         """Delete the entries that aren't locked. A running process keeps the files that it has memory-mapped."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,6 +119,11 @@ class Corpus:
     @property
     def parts(self) -> list[Part]:
         return [*self.train, *(part for part in (self.valid, self.test) if part is not None)]
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        """Where the cache has each part, by its name."""
+        return {part.name: part.entry.folder for part in self.parts}
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from spacy.tokens import Doc
@@ -26,6 +26,9 @@ _VALID_MASKS = 1
 _MASKS = 3
 _BATCHER = 4
 
+# A task's own kind of batch.
+BatchT = TypeVar("BatchT")
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -37,10 +40,10 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class StepBatches:
+class StepBatches(Generic[BatchT]):
     """This rank's batches in an optimizer step. `n_batches` and `words` are the totals over all ranks."""
 
-    own_batches: list[Batch]
+    own_batches: list[BatchT]
     n_batches: int
     words: int
 
@@ -71,7 +74,7 @@ class Sampler:
         self.first = self._masked(next(self._groups(0)), _MASKS, 0, 0)
         self._batcher = resolve(block, "pretraining.batcher")
 
-    def steps(self, epoch: int, start: int, partition: Partition = _SINGLE_RANK) -> Iterator[StepBatches]:
+    def steps(self, epoch: int, start: int, partition: Partition = _SINGLE_RANK) -> Iterator[StepBatches[Batch]]:
         """An epoch's batches from number `start` on, grouped into optimizer steps. The last may be short."""
         steps = self._steps(epoch, start, partition)
         if self._is_stateful:
@@ -90,7 +93,7 @@ class Sampler:
     def test(self, partition: Partition = _SINGLE_RANK) -> Iterator[Batch]:
         return self._eval_batches(_spans(self._corpus.test) if self._corpus.test else [], partition)
 
-    def _steps(self, epoch: int, start: int, partition: Partition) -> Iterator[StepBatches]:
+    def _steps(self, epoch: int, start: int, partition: Partition) -> Iterator[StepBatches[Batch]]:
         groups = islice(enumerate(self._seek(epoch, partition.heartbeat)), start, None)
         while step := list(islice(groups, self._run.accumulate * partition.size)):
             own = [

@@ -72,7 +72,7 @@ class GenericEngine:
                     d_states[rows] += backprop_head(outputs)
             if is_train:
                 backprop_encoder(ops.xp.split(d_states, np.cumsum(batch.lengths)[:-1].tolist()))
-                _collect_gradients(self._parameters)
+                collect_gradients(self._parameters)
         return replace(stats, tokens=n_scored)
 
 
@@ -98,7 +98,7 @@ class CustomObjectiveEngine:
             loss, gradient = self._model.attrs["loss"](self._model.ops, docs, outputs)
             backprop(gradient)
         # By that convention, the gradient is already a mean over the batch.
-        _collect_gradients(self._parameters, scale * len(batch))
+        collect_gradients(self._parameters, scale * len(batch))
         return LossStats(float(loss), len(batch))
 
     def evaluate(self, batch: Batch) -> LossStats:
@@ -116,7 +116,7 @@ def _docs(batch: Batch, lexicon: Lexicon, *, masked: bool) -> Iterator[list[Doc]
         yield batch.docs(lexicon, masked)
 
 
-def _collect_gradients(parameters: Parameters, factor: float = 1.0) -> None:
+def collect_gradients(parameters: Parameters, factor: float = 1.0) -> None:
     """Move the gradients that Thinc's layers hold into the store's, times `factor`."""
     for tensor in parameters.tensors:
         if tensor.node.has_grad(tensor.key):

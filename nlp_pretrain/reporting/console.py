@@ -16,6 +16,9 @@ from ..events import (
     ProgressReport,
     RunFinished,
     RunWarning,
+    StageFinished,
+    StageProgress,
+    StageStarted,
     StepFinished,
     TeacherFinished,
     TeacherProgress,
@@ -24,6 +27,7 @@ from ..events import (
 )
 from ..utils.stats import LossStats
 from .printing import command_line
+from .scores import score_table
 
 # The training table's headings and widths.
 _COLUMNS = {"Epoch": 5, "Words": 13, "Total loss": 13, "Loss": 8, "Words/s": 9, "Left": 8, "Valid loss": 10, "Acc.": 5}
@@ -60,8 +64,21 @@ class SpeedEstimate:
         elapsed = time.perf_counter() - self._started_at
         if share > 0 and elapsed:
             self.words_per_second = (step.words - self._first_step.words) / elapsed
-            minutes, seconds = divmod(round(elapsed * (1 - step.done) / share), 60)
-            self.time_left = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            self.time_left = format_duration(elapsed * (1 - step.done) / share)
+
+
+class StageEstimate:
+    """The time left in a stage and in the run, from the progress that this process has seen."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None
+
+    def describe(self, event: StageProgress) -> str:
+        now = time.perf_counter()
+        started_at, first_done = self._first = self._first or (now, event.done)
+        share = event.done - first_done
+        stage = f"{format_duration((now - started_at) * (1 - event.done) / share) if share > 0 else '?'} left"
+        return stage if event.run_seconds_left is None else f"{stage}, {format_duration(event.run_seconds_left)} in all"
 
 
 class ConsoleFormatter:
@@ -74,6 +91,7 @@ class ConsoleFormatter:
         self._last_progress_at = time.perf_counter()
         self._last_step: StepFinished | None = None
         self._speed = SpeedEstimate()
+        self._stage = StageEstimate()
         # Totals since the table's last row.
         self._row_words = 0
         self._row_stats = LossStats()
@@ -115,6 +133,23 @@ class ConsoleFormatter:
     def _(self, event: TeacherFinished) -> None:
         cached = f", {event.cached:,} of them from the cache" if event.cached else ""
         self._write(f"Teacher: targets for {event.words:,} of {event.corpus_words:,} words{cached}", "good")
+
+    @report.register
+    def _(self, event: StageStarted) -> None:
+        self._stage = StageEstimate()
+        self._write(f"Stage {event.number} of {event.n_stages}: {event.title}", "info")
+        self._last_progress_at = time.perf_counter()
+
+    @report.register
+    def _(self, event: StageProgress) -> None:
+        time_left = self._stage.describe(event)
+        if self._is_progress_due():
+            self._write(f"{event.title}: {event.done:.0%}, {time_left}", "progress")
+            self._restart_interval()
+
+    @report.register
+    def _(self, event: StageFinished) -> None:
+        self._write(event.text, "good")
 
     @report.register
     def _(self, event: TrainingStarted) -> None:
@@ -160,6 +195,11 @@ class ConsoleFormatter:
         if (test := summary["test"]) and test["loss"] is not None:
             accuracy = "" if test["accuracy"] is None else f", accuracy {test['accuracy']:.1%}"
             self._write(f"Test loss with the best weights: {test['loss']:.4f}{accuracy}", "good")
+        if "pipeline" in summary:
+            for line in score_table(summary):
+                self._write(line)
+            self._write(f"Use it with: spacy.load({str(event.train_config.with_name('pipeline'))!r})")
+            return
         code_options = [argument for path in self._code_paths for argument in ("--code", path)]
         command = command_line("python", "-m", "spacy", "train", event.train_config, *code_options)
         self._write("Next, train your pipeline from the best weights:")
@@ -198,6 +238,11 @@ class ConsoleFormatter:
 
     def _write(self, text: str, kind: LineKind | None = None) -> None:
         self._write_line(ConsoleLine(text, kind))
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
 def _describe_devices(event: TrainingStarted) -> str:

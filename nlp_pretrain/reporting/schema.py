@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict
 import psutil
 
 from ..errors import PretrainError
-from ..events import CorpusReady, Event, Notice, ProgressReport, RunFinished, RunWarning, TrainingStarted
+from ..events import CorpusReady, Event, Notice, ProgressReport, RunFinished, RunWarning, StageStarted, TrainingStarted
 from ..utils.stats import LossStats
 
 
@@ -53,7 +53,7 @@ class ProgressRecord(TypedDict):
 
 
 class TextRecord(TypedDict):
-    event: Literal["notice", "warning", "stop"]
+    event: Literal["notice", "stage", "warning", "stop"]
     text: str
 
 
@@ -107,6 +107,8 @@ def as_record(event: Event) -> Record | None:
                 "memory_mb": round(psutil.Process().memory_info().rss / 2**20, 1),
                 "time": round(time.time(), 3),
             }
+        case StageStarted():
+            return {"event": "stage", "text": event.title}
         case Notice():
             return {"event": "notice", "text": event.text}
         case RunWarning():

@@ -10,12 +10,15 @@ from ..events import (
     Event,
     RunAborted,
     RunFinished,
+    StageFinished,
+    StageProgress,
+    StageStarted,
     StepFinished,
     TeacherFinished,
     TeacherProgress,
     TokenizerProgress,
 )
-from .console import ConsoleLine, SpeedEstimate
+from .console import ConsoleLine, SpeedEstimate, StageEstimate
 from .printing import print_message
 
 _REDRAW_SECONDS = float(os.environ.get("TQDM_MININTERVAL", 0.5))
@@ -35,6 +38,7 @@ class Terminal:
         self._has_bars = sys.stdout.isatty() and not quiet
         self._bar: _ProgressBar | None = None
         self._speed = SpeedEstimate()
+        self._stage = StageEstimate()
         self._smoothed_loss = 0.0
 
     def report(self, event: Event) -> None:
@@ -44,8 +48,13 @@ class Terminal:
         elif isinstance(event, RunAborted):
             self.close()
             print_message(event.text, "fail", sys.stderr)
-        elif isinstance(event, CorpusReady | TeacherFinished | RunFinished):
+        elif isinstance(event, CorpusReady | TeacherFinished | StageStarted | StageFinished | RunFinished):
             self.close()
+            self._stage = StageEstimate()
+        elif self._has_bars and isinstance(event, StageProgress):
+            bar = self._current_bar(title=event.title, bar_format=_BAR_FORMAT)
+            bar.unit = self._stage.describe(event)
+            bar.update(event.done - bar.n)
         elif self._has_bars and isinstance(event, TokenizerProgress | TeacherProgress):
             self._update_preparation_bar(event)
         elif self._has_bars and isinstance(event, StepFinished):

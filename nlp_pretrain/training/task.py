@@ -4,15 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Generic, Literal
 
 from thinc.api import Config
 
+from ..checkpoint.exporter import Exporter
 from ..checkpoint.results import TaskSummary
 from ..checkpoint.schema import RunIdentity
 from ..checkpoint.start import StartPoint
-from ..data.batch import Batch
-from ..data.sampler import StepBatches
+from ..data.sampler import BatchT, StepBatches
 from ..distributed.communicator import Communicator
 from ..events import Emit, TrainingStarted
 from ..optim.base import GradNorm, PendingGradNorm, StateDict
@@ -43,9 +43,11 @@ class DataSizes:
     step: int
     valid: int
     test: int
+    # Where epochs are shorter than this, only some of them end with a validation and a save.
+    min_valid_interval: int = 0
 
 
-class Task(ABC):
+class Task(ABC, Generic[BatchT]):
     """A model with its data and optimizer, on one rank. It never reads or writes the output folder.
 
     A task is built with its data prepared, so its attributes are known, and are equal on every rank.
@@ -57,21 +59,25 @@ class Task(ABC):
     scheduler: Scheduler
     # A hash of the test corpus's tokens, if there is one. It says whether a stored test score still holds.
     test_digest: str | None
+    # Whether its loss is steady enough for the spike guard to tell a spike from a hard batch.
+    has_steady_loss = True
+    # For a task whose result is a folder, beside the weights file.
+    exporter: Exporter | None = None
 
     @abstractmethod
     def setup(self, start: StartPoint) -> None:
         """Collective: restore the start's weights and state, so that all ranks are equal, and get ready to train."""
 
     @abstractmethod
-    def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches]:
+    def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches[BatchT]]:
         """This rank's part of an epoch's steps. They must depend on nothing but the seed and these arguments."""
 
     @abstractmethod
-    def eval_batches(self, split: Split) -> Iterator[Batch]:
+    def eval_batches(self, split: Split) -> Iterator[BatchT]:
         """This rank's part of a split, the same each time."""
 
     @abstractmethod
-    def forward_backward(self, step: StepBatches) -> LossStats:
+    def forward_backward(self, step: StepBatches[BatchT]) -> LossStats:
         """Collective: compute the gradient of the step's mean loss over all ranks, and return that loss's sums."""
 
     @abstractmethod
@@ -82,7 +88,7 @@ class Task(ABC):
     def zero_grad(self) -> None: ...
 
     @abstractmethod
-    def evaluate(self, batches: Iterator[Batch]) -> LossStats:
+    def evaluate(self, batches: Iterator[BatchT]) -> LossStats:
         """The loss of the weights as `export` gives them, with no dropout."""
 
     @abstractmethod

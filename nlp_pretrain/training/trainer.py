@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.batch import Batch
 from ..data.sampler import StepBatches
 from ..errors import Interrupted, PretrainError
 from ..events import RunWarning
@@ -126,7 +125,7 @@ class Trainer:
         """Collective: the sums over all ranks, or None if `should_stop` became true on any before its last batch."""
         is_complete = True
 
-        def batches() -> Iterator[Batch]:
+        def batches() -> Iterator[object]:
             nonlocal is_complete
             for batch in self.task.eval_batches(split):
                 if should_stop():

@@ -1,8 +1,11 @@
 """Atomic file writes, and content hashes."""
 
+import ctypes
 import hashlib
 import json
 import os
+import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -42,6 +45,39 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         finally:
             partial.unlink(missing_ok=True)
     _sync_folder(path.parent)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Write a folder beside `path`, and then put it in its place. No reader ever finds one half written."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    previous = path.with_name(f".{path.name}.previous")
+    with writing(path):
+        try:
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            yield partial
+            for file in filter(Path.is_file, partial.rglob("*")):
+                with file.open("rb+") as opened:
+                    os.fsync(opened.fileno())
+            if not path.exists():
+                _replace(partial, path)
+            elif not _exchange(partial, path):
+                # A crash between these two leaves no folder. The run writes it again when it continues.
+                shutil.rmtree(previous, ignore_errors=True)
+                _replace(path, previous)
+                _replace(partial, path)
+            shutil.rmtree(previous, ignore_errors=True)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    _sync_folder(path.parent)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths atomically, where Linux and the file system can. `os` has no call for it."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    at_fdcwd, rename_exchange = -100, 2
+    return renameat2 is not None and renameat2(at_fdcwd, bytes(first), at_fdcwd, bytes(second), rename_exchange) == 0
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -1,6 +1,5 @@
 """Which settings and data make two runs of this task the same run."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,8 +7,7 @@ from ...checkpoint.schema import CorpusIdentity, FlatConfig, RunIdentity
 from ...config.functions import default_arguments
 from ...config.load import Settings
 from ...config.schema import RunSettings
-from ...config.tree import leaves, lookup
-from ...data.corpus import Corpus, Provenance
+from ...config.tree import flatten, lookup
 from ...data.fingerprint import tokenizer_settings
 from ...objectives import TrainingData
 from .model import PretrainingModel
@@ -40,11 +38,11 @@ def run_identity(
     }
 
     def flat_block(section: str, ignored: tuple[str, ...] = ()) -> FlatConfig:
-        flat = _flatten({section: blocks[section]})
+        flat = flatten({section: blocks[section]})
         return {name: value for name, value in flat.items() if not name.endswith(ignored)}
 
     def run_settings(keys: set[str]) -> FlatConfig:
-        return _flatten({"run": settings.run.model_dump(include=keys)})
+        return flatten({"run": settings.run.model_dump(include=keys)})
 
     defaults: dict[str, Any] = {"run": {name: field.default for name, field in RunSettings.model_fields.items()}}
     for section, block in blocks.items():
@@ -53,7 +51,7 @@ def run_identity(
     return RunIdentity(
         # The test corpus may change, since no training depends on it.
         corpora={part.name: corpora[part.name] for part in corpus.parts if part is not corpus.test},
-        reading=_flatten(tokenizer_settings(config))
+        reading=flatten(tokenizer_settings(config))
         | flat_block(reader_section, (".path",))
         | run_settings(_READING_KEYS),
         shapes={tensor.name: list(tensor.shape) for tensor in model.parameters.tensors},
@@ -71,36 +69,5 @@ def run_identity(
             **run_settings(_TRAINING_KEYS),
             f"{reader_section}.weights": shares,
         },
-        defaults=_flatten(defaults),
+        defaults=flatten(defaults),
     )
-
-
-def corpus_identities(corpus: Corpus, teacher_words: Mapping[str, int]) -> dict[str, CorpusIdentity]:
-    return {
-        part.name: CorpusIdentity(
-            token_digest=part.provenance.token_digest,
-            texts=part.provenance.texts,
-            words=part.provenance.words,
-            is_truncated=part.provenance.is_truncated,
-            file_stamps=part.provenance.file_stamps,
-            file_digests=part.provenance.file_digests,
-            teacher_words=teacher_words.get(part.name, 0),
-        )
-        for part in corpus.parts
-    }
-
-
-def provenance_of(corpus: CorpusIdentity) -> Provenance:
-    return Provenance(
-        token_digest=corpus.token_digest,
-        texts=corpus.texts,
-        words=corpus.words,
-        is_truncated=corpus.is_truncated,
-        file_stamps=corpus.file_stamps,
-        file_digests=corpus.file_digests,
-    )
-
-
-def _flatten(sections: Mapping[str, Any]) -> FlatConfig:
-    """Through JSON, so that each value is as it will be when read back from a checkpoint."""
-    return json.loads(json.dumps(dict(leaves(sections)), default=lambda value: type(value).__name__))

@@ -3,7 +3,6 @@
 Each stage's result is cached. It runs once on each machine, and the machine's other ranks open that result.
 """
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,8 @@ from ...data.prepare import open_corpus, prepare_corpus
 from ...data.vectors import WordVectors
 from ...objectives import TrainingData
 from ...training.task import Runtime
-from .identity import corpus_identities, provenance_of, run_identity
+from ..corpora import corpus_identities, corpus_summary, provenance_of
+from .identity import run_identity
 from .model import PretrainingModel
 from .teacher_stage import TeacherOutput, TeacherStage, teacher_of
 
@@ -40,14 +40,7 @@ class PreparedData:
 
     def summary(self, valid_words: int) -> CorpusSummary:
         parts = self.data.corpus.train
-        summary: CorpusSummary = {
-            "texts": sum(part.read_stats.texts for part in parts),
-            "words": sum(part.read_stats.words for part in parts),
-            "split": sum(part.read_stats.split for part in parts),
-            "skipped": dict(sum((Counter(part.read_stats.skipped) for part in parts), Counter())),
-            "valid_words": valid_words,
-            "partial": any(part.provenance.is_truncated for part in parts),
-        }
+        summary = corpus_summary(parts, valid_words)
         if teacher := self.manifest.teacher:
             summary["teacher_words"] = sum(teacher.words[part.name] for part in parts)
         return summary
@@ -55,7 +48,13 @@ class PreparedData:
 
 class DataStages:
     def __init__(
-        self, model: PretrainingModel, settings: Settings, runtime: Runtime, cache: Cache, threads: int
+        self,
+        model: PretrainingModel,
+        settings: Settings,
+        runtime: Runtime,
+        cache: Cache,
+        threads: int,
+        tokenized: Mapping[str, Path] | None,
     ) -> None:
         """`threads` is all of the machine's, since its other ranks wait meanwhile."""
         self._model = model
@@ -63,6 +62,7 @@ class DataStages:
         self._runtime = runtime
         self._cache = cache
         self._threads = threads
+        self._tokenized = tokenized
 
     def run(self, previous: PreviousRun) -> PreparedData:
         """Collective. Rank 0 decides how much is read, and then the other machines read just as much."""
@@ -99,8 +99,10 @@ class DataStages:
     def _tokenize(
         self, settings: Settings, previous: Mapping[str, CorpusIdentity], *, reuse_truncation: bool = False
     ) -> Corpus:
-        earlier = {name: provenance_of(corpus) for name, corpus in previous.items()}
         nlp = self._model.pipeline.nlp
+        if self._tokenized:
+            return open_corpus(settings, nlp, self._cache, self._tokenized)
+        earlier = {name: provenance_of(corpus) for name, corpus in previous.items()}
         return prepare_corpus(settings, nlp, self._cache, self._threads, earlier, self._runtime.emit, reuse_truncation)
 
     def _open(self, manifest: Manifest | None) -> PreparedData:
@@ -119,7 +121,5 @@ class DataStages:
         return PreparedData(
             data=data,
             identity=run_identity(self._settings, self._model, data, corpora, teacher.fingerprint if teacher else None),
-            manifest=Manifest(
-                corpora=corpora, folders={part.name: part.entry.folder for part in corpus.parts}, teacher=teacher
-            ),
+            manifest=Manifest(corpora=corpora, folders=corpus.folders, teacher=teacher),
         )

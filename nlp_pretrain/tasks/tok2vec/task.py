@@ -1,6 +1,6 @@
 """The task that trains a tok2vec layer, under the head of a pretraining objective."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import cast
@@ -44,8 +44,13 @@ _STATE_BYTES_PER_PARAMETER = 16
 
 
 @contextmanager
-def open_task(settings: Settings, runtime: Runtime, previous: PreviousRun | None) -> Iterator["Tok2VecTask"]:
-    """Collective: the task, on its device and with its data prepared. With no `previous`, no teacher is run."""
+def open_task(
+    settings: Settings, runtime: Runtime, previous: PreviousRun | None, tokenized: Mapping[str, Path] | None = None
+) -> Iterator["Tok2VecTask"]:
+    """Collective: the task, on its device and with its data prepared. With no `previous`, no teacher is run.
+
+    `tokenized` has the corpora's folders in the cache, if an earlier stage has read them.
+    """
     machine_threads = settings.run.threads or available_cpus()
     with (
         use_device(runtime.gpu_id, lookup(settings.config, "training.gpu_allocator")),
@@ -55,7 +60,14 @@ def open_task(settings: Settings, runtime: Runtime, previous: PreviousRun | None
         ExitStack() as resources,
     ):
         yield Tok2VecTask(
-            settings, runtime, previous, pool=pool, cache=cache, resources=resources, machine_threads=machine_threads
+            settings,
+            runtime,
+            previous,
+            tokenized,
+            pool=pool,
+            cache=cache,
+            resources=resources,
+            machine_threads=machine_threads,
         )
 
 
@@ -66,7 +78,7 @@ def prepare(settings: Settings, runtime: Runtime, n_samples: int) -> Statistics:
         return describe(task.data.corpus, task.sampler, n_samples)
 
 
-class Tok2VecTask(Task):
+class Tok2VecTask(Task[Batch]):
     # From `setup` on.
     engine: Engine
     optimizer: FlatOptimizer
@@ -76,6 +88,7 @@ class Tok2VecTask(Task):
         settings: Settings,
         runtime: Runtime,
         previous: PreviousRun | None,
+        tokenized: Mapping[str, Path] | None,
         *,
         pool: ThreadPool,
         cache: Cache,
@@ -103,7 +116,7 @@ class Tok2VecTask(Task):
         self._thinc_optimizer = resolve_optimizer(settings.optimizer)
         self.scheduler = Scheduler(self._thinc_optimizer)
 
-        stages = DataStages(self.model, settings, runtime, cache, machine_threads)
+        stages = DataStages(self.model, settings, runtime, cache, machine_threads, tokenized)
         self._prepared = stages.tokenize_only() if previous is None else stages.run(previous)
         self.data = self._prepared.data
         self.identity = self._prepared.identity
@@ -162,7 +175,7 @@ class Tok2VecTask(Task):
             emit=self._runtime.emit,
         )
 
-    def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches]:
+    def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches[Batch]]:
         return self.sampler.steps(epoch, first_batch, self._partition)
 
     def eval_batches(self, split: Split) -> Iterator[Batch]:
@@ -170,7 +183,7 @@ class Tok2VecTask(Task):
             return self.sampler.validation(self._partition)
         return self.sampler.test(Partition(heartbeat=self._comm.heartbeat)) if self._comm.is_main else iter(())
 
-    def forward_backward(self, step: StepBatches) -> LossStats:
+    def forward_backward(self, step: StepBatches[Batch]) -> LossStats:
         """The mean is over scored tokens. Until the ranks have summed their counts, each divides by its own."""
         parameters = self.model.parameters
         own_tokens = sum(map(self.engine.count, step.own_batches))

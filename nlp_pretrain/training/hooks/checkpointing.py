@@ -20,6 +20,7 @@ class CheckpointHook(Hook):
         # The clock after the last save, or else before the first step.
         self._saved_at: float | None = None
         # From an epoch's validation, for its save.
+        self._is_epoch_validated = False
         self._epoch_file: str | None = None
         self._epoch_loss: float | None = None
 
@@ -45,13 +46,16 @@ class CheckpointHook(Hook):
             self._checkpoints.add_log_entry(state, file, validation.stats)
         if validation.ends_epoch:
             # The save waits until the state is in the next epoch, so that a resumed run doesn't validate again.
+            self._is_epoch_validated = True
             self._epoch_file = file
             self._epoch_loss = validation.stats.mean
         else:
             self._save(trainer, valid_loss=validation.stats.mean)
 
     def after_epoch_advance(self, trainer: Trainer) -> None:
-        self._save(trainer, file=self._epoch_file, valid_loss=self._epoch_loss)
+        if self._is_epoch_validated:
+            self._is_epoch_validated = False
+            self._save(trainer, file=self._epoch_file, valid_loss=self._epoch_loss)
 
     def on_interrupt(self, trainer: Trainer) -> None:
         self._save(trainer, is_interrupted=True)

@@ -19,7 +19,10 @@ class ValidationHook(Hook):
             self._validate(trainer, ends_epoch=False, is_scheduled=is_due)
 
     def on_epoch_end(self, trainer: Trainer) -> None:
-        self._validate(trainer, ends_epoch=True, is_scheduled=True)
+        state = trainer.state
+        is_due = state.words - state.words_at_validation >= trainer.task.sizes.min_valid_interval
+        if is_due or state.stop_reason:
+            self._validate(trainer, ends_epoch=True, is_scheduled=is_due)
 
     def _is_due(self, state: TrainerState) -> bool:
         every = self._every_words

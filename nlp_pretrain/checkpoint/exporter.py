@@ -1,0 +1,55 @@
+"""`OUT/pipeline`: a folder that is derived from the best checkpoint, and is replaced whole or not at all."""
+
+import itertools
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from ..events import Emit, RunWarning
+from ..optim.base import StateDict
+from ..utils.files import PARTIAL_SUFFIX, replacing_folder, writing
+
+# The key in `meta.json` that marks a pipeline as ours.
+ORIGIN_KEY = "nlp_pretrain"
+
+
+class Exporter(Protocol):
+    """Only rank 0 calls it."""
+
+    # Whether `set_best` was called since the last `write`.
+    has_changed: bool
+
+    def set_best(self, state_dict: StateDict, words: int) -> None:
+        """Take the state that was reached after training on `words`. The arrays may change after the call."""
+
+    def write(self, folder: Path) -> None: ...
+
+    def warnings(self) -> list[str]:
+        """What the user should know of the result, once the run is over."""
+
+
+def write_export(exporter: Exporter, path: Path, emit: Emit) -> None:
+    if not exporter.has_changed:
+        return
+    if path.exists() and not is_exported(path):
+        backup = next(each for n in itertools.count(1) if not (each := path.with_suffix(f".{n}.old")).exists())
+        with writing(backup):
+            path.rename(backup)
+        emit(RunWarning(f"{path} was not written by nlp-pretrain. It is now {backup}."))
+    with replacing_folder(path) as folder:
+        exporter.write(folder)
+
+
+def is_exported(path: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return ORIGIN_KEY in json.loads((path / "meta.json").read_bytes())
+    return False
+
+
+def remove_export(path: Path) -> None:
+    hidden = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    with writing(path):
+        shutil.rmtree(hidden, ignore_errors=True)
+        shutil.rmtree(path.rename(hidden))

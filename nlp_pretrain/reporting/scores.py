@@ -1,0 +1,41 @@
+"""The table that ends a pipeline run."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from wasabi import table
+
+_SCORED_ON = {
+    "dev": "Scores on the {:,} development texts. The run chose by them, so new texts may score lower:",
+    "held_out": "Scores on {:,} held-out texts. The run chose by them, and so few give only a rough figure:",
+    "annotations": "With no labels to score on, this is the agreement with the annotations of {:,} held-out texts:",
+}
+
+
+def score_table(summary: Mapping[str, Any]) -> Iterator[str]:
+    """From the content of `summary.json`."""
+    pipeline = summary["pipeline"]
+    metrics = pipeline["metrics"]
+
+    def cells(name: str, scores: Mapping[str, Any] | None, speed: float | None) -> list[str]:
+        values = [(scores or {}).get(metric) for metric in metrics]
+        return [
+            name,
+            *("" if each is None else f"{100 * each:.1f}" for each in values),
+            f"{speed:,.0f}" if speed else "",
+        ]
+
+    rows = [
+        cells(name, summary[key], speed)
+        for name, key, speed in [
+            ("labels alone", "baseline_scores", None),
+            ("before adapting", "source_scores", None),
+            ("teacher", "teacher_scores", pipeline["teacher_words_per_second"]),
+            ("pipeline", "scores", pipeline["words_per_second"]),
+        ]
+        if summary[key] or speed
+    ]
+    if heading := _SCORED_ON.get(pipeline["scored_on"]):
+        yield heading.format(pipeline["scored_texts"])
+    text = table(rows, header=["", *metrics, "words/s"], aligns=["l", *"r" * (len(metrics) + 1)], spacing=2)
+    yield from (line.rstrip() for line in text.strip("\n").split("\n"))

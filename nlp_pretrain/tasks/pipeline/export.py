@@ -1,0 +1,261 @@
+"""Choosing the pipeline to hand over, and writing it so that it loads where only spaCy is installed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from spacy.language import Language
+from spacy.tokens import DocBin
+from spacy.training import Example
+from spacy.vocab import create_vocab
+
+from ... import __version__
+from ...checkpoint.exporter import ORIGIN_KEY
+from ...checkpoint.results import Scores, StageSummary, TaskSummary
+from ...config.handoff import PATH_KEY
+from ...config.load import Settings
+from ...config.tree import assign, config_text, leaves, lookup
+from ...data.corpus import Corpus
+from ...optim.base import StateDict
+from ..corpora import corpus_summary
+from . import scoring
+from .labels import Labels
+from .roles import Roles
+from .student import Student, build_student
+
+STUDENT = "student"
+# A teacher that is less than this above the labels alone has learned little.
+_USEFUL_LEAD = 0.02
+# What adapting may cost before the run warns.
+_TOLERATED_LOSS = 0.01
+
+Origin = dict[str, str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    """A pipeline that an earlier stage has trained on the labels."""
+
+    # For `summary.json`, and for messages.
+    name: str
+    description: str
+    roles: Roles
+    values: StateDict
+    weights_file: bytes
+    scores: Scores
+
+
+@dataclass(kw_only=True)
+class StageResults:
+    """What the stages before the student's have found. Scores are on the labels that the run chooses by."""
+
+    corpus: Corpus | None = None
+    annotated_words: int = 0
+    teacher: Origin | None = None
+    teacher_scores: Scores | None = None
+    teacher_speed: float | None = None
+    # The trained pipelines that components were sourced from, and the score before adapting.
+    sources: list[Origin] = field(default_factory=list)
+    source_scores: Scores | None = None
+    baseline: Fit | None = None
+    # Whole pipelines that may be handed over in the student's place.
+    alternatives: list[Fit] = field(default_factory=list)
+    stages: dict[str, StageSummary] = field(default_factory=dict)
+
+
+class PipelineExporter:
+    def __init__(
+        self,
+        student: Student,
+        sample: Sequence[Example],
+        labels: Labels,
+        held_out_annotations: Sequence[Example],
+        results: StageResults,
+        settings: Settings,
+    ) -> None:
+        """`sample` is what the student was initialised from."""
+        self.has_changed = False
+        self._student = student
+        self._sample = sample
+        self._labels = labels
+        self._results = results
+        self._settings = settings
+        self._examples = labels.valid or held_out_annotations
+        self._scored_on = labels.valid_source or ("annotations" if held_out_annotations else None)
+        self._speed: float | None = None
+        self._best: Fit | None = None
+        self._chosen: Fit | None = None
+        self._clean_copies: dict[str, Student] = {}
+        self._predictions: dict[str, list[Example]] = {}
+
+    def set_best(self, state_dict: StateDict, words: int) -> None:
+        student = self._student
+        present = student.values()
+        student.load_values(state_dict)
+        try:
+            predicted = self._predictions[STUDENT] = self._predict(student.nlp)
+            scores = scoring.score(student.nlp, student.roles.layers, predicted)
+            self._best = Fit(
+                name=STUDENT,
+                description="the student",
+                roles=student.roles,
+                values=student.values(),
+                weights_file=student.weights_file(),
+                scores=scores,
+            )
+            self._speed = self._speed or scoring.words_per_second(student.nlp, self._examples or self._sample)
+        finally:
+            student.load_values(present)
+        self._chosen = self._choose(self._best)
+        self.has_changed = True
+
+    def write(self, folder: Path) -> None:
+        assert self._chosen
+        nlp = self._clean_copy(self._chosen).nlp
+        results = self._results
+        is_student = self._chosen is self._best
+        nlp.meta["performance"] = self._chosen.scores
+        nlp.meta[ORIGIN_KEY] = {
+            "version": __version__,
+            "teacher": results.teacher if is_student else None,
+            "sources": results.sources,
+            "human_labelled_words": self._labels.words,
+            "model_labelled_words": results.annotated_words if is_student else 0,
+            "scored_on": self._scored_on,
+            "scored_texts": len(self._examples),
+        }
+        nlp.to_disk(folder)
+        (folder / "config.cfg").write_text(_portable_config(nlp, self._settings), encoding="utf-8")
+        self.has_changed = False
+
+    def add_results(self, summary: TaskSummary) -> None:
+        results = self._results
+        scores = self._chosen.scores if self._chosen else {}
+        if results.corpus:
+            summary["corpus"] = corpus_summary(results.corpus.train, summary["corpus"]["valid_words"])
+        if results.teacher:
+            summary["corpus"]["teacher_words"] = results.stages["annotation"]["words"]
+        summary["scores"] = scores or None
+        summary["teacher_scores"] = results.teacher_scores
+        summary["baseline_scores"] = results.baseline.scores if results.baseline else None
+        summary["source_scores"] = results.source_scores
+        summary["stages"] = results.stages
+        summary["pipeline"] = {
+            "source": self._chosen.name if self._chosen else STUDENT,
+            "scored_on": self._scored_on,
+            "scored_texts": len(self._examples),
+            "metrics": list(scoring.metric_weights(self._student.nlp, scores)),
+            "words_per_second": self._speed,
+            "teacher_words_per_second": results.teacher_speed,
+            "human_labelled_words": self._labels.words,
+            "model_labelled_words": results.annotated_words if self._chosen is self._best else 0,
+        }
+
+    def warnings(self) -> list[str]:
+        results = self._results
+        best = self._best
+        if not (best and self._chosen):
+            return []
+        found = []
+        if self._has_weak_teacher():
+            found.append(
+                "The teacher has learned little: it is no clear gain on the labels alone. "
+                "Choose one that knows this language, or give it more labels or more time."
+            )
+        if self._chosen is not best:
+            found.append(
+                f"The student ended {self._points(self._chosen.scores, best.scores)} below {self._chosen.description}, "
+                "so that is the pipeline that you get. More time or more raw text may change this."
+            )
+        elif better := self._better_alternative(best):
+            found.append(
+                f"The student ended {self._points(better.scores, best.scores)} below {better.description}. "
+                "So few held-out texts can't tell them apart, so it is kept. To be sure, give --paths.dev."
+            )
+        if results.source_scores and self._lead(results.source_scores, best.scores) > _TOLERATED_LOSS:
+            found.append(
+                f"The pipeline ended {self._points(results.source_scores, best.scores)} below the one that it started "
+                "from. Keep using that one, or lower run.student.learn_rate."
+            )
+        return found
+
+    def _choose(self, best: Fit) -> Fit:
+        """On a few held-out labels, an alternative must lead by more than the standard error, or beat the teacher."""
+        better = self._better_alternative(best)
+        if better is None:
+            return best
+        if self._scored_on == "held_out" and not self._has_weak_teacher():
+            if better.name not in self._predictions:
+                self._predictions[better.name] = self._predict(self._build(better, is_clean=False).nlp)
+            pair = self._predictions[better.name], self._predictions[STUDENT]
+            error = scoring.standard_error_of_lead(self._student.nlp, best.roles.layers, *pair)
+            if self._lead(better.scores, best.scores) <= error:
+                return best
+        return better
+
+    def _better_alternative(self, best: Fit) -> Fit | None:
+        leader = max([best, *self._results.alternatives], key=lambda fit: self._lead(fit.scores, best.scores))
+        return None if leader is best else leader
+
+    def _has_weak_teacher(self) -> bool:
+        teacher, baseline = self._results.teacher_scores, self._results.baseline
+        return bool(teacher and baseline and self._lead(teacher, baseline.scores) < _USEFUL_LEAD)
+
+    def _lead(self, first: Scores, second: Scores) -> float:
+        return scoring.lead(self._student.nlp, first, second)
+
+    def _points(self, first: Scores, second: Scores) -> str:
+        return f"{100 * self._lead(first, second):.1f} points"
+
+    def _predict(self, nlp: Language) -> list[Example]:
+        return scoring.predict(scoring.annotate_with(nlp), self._examples, lambda: None)
+
+    def _clean_copy(self, fit: Fit) -> Student:
+        """One that has never run, so that its strings don't grow with the raw text, or depend on restarts."""
+        if fit.name not in self._clean_copies:
+            self._clean_copies = {fit.name: self._build(fit, is_clean=True)}
+        copy = self._clean_copies[fit.name]
+        copy.load(fit.weights_file, fit.values)
+        return copy
+
+    def _build(self, fit: Fit, *, is_clean: bool) -> Student:
+        sample = self._sample if fit.name == STUDENT else self._labels.train
+        vocab = self._student.nlp.vocab
+        if is_clean:
+            nlp = self._student.nlp
+            vocab = create_vocab(nlp.lang, nlp.Defaults)
+            predicted = DocBin(docs=(example.predicted for example in sample)).get_docs(vocab)
+            references = DocBin(docs=(example.reference for example in sample)).get_docs(vocab)
+            sample = list(map(Example, predicted, references))
+        student = build_student(self._settings, fit.roles, sample, vocab)
+        student.load(fit.weights_file, fit.values)
+        return student
+
+
+def _portable_config(nlp: Language, settings: Settings) -> str:
+    """Without the raw text's reader, and without the paths that only training needs."""
+    config = nlp.config.copy()
+    training = config["training"]
+    where = settings.pretraining.corpus
+    if where.startswith("corpora.") and where not in (training["train_corpus"], training["dev_corpus"]):
+        config["corpora"].pop(where.split(".")[1], None)
+    needed_to_load = str([config["nlp"], config["components"]])
+    for name, value in list(leaves(config)):
+        section, _, key = name.partition(".")
+        if section in ("nlp", "components") or any(f"${{{section}{dot}{key}}}" in needed_to_load for dot in ".:"):
+            continue
+        resolved = lookup(settings.config, name)
+        is_variable = isinstance(value, str) and value.startswith("${") and value.endswith("}")
+        if not is_variable and _is_path(name, resolved):
+            assign(config, name, None)
+    return config_text(config)
+
+
+def _is_path(name: str, value: object) -> bool:
+    if isinstance(value, list):
+        return any(_is_path(name, each) for each in value)
+    if not isinstance(value, str):
+        return False
+    is_absolute = len(value) > 1 and os.path.isabs(os.path.expanduser(value))  # noqa: PTH117
+    return name.startswith("paths.") or is_absolute or bool(PATH_KEY.search(name) and os.path.exists(value))

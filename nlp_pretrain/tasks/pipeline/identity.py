@@ -1,0 +1,92 @@
+"""Which settings and data make two pipeline runs the same run."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from spacy.language import Language
+from spacy.vectors import Vectors
+
+from ...checkpoint.schema import CorpusIdentity, RunIdentity
+from ...config.functions import called_functions, default_arguments
+from ...config.load import Settings
+from ...config.schema import RunSettings
+from ...config.tree import flatten, lookup
+from ...data.fingerprint import source_digest, tokenizer_settings
+from ...utils.files import digest
+from .labels import Labels
+from .roles import Components, model_of
+
+_TRAINING_KEYS = {"accumulate", "clip_global_norm", "mask_rate", "student"}
+_COMPONENT_LISTS = ("frozen_components", "annotating_components", "score_weights")
+
+
+def run_identity(
+    settings: Settings,
+    nlp: Language,
+    components: Components,
+    labels: Labels,
+    corpora: Mapping[str, CorpusIdentity],
+    teacher_digest: str | None,
+) -> RunIdentity:
+    """It is known before any stage runs. The labels stand in for the shapes, which follow from them."""
+    config = settings.config
+    augmenter = f"{config['training']['train_corpus']}.augmenter"
+    blocks = {
+        "components": {name: config["components"][name] for name in nlp.component_names},
+        "initialize.components": config["initialize"]["components"],
+        "pretraining.objective": settings.objective,
+        augmenter: lookup(config, augmenter),
+    }
+    # A source is identified by its weights, wherever it now lies.
+    model = {name: value for name, value in flatten(blocks).items() if not name.endswith(".source")}
+    sourced = [_weights_digest(nlp, name) for name in components.sourced if name in components.order]
+    defaults = {"run": RunSettings.model_validate({}).model_dump()}
+    for section, block in blocks.items():
+        defaults |= default_arguments(block, section)
+    vectors = nlp.vocab.vectors
+    return RunIdentity(
+        corpora=dict(corpora),
+        reading=flatten(tokenizer_settings(config)),
+        shapes={},
+        vectors_digest=digest(vectors.to_bytes(exclude=["strings"]))
+        if isinstance(vectors, Vectors) and vectors.size
+        else None,
+        teacher_digest=teacher_digest,
+        model={
+            "run.task": "pipeline",
+            "nlp.pipeline": nlp.component_names,
+            "the digest of the labels": labels.train_digest[:12],
+            "the digest of the sourced weights": digest(sourced)[:12],
+            **model,
+        },
+        optimizer={},
+        training={
+            "nlp.lang": nlp.lang,
+            "training.seed": settings.seed,
+            "the digest of the labels to choose by": labels.valid_digest[:12],
+            **flatten({"training": {key: config["training"][key] for key in _COMPONENT_LISTS}}),
+            **flatten({"run": settings.run.model_dump(include=_TRAINING_KEYS)}),
+        },
+        defaults=flatten(defaults),
+    )
+
+
+def identity_key(identity: RunIdentity) -> str:
+    """For the cache's key of a training run within a stage."""
+    corpora = {name: [corpus.token_digest, corpus.teacher_words] for name, corpus in identity.corpora.items()}
+    digests = [identity.vectors_digest, identity.teacher_digest]
+    return digest(corpora, identity.shapes, identity.model, identity.optimizer, identity.training, digests)
+
+
+def code_digest(settings: Settings, nlp: Language) -> str:
+    """Of the user's own functions and components, so that the cache gives no result of code that has changed."""
+    found = {source_digest(type(pipe)) for _, pipe in nlp.components}
+    for section in ("components", "pretraining", settings.config["training"]["train_corpus"]):
+        found.update(source_digest(each) for _, _, each in called_functions(lookup(settings.config, section), section))
+    return digest(sorted(found))
+
+
+def _weights_digest(nlp: Language, name: str) -> str:
+    with suppress(ValueError):
+        return digest(model_of(nlp, name).to_bytes())
+    return ""

@@ -1,0 +1,170 @@
+"""Mixing labelled and annotated texts into batches. Each is a function of the seed, the epoch and its number."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.training import Example
+
+from ...config.load import Settings
+from ...data.annotated import AnnotatedCorpus, AnnotatedText
+from ...data.annotation import Layer
+from ...data.sampler import Partition, StepBatches
+from .labels import Labels
+
+# Texts are shuffled within this many chunks, which is all that is in memory at a time.
+_WINDOW_CHUNKS = 8
+# More copies of the labels in an epoch only teach the student to memorise them.
+_MAX_LABEL_COPIES = 8
+# Batches shrink to give a small corpus this many steps in an epoch, down to a floor in words.
+_MIN_STEPS = 25
+_MIN_BATCH_WORDS = 100
+# A classifier has one loss for a whole text, however long.
+_MIN_CLASSIFIED_TEXTS = 8
+# How many labelled sentences are joined into a text. Most stay alone, as they may well be met alone.
+_JOINED_SIZES = (1, 1, 1, 2, 3, 4)
+# With a smaller share of sentences that end in punctuation, the text is taken to have none.
+_MIN_PUNCTUATED = 0.25
+# Ids of random streams.
+_ORDER = 0
+_BATCH = 1
+
+# Labelled examples that are joined into one text, or an annotated text.
+Item = list[Example] | AnnotatedText
+
+
+@dataclass(frozen=True)
+class ExampleBatch:
+    items: list[Item]
+    # For its augmentation, masks and dropout.
+    seed: int
+
+    @property
+    def words(self) -> int:
+        return sum(map(_length, self.items))
+
+    @property
+    def annotated(self) -> list[AnnotatedText]:
+        return [item for item in self.items if isinstance(item, AnnotatedText)]
+
+
+class ExampleSampler:
+    def __init__(
+        self, labels: Labels, annotated: AnnotatedCorpus | None, layers: Sequence[Layer], settings: Settings
+    ) -> None:
+        self._labels = labels
+        self._annotated = annotated
+        self._seed = settings.seed
+        self._accumulate = settings.run.accumulate
+        student = settings.run.student
+        annotated_words = annotated.words if annotated else 0
+        wanted = annotated_words * student.label_share / (1 - student.label_share)
+        self._copies = min(_MAX_LABEL_COPIES, max(1, round(wanted / max(1, labels.words))))
+        self.epoch_words = annotated_words + self._copies * labels.words
+        self.batch_words = min(student.batch_words, max(_MIN_BATCH_WORDS, self.epoch_words // _MIN_STEPS))
+        self._min_texts = _MIN_CLASSIFIED_TEXTS if any(layer.is_classifier for layer in layers) else 1
+        self._is_joinable = _joinable(labels.train, layers)
+        self._may_be_followed = _may_be_followed(labels.train)
+        self.first = ExampleBatch(next(self._groups(0)), self._seed)
+
+    def steps(self, epoch: int, start: int, partition: Partition) -> Iterator[StepBatches[ExampleBatch]]:
+        def batches() -> Iterator[ExampleBatch]:
+            for number, items in enumerate(self._groups(epoch)):
+                partition.heartbeat()
+                if number >= start:
+                    yield ExampleBatch(items, int(self._random(_BATCH, epoch, number).integers(2**32)))
+
+        remaining = batches()
+        while step := list(islice(remaining, self._accumulate * partition.size)):
+            yield StepBatches(step[partition.rank :: partition.size], len(step), sum(batch.words for batch in step))
+
+    def examples(self, batch: ExampleBatch, nlp: Language) -> tuple[list[Example], list[Example]]:
+        """The labelled ones and the annotated ones. An augmenter draws from the global generators."""
+        labelled = [_joined(item) for item in batch.items if isinstance(item, list)]
+        if augmenter := self._labels.augmenter:
+            labelled = [each for example in labelled for each in augmenter(nlp, example.copy()) if len(each)]
+        annotated = self._annotated
+        return labelled, [text.example(annotated.corpus) for text in batch.annotated] if annotated else []
+
+    def _groups(self, epoch: int) -> Iterator[list[Item]]:
+        group: list[Item] = []
+        words = 0
+        for item in self._items(epoch):
+            group.append(item)
+            words += _length(item)
+            if words >= self.batch_words and len(group) >= self._min_texts:
+                yield group
+                group = []
+                words = 0
+        if group:
+            yield group
+
+    def _items(self, epoch: int) -> Iterator[Item]:
+        """The labels are spread evenly over the windows of annotated chunks."""
+        random = self._random(_ORDER, epoch)
+        labelled = [item for _ in range(self._copies) for item in self._labelled_pass(random)]
+        annotated = self._annotated
+        chunks = random.permutation(annotated.n_chunks if annotated else 0)
+        windows = np.array_split(chunks, max(1, math.ceil(len(chunks) / _WINDOW_CHUNKS)))
+        for window, share in zip(windows, np.array_split(np.arange(len(labelled)), len(windows)), strict=True):
+            items: list[Item] = [labelled[index] for index in share]
+            if annotated:
+                items += [text for number in window for text in annotated.training_texts(number)]
+            yield from (items[index] for index in random.permutation(len(items)))
+
+    def _labelled_pass(self, random: np.random.Generator) -> Iterator[list[Example]]:
+        pending: list[Example] = []
+        size = 1
+        for index in random.permutation(len(self._labels.train)):
+            example = self._labels.train[index]
+            if not self._is_joinable[index]:
+                yield [example]
+                continue
+            pending.append(example)
+            if len(pending) == size or not self._may_be_followed[index]:
+                yield pending
+                pending = []
+                size = _JOINED_SIZES[random.integers(len(_JOINED_SIZES))]
+        if pending:
+            yield pending
+
+    def _random(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=stream))
+
+
+def _length(item: Item) -> int:
+    return sum(map(len, item)) if isinstance(item, list) else len(item)
+
+
+def _joinable(examples: Sequence[Example], layers: Sequence[Layer]) -> list[bool]:
+    """Lone sentences show no boundary to learn, so they are joined. Only those with the same layers can be."""
+    if not any(layer.splits_sentences for layer in layers):
+        return [False] * len(examples)
+    signatures = [
+        tuple(layer.is_in(doc) for layer in layers) if _is_one_sentence(doc) else None
+        for doc in (example.reference for example in examples)
+    ]
+    commonest = Counter(filter(None, signatures)).most_common(1)
+    return [bool(commonest) and signature == commonest[0][0] for signature in signatures]
+
+
+def _may_be_followed(examples: Sequence[Example]) -> list[bool]:
+    """In running text, a sentence ends with punctuation. One that doesn't would teach the model to split anywhere."""
+    has_stop = [example.reference[-1].is_punct for example in examples]
+    return has_stop if sum(has_stop) >= _MIN_PUNCTUATED * len(has_stop) else [True] * len(has_stop)
+
+
+def _is_one_sentence(doc: Doc) -> bool:
+    return doc.has_annotation("SENT_START") and not any(token.is_sent_start for token in doc[1:])
+
+
+def _joined(examples: list[Example]) -> Example:
+    if len(examples) == 1:
+        return examples[0]
+    predicted = Doc.from_docs([each.predicted for each in examples], attrs=["NORM"])
+    return Example(predicted, Doc.from_docs([each.reference for each in examples]))

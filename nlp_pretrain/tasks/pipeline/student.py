@@ -1,0 +1,160 @@
+"""The user's pipeline, initialised for training, with the trained components' parameters in one store."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from spacy.language import Language
+from spacy.pipeline import Morphologizer, Tagger
+from spacy.tokens import Doc
+from spacy.training import Example
+from spacy.util import load_model_from_config
+from spacy.vocab import Vocab
+from thinc.api import Config, Model, fix_random_seed, noop, set_dropout_rate
+
+from ...config.functions import config_errors
+from ...config.load import Settings
+from ...config.pipeline import Pipeline, find_pipeline, has_static_vectors, require_vectors, sample_docs
+from ...config.tree import inline_references
+from ...data.annotation import Layer
+from ...engines.parameters import Parameters
+from ...engines.static_vectors import correct_static_vectors
+from ...objectives import Objective
+from ...optim.base import StateDict
+from .roles import Roles, model_of
+
+_CLOZE_HEAD = "cloze"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Student:
+    pipeline: Pipeline
+    roles: Roles
+    parameters: Parameters
+    # The pretraining objective's head, where a trained tok2vec is adapted. It is no part of the pipeline.
+    cloze_head: Model | None
+
+    @property
+    def nlp(self) -> Language:
+        return self.pipeline.nlp
+
+    def weights_file(self) -> bytes:
+        # The rate is an attribute that is saved too, and each step sets it anew.
+        set_dropout_rate(self.pipeline.saved, 0.0)
+        return self.pipeline.saved.to_bytes()
+
+    def values(self) -> StateDict:
+        """A copy of the weights, under a state dict's names."""
+        parameters = self.parameters
+        to_numpy = parameters.ops.to_numpy
+        values = {f"values/{each.name}": to_numpy(each.view(parameters.values)).copy() for each in parameters.tensors}
+        shims = {f"shims/{i}": np.frombuffer(shim.to_bytes(), np.uint8) for i, shim in enumerate(parameters.shims)}
+        return values | shims
+
+    def fits(self, state_dict: StateDict) -> bool:
+        tensors = self.parameters.tensors
+        return all(getattr(state_dict.get(f"values/{each.name}"), "shape", None) == each.shape for each in tensors)
+
+    def load(self, weights_file: bytes, values: StateDict) -> None:
+        """Another student's weights. The file is needed for the layers' attributes, such as their hash seeds."""
+        if self.pipeline.component in self.roles.trained:
+            self.pipeline.saved.from_bytes(weights_file)
+            self.parameters.copy_from_layers()
+        self.load_values(values)
+
+    def load_values(self, state_dict: StateDict) -> None:
+        parameters = self.parameters
+        for tensor in parameters.tensors:
+            tensor.view(parameters.values)[...] = parameters.ops.asarray(state_dict[f"values/{tensor.name}"])
+        for index, shim in enumerate(parameters.shims):
+            shim.from_bytes(state_dict[f"shims/{index}"].tobytes())
+
+
+def build_student(
+    settings: Settings, roles: Roles, sample: Sequence[Example], vocab: Vocab, objective: Objective | None = None
+) -> Student:
+    """The components take their labels from `sample`, which is on `vocab`. Equal arguments give equal students."""
+    components = roles.components
+    fix_random_seed(settings.seed)
+    with config_errors("The pipeline"):
+        nlp = load_model_from_config(_student_config(settings), vocab=vocab, auto_fill=True)
+    with config_errors("The pipeline", "can't be initialised from the labels"):
+        with nlp.select_pipes(disable=[name for name in nlp.pipe_names if name in components.sourced]):
+            nlp.initialize(lambda: sample)
+        for name, layer in components.known_layers(roles.supervised).items():
+            # An entity recognizer would otherwise grow in mid-training, when it first meets a label.
+            if name in components.sourced or layer.kind == "ner":
+                _add_labels(nlp, name, layer, [example.reference for example in sample])
+    for name in roles.trained:
+        if has_static_vectors(model_of(nlp, name)):
+            require_vectors(nlp.vocab, f"The {name} component uses static vectors")
+        correct_static_vectors(model_of(nlp, name))
+    pipeline = find_pipeline(nlp, settings)
+    heads = {f"head.{name}": model_of(nlp, name) for name in roles.trained}
+    if objective:
+        width = pipeline.tok2vec.predict(sample_docs(nlp))[0].shape[1]
+        heads[_CLOZE_HEAD] = objective.head(width, objective.output_width(vocab))
+    encoder = pipeline.saved if pipeline.component in roles.trained else noop()
+    return Student(
+        pipeline=pipeline, roles=roles, parameters=Parameters(encoder, heads), cloze_head=heads.get(_CLOZE_HEAD)
+    )
+
+
+def labels_in(doc: Doc, layer: Layer) -> Iterator[str]:
+    """Each use of a label, for the kinds of component that have labels by name."""
+    match layer.kind:
+        case "tagger":
+            yield from filter(None, (token.tag_ for token in doc))
+        case "morphologizer":
+            for token in doc:
+                if token.pos or token.has_morph():
+                    features = token.morph.to_dict() | ({Morphologizer.POS_FEAT: token.pos_} if token.pos else {})
+                    yield doc.vocab.strings[doc.vocab.morphology.add(features)]
+        case "parser":
+            yield from filter(None, (token.dep_ for token in doc))
+        case "ner":
+            yield from (span.label_ for span in doc.ents)
+        case "spancat":
+            yield from (span.label_ for span in doc.spans.get(layer.spans_key, []))
+        case "textcat" | "textcat_multilabel":
+            yield from doc.cats
+
+
+def _student_config(settings: Settings) -> Config:
+    """With its variables kept, since the exported pipeline's config is made from it."""
+    config = settings.written.copy()
+    inline_references(config, settings.config, ["run", "pretraining"])
+    config.pop("run", None)
+    config["pretraining"] = {}
+    config["initialize"]["init_tok2vec"] = None
+    return config
+
+
+def _add_labels(nlp: Language, name: str, layer: Layer, docs: Sequence[Doc]) -> None:
+    """Give an initialised component an output for each label that it lacks."""
+    pipe = nlp.get_pipe(name)
+    model = model_of(nlp, name)
+    known = set(pipe.labels)  # type: ignore[attr-defined]
+    new = sorted({label for doc in docs for label in labels_in(doc, layer)} - known)
+    if isinstance(pipe, Tagger):
+        new = [label for label in new if not label.startswith(pipe.cfg.get("neg_prefix") or "\0")]
+    if new and (isinstance(pipe, Tagger) or layer.kind == "spancat"):
+        _grow_output(model, len(new))
+    for label in new:
+        pipe.add_label(label)  # type: ignore[attr-defined]
+    # spaCy hides new classes until training meets them, and keeps that state outside the weights.
+    model.attrs.get("unseen_classes", set()).clear()
+
+
+def _grow_output(model: Model, count: int) -> None:
+    """Add outputs that start as the least likely. spaCy's tagger and span categorizer can't be resized."""
+    output = model.get_ref("output_layer" if model.has_ref("output_layer") else "scorer")
+    (linear,) = (node for node in output.walk() if "W" in node.param_names)
+    size = linear.get_dim("nO")
+    xp = linear.ops.xp
+    weights, bias = linear.get_param("W"), linear.get_param("b")
+    linear.set_param("W", xp.pad(weights, ((0, count), (0, 0))))
+    linear.set_param("b", xp.pad(bias, (0, count), constant_values=min(float(bias.min()), 0.0)))
+    for node in model.walk():
+        if node.has_dim("nO") and node.get_dim("nO") == size and any(each is linear for each in node.walk()):
+            node.set_dim("nO", size + count, force=True)

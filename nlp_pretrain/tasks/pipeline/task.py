@@ -1,0 +1,265 @@
+"""The task that trains a pipeline's components, on labels and on annotated text."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from spacy.training import Example
+from thinc.api import Config, fix_random_seed
+from thinc.types import Floats1d
+
+from ...checkpoint.results import TaskSummary
+from ...checkpoint.schema import RunIdentity
+from ...checkpoint.start import StartPoint
+from ...config.handoff import training_config
+from ...config.load import Settings
+from ...data.annotated import AnnotatedCorpus
+from ...data.batch import mask_batch
+from ...data.corpus import Span
+from ...data.sampler import Partition, StepBatches
+from ...data.vectors import WordVectors
+from ...engines.generic import GenericEngine, collect_gradients
+from ...engines.network import Network
+from ...errors import ConfigError, InputError, PretrainError, brief
+from ...events import TrainingStarted
+from ...jit.thread_pool import ThreadPool
+from ...objectives import Objective, TrainingData
+from ...optim.base import FlatOptimizer, GradNorm, PendingGradNorm, StateDict
+from ...optim.build import build_optimizer
+from ...optim.registered import create_adamw
+from ...optim.schedules import Scheduler, create_warmup_decay
+from ...teacher.spacy_pipeline import bounded_vocab
+from ...training.task import DataSizes, Runtime, Split, Task
+from ...utils.stats import LossStats
+from ..corpora import corpus_summary
+from ..tok2vec.weights import load_weights
+from . import scoring
+from .export import PipelineExporter
+from .labels import Labels
+from .sampler import ExampleBatch, ExampleSampler
+from .student import Student
+from .update import Updater
+
+# The values and Adam's two moments, in fp32.
+_STATE_BYTES_PER_PARAMETER = 12
+# Validation and saving take at most about a tenth of the time, however few the labels are.
+_MIN_VALID_INTERVAL = 20_000
+_VALID_INTERVAL_FACTOR = 3
+# spaCy raises this where its loss is NaN.
+_NAN_LOSS_CODE = "[E910]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hyperparameters:
+    learn_rate: float
+    dropout: float
+
+    @classmethod
+    def choose(cls, settings: Settings, student: Student, *, has_annotations: bool) -> "Hyperparameters":
+        """Trained weights take a low rate. Dropout helps where the same few labels are seen many times."""
+        given = settings.run.student
+        learn_rate = 0.0005 if student.roles.has_trained_start else 0.003
+        dropout = 0.0 if has_annotations else 0.2
+        return cls(
+            learn_rate=given.learn_rate or learn_rate, dropout=dropout if given.dropout is None else given.dropout
+        )
+
+
+class PipelineTask(Task[ExampleBatch]):
+    """The validation loss is 1 less the weighted score, and the validation accuracy is that score."""
+
+    test_digest = None
+    has_steady_loss = False
+    exporter: PipelineExporter | None = None
+    # From `setup` on.
+    optimizer: FlatOptimizer
+
+    def __init__(
+        self,
+        student: Student,
+        labels: Labels,
+        annotated: AnnotatedCorpus | None,
+        settings: Settings,
+        runtime: Runtime,
+        *,
+        identity: RunIdentity,
+        threads: int,
+        objective: Objective | None = None,
+    ) -> None:
+        """`objective` is that of the student's cloze head, if it has one."""
+        self.student = student
+        self.identity = identity
+        self._annotated = annotated
+        self._settings = settings
+        self._runtime = runtime
+        self._comm = comm = runtime.comm
+        self._threads = threads
+        if student.parameters.shims and comm.world_size > 1:
+            raise ConfigError("This pipeline has torch layers, whose gradients workers can't share. Use one worker.")
+        chosen = Hyperparameters.choose(settings, student, has_annotations=bool(annotated))
+        self._updater = Updater(student, dropout=chosen.dropout, mask_rate=settings.run.student.mask_rate)
+        self._cloze = self._cloze_engine(objective)
+        self._thinc_optimizer = create_adamw(create_warmup_decay(chosen.learn_rate), beta2=0.98, use_averages=False)
+        self.scheduler = Scheduler(self._thinc_optimizer)
+
+        layers = [layer for layer in student.roles.layers.values() if layer]
+        self._sampler = ExampleSampler(labels, annotated, layers, settings)
+        self.held_out_annotations = (
+            [scoring.hardened(text.example(annotated.corpus), layers) for text in annotated.held_out]
+            if annotated
+            else []
+        )
+        # A few held-out labels would choose by chance, so agreement with the annotations counts as well.
+        self._valid = labels.valid + ([] if labels.valid_source == "dev" else self.held_out_annotations)
+        valid_words = sum(map(len, self._valid))
+        self.sizes = DataSizes(
+            epoch=self._sampler.epoch_words,
+            step=self._sampler.batch_words * settings.run.accumulate * comm.world_size,
+            valid=valid_words,
+            test=0,
+            min_valid_interval=max(_MIN_VALID_INTERVAL, _VALID_INTERVAL_FACTOR * valid_words),
+        )
+
+    def setup(self, start: StartPoint) -> None:
+        parameters = self.student.parameters
+        if start.weights is not None:
+            load_weights(self.student.pipeline, start.weights, start.source)
+            parameters.copy_from_layers()
+        # Every rank must round its updates alike, and our Adam may fail its check on one of them.
+        engine = "generic" if self._settings.run.engine == "generic" or self._comm.world_size > 1 else "auto"
+        max_norm = self._settings.run.clip_global_norm
+        self.optimizer = build_optimizer(
+            self._thinc_optimizer, parameters, ThreadPool(1), max_norm, engine=engine, emit=self._runtime.emit
+        )
+        if start.state_dict is not None:
+            if not self.student.fits(start.state_dict):
+                raise InputError(
+                    f"The components in {start.source} have other labels than this run's annotations give.\n"
+                    "Start afresh with --overwrite, or use another folder."
+                )
+            self.optimizer.load_state_dict(start.state_dict, with_optimizer=start.with_optimizer)
+        self.scheduler.step(start.metadata.progress.step)
+        self._comm.broadcast(cast(Floats1d, parameters.values))
+
+    def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches[ExampleBatch]]:
+        comm = self._comm
+        return self._sampler.steps(epoch, first_batch, Partition(comm.rank, comm.world_size, comm.heartbeat))
+
+    def eval_batches(self, split: Split) -> Iterator[ExampleBatch]:
+        """One batch, on rank 0, since an F-score is no sum over batches."""
+        if split == "valid" and self._valid and self._comm.is_main:
+            yield ExampleBatch([[example] for example in self._valid], 0)
+
+    def forward_backward(self, step: StepBatches[ExampleBatch]) -> LossStats:
+        """As in spaCy, the gradient is of the summed losses. The loss is reported for each word."""
+        parameters = self.student.parameters
+        own_loss = sum(map(self._backward, step.own_batches))
+        loss, *reached = self._comm.all_reduce_scalars([own_loss, *parameters.reached.tolist()])
+        parameters.reached[:] = np.array(reached) > 0
+        self._comm.all_reduce(cast(Floats1d, parameters.gradients))
+        return LossStats(loss, step.words)
+
+    def optimizer_step(self) -> GradNorm | PendingGradNorm:
+        return self.optimizer.step()
+
+    def zero_grad(self) -> None:
+        self.optimizer.zero_grad()
+
+    def evaluate(self, batches: Iterator[ExampleBatch]) -> LossStats:
+        examples = [item[0] for batch in batches for item in batch.items if isinstance(item, list)]
+        nlp = self.student.nlp
+        if not (scores := scoring.score(nlp, self.student.roles.layers, self.predict(examples))):
+            return LossStats()
+        overall = scoring.overall(scores, scoring.metric_weights(nlp, scores))
+        return LossStats(loss=1 - overall, tokens=1, correct=overall, guesses=1)
+
+    def predict(self, examples: Sequence[Example]) -> list[Example]:
+        return scoring.predict(scoring.annotate_with(self.student.nlp), examples, self._comm.heartbeat)
+
+    def fixed_batch_loss(self) -> LossStats:
+        with self.student.parameters.discarding_gradients():
+            loss = self._backward(self._sampler.first)
+        self.optimizer.zero_grad()
+        return LossStats(loss, self._sampler.first.words)
+
+    def has_finite_weights(self) -> bool:
+        return self.student.parameters.are_finite()
+
+    def state_dict(self) -> StateDict:
+        return self.optimizer.state_dict()
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        self.optimizer.load_state_dict(state_dict)
+
+    def state_dict_bytes(self) -> int:
+        return _STATE_BYTES_PER_PARAMETER * self.student.parameters.size
+
+    def export(self) -> bytes:
+        return self.student.weights_file()
+
+    def training_config(self, weights: Path) -> Config:
+        return training_config(self._settings, self.student.pipeline, weights)
+
+    def start_event(self) -> TrainingStarted:
+        return TrainingStarted(
+            engine="generic",
+            precision="fp32",
+            fallback_reason="the components train through spaCy",
+            gpu_id=self._runtime.gpu_id,
+            threads=self._threads,
+            workers=self._comm.world_size,
+            layers=self.student.parameters.layer_sizes(),
+            train_words=self.sizes.epoch,
+            valid_words=self.sizes.valid,
+        )
+
+    def summary(self) -> TaskSummary:
+        summary: TaskSummary = {
+            "engine": "generic",
+            "precision": "fp32",
+            "threads": self._threads,
+            "workers": self._comm.world_size,
+            "corpus": corpus_summary([], self.sizes.valid),
+        }
+        if self.exporter and self._comm.is_main:
+            self.exporter.add_results(summary)
+        return summary
+
+    def _backward(self, batch: ExampleBatch) -> float:
+        """Add one batch's gradients to the store, and return its loss."""
+        nlp = self.student.nlp
+        random = np.random.default_rng(batch.seed)
+        fix_random_seed(batch.seed)
+        try:
+            with bounded_vocab(nlp):
+                labelled, annotated = self._sampler.examples(batch, nlp)
+                examples = labelled + annotated
+                loss = self._updater.backward(examples, len(labelled), random) if examples else 0.0
+        except (ValueError, KeyError) as error:
+            if _NAN_LOSS_CODE not in str(error):
+                raise PretrainError(f"spaCy can't train on a batch: {type(error).__name__}: {brief(error)}") from error
+            loss = math.nan
+        if self._cloze and self._annotated and batch.annotated:
+            corpus = self._annotated.corpus
+            spans = [Span(corpus.train[text.part], text.start, text.stop) for text in batch.annotated]
+            weight = self._settings.run.student.cloze_weight
+            loss += (
+                weight * self._cloze.run(mask_batch(corpus, spans, self._settings.run.mask_rate, random), weight).loss
+            )
+        collect_gradients(self.student.parameters)
+        self._comm.heartbeat()
+        return loss
+
+    def _cloze_engine(self, objective: Objective | None) -> GenericEngine | None:
+        student = self.student
+        if not (objective and student.cloze_head and self._annotated):
+            return None
+        corpus = self._annotated.corpus
+        targets = objective.targets(TrainingData(corpus, WordVectors(corpus.lexicon)))
+        network = Network(
+            encoder=student.pipeline.tok2vec, heads={"cloze": student.cloze_head}, parameters=student.parameters
+        )
+        return GenericEngine(network, {"cloze": targets}, corpus.lexicon)

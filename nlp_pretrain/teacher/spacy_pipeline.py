@@ -1,0 +1,70 @@
+"""A trained spaCy pipeline as an annotator."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.util import get_model_meta, get_package_path, is_package
+
+from ..errors import PretrainError, brief
+from ..utils.files import digest, file_digest
+
+# In words. A transformer's memory grows with it.
+_BATCH_WORDS = 4096
+_MAX_VOCAB_SIZE = 100_000
+
+
+class PipelineAnnotator:
+    def __init__(self, nlp: Language, components: Sequence[str] | None = None) -> None:
+        """With `components`, only those run, on the tokens as given. Otherwise the pipeline tokenises for itself."""
+        self.nlp = nlp
+        self._components = components
+
+    def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
+        """New Docs of the same texts, on the pipeline's own vocab."""
+        inputs = [self._input(doc) for doc in docs]
+        size = max(1, _BATCH_WORDS * len(docs) // max(1, sum(map(len, docs))))
+        names = self.nlp.component_names if self._components is None else self._components
+        disabled = set(self.nlp.disabled)
+        wanted = set(names) - disabled if self._components is None else set(names)
+        try:
+            for name in disabled & wanted:
+                self.nlp.enable_pipe(name)
+            unwanted = [name for name in self.nlp.pipe_names if name not in wanted]
+            return list(self.nlp.pipe(inputs, batch_size=size, disable=unwanted))
+        # The pipeline may have any components of the user's own.
+        except Exception as error:
+            raise PretrainError(f"The pipeline that annotates the text failed: {brief(error)}") from error
+        finally:
+            for name in disabled & wanted:
+                self.nlp.disable_pipe(name)
+
+    def _input(self, doc: Doc) -> Doc:
+        # Some tokenizers change the text, and their tokens could then not be aligned with the student's.
+        if self._components is None and (own := self.nlp.make_doc(doc.text)).text == doc.text:
+            return own
+        copy = Doc(self.nlp.vocab, [token.text for token in doc], [bool(token.whitespace_) for token in doc])
+        for token, original in zip(copy, doc, strict=True):
+            if original.norm != original.lex.norm:
+                token.norm_ = original.norm_
+        return copy
+
+
+def bounded_vocab(nlp: Language) -> AbstractContextManager[object]:
+    """Once the vocab is large, the words that are added inside the block are freed on leaving it."""
+    return nlp.vocab.memory_zone() if len(nlp.vocab) > _MAX_VOCAB_SIZE else nullcontext()
+
+
+def pipeline_origin(name: str) -> dict[str, str | None]:
+    """What identifies a trained pipeline's package or folder, with no path of this machine."""
+    folder = get_package_path(name) if is_package(name) else Path(name)
+    meta = get_model_meta(folder)
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {
+        "name": name if is_package(name) else folder.resolve().name,
+        "revision": meta.get("version"),
+        "digest": digest([(path.relative_to(folder).as_posix(), file_digest(path)) for path in files]),
+        "license": meta.get("license") or None,
+    }
