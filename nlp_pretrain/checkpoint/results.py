@@ -59,6 +59,8 @@ class PipelineSummary(TypedDict):
     scored_texts: int
     # The metrics that `training.score_weights` counts.
     metrics: list[str]
+    # How well the components that were kept by rehearsal agree with what they were before, on held-out raw text.
+    agreement: Scores | None
     words_per_second: float | None
     teacher_words_per_second: float | None
     human_labelled_words: int
@@ -76,6 +78,7 @@ class PipelineResults(TypedDict, total=False):
     scores: Scores | None
     teacher_scores: Scores | None
     baseline_scores: Scores | None
+    first_fit_scores: Scores | None
     source_scores: Scores | None
     pipeline: PipelineSummary
     stages: dict[str, StageSummary]

@@ -170,6 +170,11 @@ def _add_pretraining_defaults(config: Config) -> None:
 def _validate(written: Config, config: Config) -> Settings:
     pretraining = validate(PretrainingSettings, config["pretraining"], "pretraining")
     run = validate(RunSettings, config.get("run", {}), "run")
+    if run.teacher.model and run.task != "pipeline":
+        raise ConfigError(
+            'run.teacher.model needs run.task = "pipeline".\n'
+            "Write the config with: nlp-pretrain init NEW.cfg --teacher MODEL"
+        )
     reader = lookup(config, pretraining.corpus)
     if not isinstance(reader, dict):
         hint = suggest(pretraining.corpus, [f"corpora.{name}" for name in config["corpora"]])

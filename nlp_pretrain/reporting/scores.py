@@ -29,6 +29,7 @@ def score_table(summary: Mapping[str, Any]) -> Iterator[str]:
         cells(name, summary[key], speed)
         for name, key, speed in [
             ("labels alone", "baseline_scores", None),
+            ("before self-training", "first_fit_scores", None),
             ("before adapting", "source_scores", None),
             ("teacher", "teacher_scores", pipeline["teacher_words_per_second"]),
             ("pipeline", "scores", pipeline["words_per_second"]),
@@ -39,3 +40,6 @@ def score_table(summary: Mapping[str, Any]) -> Iterator[str]:
         yield heading.format(pipeline["scored_texts"])
     text = table(rows, header=["", *metrics, "words/s"], aligns=["l", *"r" * (len(metrics) + 1)], spacing=2)
     yield from (line.rstrip() for line in text.strip("\n").split("\n"))
+    if (agreement := pipeline["agreement"]) and pipeline["scored_on"] != "annotations":
+        listed = ", ".join(f"{metric} {100 * value:.1f}" for metric, value in agreement.items())
+        yield f"The other components agree with what they were before: {listed}"

@@ -14,10 +14,10 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.tokens import Span as DocSpan
 
-from ...data.annotated import AnnotatedCorpus, AnnotatedText, Chunk, chunk_path, read_chunk_bytes
 from ...data.annotation import Layer
+from ...data.annotation.segments import CHUNK_WORDS, chunks, segments
+from ...data.annotation.store import AnnotatedCorpus, AnnotatedText, Chunk, chunk_path, read_chunk_bytes
 from ...data.corpus import Corpus, Span, read_spans
-from ...data.segments import CHUNK_WORDS, chunks, segments
 from ...errors import InputError
 from ...events import Notice
 from ...teacher.spacy_pipeline import bounded_vocab
@@ -117,7 +117,8 @@ class AnnotationStage:
         self._runtime = runtime
         self._comm = comm = runtime.comm
         with runner.cache.locked_folder("annotations", annotator.key) as folder:
-            self._folder: Path = comm.all_gather_object(folder)[comm.local_main_rank]
+            own_folder = folder
+        self._folder: Path = comm.all_gather_object(own_folder)[comm.local_main_rank]
         self._n_chunks = 0
         self._words = 0
         self._cached_words = 0

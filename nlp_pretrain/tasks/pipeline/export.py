@@ -59,8 +59,8 @@ class StageResults:
     sources: list[Origin] = field(default_factory=list)
     source_scores: Scores | None = None
     baseline: Fit | None = None
-    # Whole pipelines that may be handed over in the student's place.
-    alternatives: list[Fit] = field(default_factory=list)
+    # Where it is a whole pipeline. Like the baseline, it may be handed over in the student's place.
+    first_fit: Fit | None = None
     stages: dict[str, StageSummary] = field(default_factory=dict)
 
 
@@ -83,6 +83,8 @@ class PipelineExporter:
         self._settings = settings
         self._examples = labels.valid or held_out_annotations
         self._scored_on = labels.valid_source or ("annotations" if held_out_annotations else None)
+        self._held_out_annotations = held_out_annotations
+        self._agreement: Scores = {}
         self._speed: float | None = None
         self._best: Fit | None = None
         self._chosen: Fit | None = None
@@ -94,7 +96,7 @@ class PipelineExporter:
         present = student.values()
         student.load_values(state_dict)
         try:
-            predicted = self._predictions[STUDENT] = self._predict(student.nlp)
+            predicted = self._predictions[STUDENT] = self._predict(student.nlp, self._examples)
             scores = scoring.score(student.nlp, student.roles.layers, predicted)
             self._best = Fit(
                 name=STUDENT,
@@ -104,6 +106,10 @@ class PipelineExporter:
                 weights_file=student.weights_file(),
                 scores=scores,
             )
+            if rehearsed := student.roles.components.known_layers(student.roles.rehearsed):
+                if self._scored_on != "annotations":
+                    predicted = self._predict(student.nlp, self._held_out_annotations)
+                self._agreement = scoring.score(student.nlp, rehearsed, predicted)
             self._speed = self._speed or scoring.words_per_second(student.nlp, self._examples or self._sample)
         finally:
             student.load_values(present)
@@ -139,6 +145,7 @@ class PipelineExporter:
         summary["scores"] = scores or None
         summary["teacher_scores"] = results.teacher_scores
         summary["baseline_scores"] = results.baseline.scores if results.baseline else None
+        summary["first_fit_scores"] = results.first_fit.scores if results.first_fit else None
         summary["source_scores"] = results.source_scores
         summary["stages"] = results.stages
         summary["pipeline"] = {
@@ -146,6 +153,10 @@ class PipelineExporter:
             "scored_on": self._scored_on,
             "scored_texts": len(self._examples),
             "metrics": list(scoring.metric_weights(self._student.nlp, scores)),
+            "agreement": {
+                key: self._agreement[key] for key in scoring.metric_weights(self._student.nlp, self._agreement)
+            }
+            or None,
             "words_per_second": self._speed,
             "teacher_words_per_second": results.teacher_speed,
             "human_labelled_words": self._labels.words,
@@ -187,7 +198,7 @@ class PipelineExporter:
             return best
         if self._scored_on == "held_out" and not self._has_weak_teacher():
             if better.name not in self._predictions:
-                self._predictions[better.name] = self._predict(self._build(better, is_clean=False).nlp)
+                self._predictions[better.name] = self._predict(self._build(better, is_clean=False).nlp, self._examples)
             pair = self._predictions[better.name], self._predictions[STUDENT]
             error = scoring.standard_error_of_lead(self._student.nlp, best.roles.layers, *pair)
             if self._lead(better.scores, best.scores) <= error:
@@ -195,7 +206,8 @@ class PipelineExporter:
         return better
 
     def _better_alternative(self, best: Fit) -> Fit | None:
-        leader = max([best, *self._results.alternatives], key=lambda fit: self._lead(fit.scores, best.scores))
+        fits = filter(None, [best, self._results.baseline, self._results.first_fit])
+        leader = max(fits, key=lambda fit: self._lead(fit.scores, best.scores))
         return None if leader is best else leader
 
     def _has_weak_teacher(self) -> bool:
@@ -208,8 +220,8 @@ class PipelineExporter:
     def _points(self, first: Scores, second: Scores) -> str:
         return f"{100 * self._lead(first, second):.1f} points"
 
-    def _predict(self, nlp: Language) -> list[Example]:
-        return scoring.predict(scoring.annotate_with(nlp), self._examples, lambda: None)
+    def _predict(self, nlp: Language, examples: Sequence[Example]) -> list[Example]:
+        return scoring.predict(scoring.annotate_with(nlp), examples, lambda: None)
 
     def _clean_copy(self, fit: Fit) -> Student:
         """One that has never run, so that its strings don't grow with the raw text, or depend on restarts."""

@@ -54,7 +54,7 @@ def run_identity(
         teacher_digest=teacher_digest,
         model={
             "run.task": "pipeline",
-            "nlp.pipeline": nlp.component_names,
+            "nlp.pipeline": list(nlp.component_names),
             "the digest of the labels": labels.train_digest[:12],
             "the digest of the sourced weights": digest(sourced)[:12],
             **model,

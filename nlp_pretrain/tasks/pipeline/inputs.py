@@ -8,9 +8,9 @@ from ...checkpoint.manager import PreviousRun
 from ...config.load import Settings
 from ...config.pipeline import NoTok2Vec, build_nlp, build_pipeline, locate_layer
 from ...config.trained import is_trained_pipeline
+from ...data.annotation.segments import chunks
 from ...data.cache import Cache
 from ...data.corpus import Corpus, read_spans
-from ...data.segments import chunks
 from ...errors import ConfigError
 from ...events import Notice, RunWarning
 from ...training.task import Runtime

@@ -12,8 +12,8 @@ from spacy.tokens import Doc
 from spacy.training import Example
 
 from ...config.load import Settings
-from ...data.annotated import AnnotatedCorpus, AnnotatedText
 from ...data.annotation import Layer
+from ...data.annotation.store import AnnotatedCorpus, AnnotatedText
 from ...data.sampler import Partition, StepBatches
 from .labels import Labels
 

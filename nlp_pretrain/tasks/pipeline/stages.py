@@ -20,8 +20,8 @@ from ...checkpoint.manager import PreviousRun
 from ...config.functions import resolve
 from ...config.load import Settings
 from ...config.tree import lookup
-from ...data.annotated import AnnotatedCorpus
 from ...data.annotation import Layer
+from ...data.annotation.store import AnnotatedCorpus
 from ...data.cache import Cache
 from ...engines.device import use_device
 from ...errors import ConfigError
@@ -117,7 +117,6 @@ class Stages:
             results.source_scores = inputs.original.score(inputs.labels.valid, roles)
         if "baseline" in runner.shares:
             results.baseline = self._fit("baseline", None)
-            results.alternatives.append(results.baseline)
         if inputs.teacher:
             self._prepare_teacher(inputs.teacher)
         first_fit = self._fit("first_fit", start) if "first_fit" in runner.shares else None
@@ -129,7 +128,7 @@ class Stages:
         objective = self._cloze_objective()
         student = build_student(self._settings, roles, sample, inputs.nlp.vocab, objective)
         if first_fit and not roles.has_trained_start:
-            results.alternatives.append(first_fit)
+            results.first_fit = first_fit
             student.load(first_fit.weights_file, first_fit.values)
         # A continued run has the student's weights in its checkpoint.
         elif not runner.is_continued:

@@ -153,8 +153,11 @@ def _grow_output(model: Model, count: int) -> None:
     size = linear.get_dim("nO")
     xp = linear.ops.xp
     weights, bias = linear.get_param("W"), linear.get_param("b")
-    linear.set_param("W", xp.pad(weights, ((0, count), (0, 0))))
-    linear.set_param("b", xp.pad(bias, (0, count), constant_values=min(float(bias.min()), 0.0)))
+    # Thinc lets a dimension change only while its layer has no parameters.
+    for name in ("W", "b"):
+        linear.set_param(name, None)
     for node in model.walk():
         if node.has_dim("nO") and node.get_dim("nO") == size and any(each is linear for each in node.walk()):
             node.set_dim("nO", size + count, force=True)
+    linear.set_param("W", xp.pad(weights, ((0, count), (0, 0))))
+    linear.set_param("b", xp.pad(bias, (0, count), constant_values=min(float(bias.min()), 0.0)))

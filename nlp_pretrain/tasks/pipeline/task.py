@@ -16,7 +16,7 @@ from ...checkpoint.schema import RunIdentity
 from ...checkpoint.start import StartPoint
 from ...config.handoff import training_config
 from ...config.load import Settings
-from ...data.annotated import AnnotatedCorpus
+from ...data.annotation.store import AnnotatedCorpus
 from ...data.batch import mask_batch
 from ...data.corpus import Span
 from ...data.sampler import Partition, StepBatches

@@ -19,7 +19,7 @@ from .stage_runner import StageOutput, StageRunner
 from .student import Student, build_student
 from .task import PipelineTask
 
-_DESCRIPTIONS = {"baseline": "the labels alone", "first_fit": "the pipeline that annotated for it"}
+_DESCRIPTIONS = {"baseline": "the labels alone", "first_fit": "the fit before self-training"}
 
 
 class Tok2VecStart:

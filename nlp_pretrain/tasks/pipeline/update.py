@@ -30,11 +30,19 @@ class PartialParse(Example):
     """An example in which the tokens with no dependency label have no known head."""
 
     def get_aligned_parse(self, projectivize: bool = True) -> tuple[list[Any], list[Any]]:
-        heads, deps = super().get_aligned_parse(projectivize=projectivize)
-        is_known = self.get_aligned("DEP")
+        """A partial tree can't be made projective, so the arcs that cross another count as unknown too."""
+        heads, deps = super().get_aligned_parse(projectivize=False)
+        known = [i for i, dep in enumerate(self.get_aligned("DEP")) if dep and heads[i] is not None]
+        # A root's arc comes from before the first token.
+        arcs = np.array([sorted((i, heads[i])) if heads[i] != i else (-1, i) for i in known]).reshape(-1, 2)
+        left, right = arcs.T
+        crosses = (left[:, None] < left) & (left < right[:, None]) & (right[:, None] < right)
+        kept = {
+            i for i, is_crossed in zip(known, crosses.any(axis=0) | crosses.any(axis=1), strict=True) if not is_crossed
+        }
         return (
-            [head if known else None for head, known in zip(heads, is_known, strict=True)],
-            [dep if known else None for dep, known in zip(deps, is_known, strict=True)],
+            [head if i in kept else None for i, head in enumerate(heads)],
+            [dep if i in kept else None for i, dep in enumerate(deps)],
         )
 
 

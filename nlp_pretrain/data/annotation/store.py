@@ -15,9 +15,9 @@ from spacy.tokens import Span as DocSpan
 from spacy.training import Example
 from thinc.types import Ints2d
 
-from ..errors import PretrainError
-from .annotation import Layer
-from .corpus import Corpus, Span, read_spans
+from ...errors import PretrainError
+from ..corpus import Corpus, Span, read_spans
+from .layer import Layer
 
 # The token attributes of each kind of layer. A parse implies its sentence starts.
 _COLUMNS = {

@@ -7,8 +7,8 @@ import numpy as np
 from spacy.pipeline import Sentencizer
 from spacy.tokens import Doc
 
-from .corpus import Corpus, Span
-from .mix import Mix
+from ..corpus import Corpus, Span
+from ..mix import Mix
 
 CHUNK_WORDS = 8192
 # A sentence may be this many times as long as the longest piece that is wanted, before it is cut.

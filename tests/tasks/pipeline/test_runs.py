@@ -1,0 +1,169 @@
+"""Whole runs, from labels and no teacher."""
+
+import json
+import shutil
+
+import pytest
+import spacy
+from spacy.training.initialize import init_nlp
+
+from nlp_pretrain import ConfigError, InputError
+from nlp_pretrain.checkpoint import manager
+from nlp_pretrain.checkpoint.exporter import write_export
+from nlp_pretrain.events import Notice, StageProgress, StageStarted
+from nlp_pretrain.reporting.console import ConsoleLine
+from nlp_pretrain.tasks.pipeline.task import PipelineTask
+
+from ...support import Crash, Project, interrupt, snapshot
+from . import toy
+
+NO_TEXT = {"paths.raw_text": None}
+
+
+def test_every_kind_of_component_learns_from_the_labels(trained):
+    scores = toy.evaluate(trained)
+    for metric in ["tag_acc", "morph_acc", "lemma_acc", "dep_las", "ents_f", "spans_sc_f", "cats_macro_f"]:
+        assert scores[metric] > 0.9, metric
+
+
+def test_a_parser_splits_paragraphs_though_each_labelled_doc_is_one_sentence(trained):
+    for doc in spacy.load(trained).pipe(toy.paragraphs(5, seed=7)):
+        assert [len(sentence) for sentence in doc.sents] == [5, 5, 5]
+
+
+def test_a_run_leaves_a_portable_pipeline_with_its_scores_and_origin(tmp_path):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "ner"], own=["ner"]))
+    summary = project.run()
+    assert 3000 <= summary["words"] < 3200
+    assert summary["scores"]["tag_acc"] > 0.9
+    assert summary["pipeline"]["scored_on"] == "held_out"
+    assert summary["teacher_scores"] is None
+    assert summary["stages"]["pretraining"]["words"] >= 200
+    assert project.texts_of(StageStarted)[-1] == "Training the pipeline"
+    assert json.loads((project.pipeline / "meta.json").read_bytes())["performance"] == summary["scores"]
+    assert 250 <= project.origin["human_labelled_words"] < 300
+    assert not [name for name, content in snapshot(project.pipeline).items() if str(tmp_path).encode() in content]
+    assert "nlp_pretrain" not in (project.pipeline / "config.cfg").read_text(encoding="utf-8")
+    table = "\n".join(event.text for event in project.events if isinstance(event, ConsoleLine))
+    assert all(part in table for part in ["held-out texts", "labels alone", "words/s", "spacy.load("])
+    # The weights file is the pipeline's own tok2vec, and stock spaCy starts from it.
+    started = init_nlp(spacy.util.load_config(project.out / "train.cfg", overrides={"paths.dev": project.labels}))
+    assert started.get_pipe("tok2vec").model.to_bytes() == project.weights("model-best.bin")
+
+
+@pytest.mark.slow
+def test_a_run_gives_the_same_bytes_however_it_is_stopped(tmp_path, monkeypatch):
+    project = toy.PipelineProject(tmp_path, toy.config(["trainable_lemmatizer", "parser"]))
+    settings = {"run.max_words": 1200, "run.valid_every_words": 400, "run.save_every_minutes": 0.001}
+    project.run(
+        {**settings, "run.save_every_minutes": 1, "run.cache_dir": str(tmp_path / "other")}, out=tmp_path / "whole"
+    )
+
+    def crash_in_a_stage(event):
+        if isinstance(event, StageProgress) and "annotate with" in event.title and event.done > 0.7:
+            raise Crash
+
+    def crash_in_the_second_export(exporter, *arguments):
+        if exporter.has_changed and exports:
+            raise Crash
+        exports.append(write_export(exporter, *arguments))
+
+    exports = []
+    with pytest.raises(Crash):
+        project.run(settings, observe=crash_in_a_stage)
+    interrupt(project, 5, settings)
+    assert "Its result is in the cache" in project.texts_of(Notice)
+    assert spacy.load(project.pipeline).pipe_names == ["tok2vec", "trainable_lemmatizer", "parser"]
+    # The stages are made again, and the process dies between a checkpoint and its pipeline.
+    shutil.rmtree(project.cache)
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(manager, "write_export", crash_in_the_second_export)
+        project.run(settings)
+    project.run(settings)
+    assert snapshot(project.pipeline) == snapshot(tmp_path / "whole" / "pipeline")
+    shutil.rmtree(project.pipeline)
+    project.run(settings)
+    assert snapshot(project.pipeline) == snapshot(tmp_path / "whole" / "pipeline")
+
+
+def test_the_development_set_and_held_out_labels_are_never_trained_on(tmp_path, monkeypatch):
+    docs = list({doc.text: doc for doc in toy.sentences(40)}.values())
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs[:20])
+    seen = set()
+    backward = PipelineTask._backward
+
+    def record(task, batch):
+        seen.update(example.text for item in batch.items for example in item)
+        return backward(task, batch)
+
+    monkeypatch.setattr(PipelineTask, "_backward", record)
+    summary = project.run({**NO_TEXT, "run.max_words": 300})
+    assert (len(seen), summary["pipeline"]["scored_texts"]) == (18, 2)
+    assert any("labels alone" in text for text in project.texts_of(Notice))
+    dev = project.write_labels("dev.spacy", docs[20:])
+    summary = project.run({**NO_TEXT, "run.max_words": 300, "paths.dev": dev}, overwrite=True)
+    assert seen == {doc.text for doc in docs[:20]}
+    assert summary["pipeline"]["scored_on"] == project.origin["scored_on"] == "dev"
+
+
+def test_the_configs_augmenter_is_applied(tmp_path):
+    config = toy.config(["ner"])
+    augmenter = {"@augmenters": "spacy.lower_case.v1", "level": 1.0}
+    config["corpora"]["train"] = {"@readers": "spacy.Corpus.v1", "path": "${paths.train}", "augmenter": augmenter}
+    project = toy.PipelineProject(tmp_path, config)
+    project.run({**NO_TEXT, "run.student.dropout": 0.0})
+    assert [span.label_ for span in spacy.load(project.pipeline)("oslo likes the maps.").ents] == ["WHERE"]
+
+
+def test_a_bag_of_words_needs_no_tok2vec(tmp_path):
+    config = toy.config([])
+    bag = {
+        "@architectures": "spacy.TextCatBOW.v3",
+        "exclusive_classes": True,
+        "ngram_size": 1,
+        "no_output_layer": False,
+    }
+    config["nlp"]["pipeline"] = ["textcat"]
+    config["components"] = {"textcat": {"factory": "textcat", "model": bag | {"length": 4096}}}
+    config["pretraining"]["component"] = "textcat"
+    project = toy.PipelineProject(tmp_path, config)
+    assert "pretraining" not in project.run()["stages"]
+    assert toy.evaluate(project.pipeline)["cats_macro_f"] > 0.9
+
+
+def test_a_config_with_no_task_ignores_its_labels(tmp_path):
+    project = Project(tmp_path, toy.paragraphs(10))
+    summary = project.run({"paths.train": str(tmp_path / "missing.spacy"), "run.engine": "generic", "run.max_steps": 1})
+    assert "scores" not in summary
+    assert not (project.out / "pipeline").exists()
+
+
+def test_a_folder_of_the_users_is_kept_and_one_of_another_run_is_removed(tmp_path):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]))
+    project.write("out/pipeline/notes.txt", "mine")
+    project.run({**NO_TEXT, "run.max_steps": 1})
+    assert (project.out / "pipeline.1.old" / "notes.txt").read_text() == "mine"
+    with pytest.raises(InputError, match="digest of the labels"):
+        project.run({**NO_TEXT, "paths.train": project.write_labels("other.spacy", toy.sentences(20, seed=3))})
+    project.run({"run.task": "tok2vec", "run.max_steps": 1}, overwrite=True)
+    assert not project.pipeline.exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "error", "message"),
+    [
+        ({"paths.train": None}, InputError, "tagger component has nothing to learn from"),
+        ({**NO_TEXT, "run.teacher.model": "any"}, ConfigError, "teacher needs raw text"),
+        ({"training.frozen_components": ["tagger"]}, ConfigError, "frozen, but has no weights"),
+        ({"training.frozen_components": ["taggre"]}, ConfigError, "Did you mean tagger"),
+        ({"run.test": "texts.txt"}, ConfigError, "--paths.dev"),
+        ({"run.student.lern_rate": 1}, ConfigError, r"run\.student\.lern_rate\. Did you mean learn_rate"),
+        ({"run.teacher": "any"}, ConfigError, r"such as run\.teacher\.model"),
+        ({"run.task": "tok2vec", "run.teacher.model": "any"}, ConfigError, r'run\.task = "pipeline"'),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_file_is_written(tmp_path, overrides, error, message):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]))
+    with pytest.raises(error, match=message):
+        project.run(overrides)
+    assert not project.out.exists()

@@ -1,0 +1,130 @@
+"""Runs with a teacher, and runs that adapt a trained pipeline."""
+
+import pytest
+import spacy
+from spacy.tokens import Span
+
+from nlp_pretrain.data.annotation import segments
+from nlp_pretrain.events import Notice, StageFinished
+from nlp_pretrain.tasks.pipeline import annotation_stage
+from nlp_pretrain.teacher import spacy_pipeline
+
+from ...commands import run_training
+from ...support import snapshot
+from . import toy
+
+
+def test_a_pipeline_teaches_with_no_labels_and_a_second_student_reuses_its_annotations(tmp_path, trained, monkeypatch):
+    # As with a large corpus, new words are freed after each batch.
+    monkeypatch.setattr(spacy_pipeline, "_MAX_VOCAB_SIZE", 0)
+    names = ["morphologizer", "senter", "ner", "spancat"]
+    project = toy.PipelineProject(tmp_path, toy.config(names), docs=[])
+    summary = project.run({"run.teacher.model": str(trained), "run.max_words": 7000})
+    scores = toy.evaluate(project.pipeline)
+    assert min(scores[metric] for metric in ["morph_acc", "sents_f", "ents_f", "spans_sc_f"]) > 0.9
+    assert summary["pipeline"]["scored_on"] == "annotations"
+    origin = project.origin
+    assert (origin["teacher"]["name"], origin["teacher"]["license"]) == ("toy-pipeline", "CC0")
+    assert origin["human_labelled_words"] == 0
+    assert 750 < origin["model_labelled_words"] < 900
+    project.run({"run.teacher.model": str(trained), "run.max_steps": 1, "training.seed": 1}, out=tmp_path / "second")
+    assert "Annotated 900 of 900 words, 900 of them from the cache" in project.texts_of(StageFinished)
+
+
+def test_differences_of_tokenizer_and_labels_are_named(tmp_path, trained):
+    docs = toy.sentences(30)
+    for doc in docs:
+        doc.ents = [Span(doc, 0, 1, "PERSON")]
+        doc[4].tag_ = "PERIOD"
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "ner", "parser"]), docs)
+    project.corpus.write_text('{"text": "Ada likes the gimme maps. Bo hates the cats."}\n' * 20)
+    project.run({"run.teacher.model": str(trained), "run.max_words": 300})
+    assert "another tokenizer: it splits 9.1% of the tokens" in project.warnings
+    assert "tagger differ: only yours have PERIOD; only the teacher has STOP. It learns both" in project.warnings
+    assert "can't teach ner" in project.warnings
+    labels = spacy.load(project.pipeline).pipe_labels
+    assert labels["ner"] == ["PERSON"]
+    assert "PERIOD" in labels["tagger"]
+
+
+def test_a_bad_teacher_is_named_and_the_better_pipeline_is_handed_over(tmp_path, trained):
+    nlp = spacy.load(trained)
+    classifier = nlp.get_pipe("textcat")
+    classifier.cfg["labels"] = classifier.cfg["labels"][::-1]
+    nlp.to_disk(tmp_path / "contrary")
+    project = toy.PipelineProject(tmp_path, toy.config(["textcat"]))
+    summary = project.run({"run.teacher.model": str(tmp_path / "contrary"), "run.student.label_share": 0.01})
+    assert summary["teacher_scores"]["cats_score"] < 0.1
+    assert "teacher has learned little" in project.warnings
+    assert "below the labels alone, so that is the pipeline that you get" in project.warnings
+    assert summary["pipeline"]["source"] == "baseline"
+    assert project.origin["model_labelled_words"] == 0
+    assert toy.evaluate(project.pipeline)["cats_macro_f"] > 0.9
+
+
+@pytest.mark.slow
+def test_an_encoder_is_fine_tuned_once_and_workers_share_its_annotation(tmp_path, monkeypatch):
+    from ...teacher.models import save_tiny
+
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "parser", "textcat_multilabel"]))
+    teacher = {"run.teacher.model": save_tiny(tmp_path / "tiny", "wordpiece"), "run.teacher.epochs": 2}
+    settings = teacher | {"run.teacher.precision": "fp32", "run.max_words": 400}
+    summary = project.run(settings)
+    assert set(summary["teacher_scores"]) >= {"tag_acc", "dep_las", "cats_score"}
+    assert summary["stages"]["annotation"]["words"] == 900
+    # Of two ranks, the second annotates the second chunk.
+    project.corpus.write_text("\n".join(f'{{"text": "{text}"}}' for text in toy.paragraphs(600)))
+    arguments = [each for name, value in settings.items() for each in (f"--{name}", value)]
+    result = run_training(project, *arguments, "--run.workers", 2, "--run.teacher.max_words", 9000, "--overwrite")
+    assert result.returncode == 0, result.stderr
+    assert "Fine-tuning the teacher\nℹ Its result is in the cache" in result.stdout
+    assert "Annotated 9,000 of 9,000 words" in result.stdout
+    assert spacy.load(project.pipeline)("Ada likes the maps.").has_annotation("DEP")
+
+
+def test_a_damaged_chunk_is_annotated_again(tmp_path, trained, monkeypatch):
+    for module in (segments, annotation_stage):
+        monkeypatch.setattr(module, "CHUNK_WORDS", 300)
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs=[])
+    settings = {"run.teacher.model": str(trained), "run.teacher.max_words": 900, "run.max_words": 900}
+    project.run(settings)
+    first = snapshot(project.pipeline)
+    (chunk,) = project.cache.glob("annotations-*/000001*")
+    chunk.write_bytes(chunk.read_bytes()[:-9])
+    project.run(settings, overwrite=True)
+    assert "Annotated 900 of 900 words, 600 of them from the cache" in project.texts_of(StageFinished)
+    assert snapshot(project.pipeline) == first
+
+
+def test_adapting_keeps_the_components_accuracy_and_all_that_is_not_trained(tmp_path, trained):
+    project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), docs=[])
+    summary = project.run({"training.frozen_components": ["parser"], "run.max_words": 1500})
+    before, after = toy.evaluate(trained), toy.evaluate(project.pipeline)
+    assert all(after[metric] > before[metric] - 0.02 for metric in ["tag_acc", "dep_las", "ents_f", "cats_macro_f"])
+    assert summary["pipeline"]["agreement"]["tag_acc"] > 0.98
+    original, adapted = snapshot(trained), snapshot(project.pipeline)
+    assert original["tok2vec/model"] != adapted["tok2vec/model"]
+    for name in ["parser/model", "tokenizer", "vocab/lookups.bin", "span_ruler/patterns"]:
+        assert original[name] == adapted[name], name
+    assert not [name for name, content in adapted.items() if str(trained.parent).encode() in content]
+    assert project.origin["sources"][0]["name"] == "toy-pipeline"
+
+
+def test_a_trained_pipeline_learns_new_labels_and_keeps_its_old_ones(tmp_path, trained):
+    docs = []
+    for full in toy.sentences(60):
+        (example,) = toy.examples(spacy.blank("en"), [full])
+        docs.append(doc := example.predicted)
+        doc.ents = [Span(doc, 3, 4, "THING")]
+        doc[2].tag_ = "ARTICLE"
+    project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), docs)
+    summary = project.run({"run.student.learn_rate": 0.02, "run.max_words": 4000})
+    assert summary["scores"]["ents_f"] > summary["source_scores"]["ents_f"]
+    doc = spacy.load(project.pipeline)("Oslo hates the lamps.")
+    assert [span.label_ for span in doc.ents] == ["WHERE", "THING"]
+    assert doc[2].tag_ == "ARTICLE"
+    assert [token.dep_ for token in doc] == ["nsubj", "ROOT", "det", "obj", "punct"]
+
+    project.run({"paths.raw_text": None, "run.max_steps": 2}, overwrite=True)
+    assert any(text.startswith("tok2vec stays as it is") for text in project.texts_of(Notice))
+    assert snapshot(project.pipeline)["tok2vec/model"] == snapshot(trained)["tok2vec/model"]
