@@ -11,8 +11,9 @@ JOBS ?= 3
 .PHONY: demo test quick benchmark gpu
 
 demo: $(VENV)/installed
-	$(BIN)/python scripts/demo_corpus.py build/demo.jsonl
-	$(BIN)/nlp-pretrain configs/characters.cfg out --paths.raw_text build/demo.jsonl --run.max_words 1200000
+	$(BIN)/python scripts/demo_data.py build/demo
+	$(BIN)/nlp-pretrain init build/demo/config.cfg --train build/demo/train.jsonl --dev build/demo/dev.jsonl --overwrite
+	$(BIN)/nlp-pretrain build/demo/config.cfg out --paths.raw_text build/demo/texts.jsonl --run.max_minutes 2
 
 test: $(VENV)/installed-dev
 	$(BIN)/ruff check .
