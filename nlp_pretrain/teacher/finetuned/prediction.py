@@ -42,7 +42,9 @@ class Prediction:
         for source, start, cats in zip(self.docs, self.offsets, self.cats, strict=False):
             doc = Doc(source.vocab, [token.text for token in source], [bool(token.whitespace_) for token in source])
             if self.columns and len(doc):
-                columns = [_encode(doc, column[start : start + len(doc)]) for column in self.columns.values()]
+                columns = [
+                    _encode(doc, name, column[start : start + len(doc)]) for name, column in self.columns.items()
+                ]
                 table: Any = np.stack(columns, axis=1)
                 doc.from_array(list(self.columns), table)
             doc.cats = cats
@@ -57,9 +59,10 @@ class Prediction:
         return docs
 
 
-def _encode(doc: Doc, column: NDArray[np.object_] | Ids) -> NDArray[np.uint64]:
+def _encode(doc: Doc, attribute: str, column: NDArray[np.object_] | Ids) -> NDArray[np.uint64]:
     if column.dtype != object:
         return column.astype(np.uint64)
-    # Added for each Doc, since a memory zone forgets its strings.
-    ids = {value: doc.vocab.strings.add(value) if value else 0 for value in dict.fromkeys(column)}
+    # Added for each Doc, since a memory zone forgets its strings. A morphological analysis must outlive the zone.
+    add = doc.vocab.morphology.add if attribute == "MORPH" else doc.vocab.strings.add
+    ids = {value: add(value) if value else 0 for value in dict.fromkeys(column)}
     return np.array([ids[value] for value in column], np.uint64)

@@ -47,7 +47,8 @@ def choose_recipe(
     only_classifiers = all(layer.is_classifier for layer in layers)
     # A classifier has one label for a text, however long that is.
     amount = n_docs / 300 if only_classifiers else n_words / _BASE_WORDS
-    epochs = _clip((8 if only_classifiers else 12) / math.sqrt(amount), 3, 40)
+    base_epochs = 8 if only_classifiers else 15 if Layer("parser") in layers else 12
+    epochs = _clip(base_epochs / math.sqrt(amount), 3, 40)
     batch_words = _clip(160 * math.sqrt(amount), 160, 512)
     if only_classifiers:
         batch_words = _clip(8 * n_words / n_docs, batch_words, 2048)

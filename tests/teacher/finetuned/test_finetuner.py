@@ -12,8 +12,9 @@ from spacy.vocab import Vocab
 from nlp_pretrain import ConfigError, InputError, PretrainError
 from nlp_pretrain.data.annotation import Layer
 from nlp_pretrain.teacher import check_encoder
-from nlp_pretrain.teacher.finetuned import training
+from nlp_pretrain.teacher.finetuned import network, training
 from nlp_pretrain.teacher.finetuned.heads.sentences import LONGEST_SENTENCE
+from nlp_pretrain.teacher.precision import has_bf16
 
 from ..models import save_tiny
 from .test_decoding import is_projective_tree
@@ -42,6 +43,14 @@ def annotations(doc):
 
 def bare(doc):
     return Doc(doc.vocab, [token.text for token in doc], [bool(token.whitespace_) for token in doc])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def in_fp32():
+    """bf16 compiles a kernel for each shape, which takes longer than these models' arithmetic."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(network, "has_bf16", lambda device: False)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +128,8 @@ def test_odd_texts_get_well_formed_annotations(trained):
 
 
 @pytest.mark.parametrize(("kind", "precision"), [("bpe", "int8"), ("sentencepiece", "auto"), ("characters", "bf16")])
-def test_other_models_and_a_long_labelled_doc(tmp_path, kind, precision):
+def test_other_models_and_a_long_labelled_doc(tmp_path, monkeypatch, kind, precision):
+    monkeypatch.setattr(network, "has_bf16", has_bf16)
     long = Doc(VOCAB, ["Wu", "\n"] * 600, ents=["B-PER", "O"] * 600)
     long.cats = {"person": 1.0}
     teacher = open_teacher(save_tiny(tmp_path, kind), [*make_docs(4), long, Doc(VOCAB)], epochs=1, precision=precision)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from spacy.tokens import Doc
+from spacy.tokens import Doc, Span
 
 from nlp_pretrain import InputError
 from nlp_pretrain.data.annotation import Layer
@@ -93,6 +93,10 @@ def test_labels_that_cannot_teach_a_layer():
     doc.spans["sc"] = []
     with pytest.raises(InputError, match="no text has a labelled span"):
         build_head(Layer("spancat", spans_key="sc"), [doc], 4)
+    long = Doc(VOCAB, WORDS * 40)
+    long.spans["sc"] = [Span(long, 0, 200, "ALL")]
+    with pytest.raises(InputError, match="has one of 200"):
+        build_head(Layer("spancat", spans_key="sc"), [long], 4)
     doc.cats = {"sale": 2.0}
     with pytest.raises(InputError, match="two categories or more"):
         build_head(Layer("textcat"), [doc], 4)

@@ -16,6 +16,7 @@ from .base import MISSING, Head, cross_entropy, output_layer
 from .sentences import read_starts
 
 _HIDDEN = 256
+_DROPOUT = 0.33
 # Longer arcs share the bias of this distance.
 _MAX_DISTANCE = 20
 # Adam moves a bias by about the learning rate in a step, which is too slow for a few hundred steps.
@@ -38,7 +39,7 @@ class ParserHead(Head):
         labels = {token.dep_ for doc in docs for token in doc if token.head.i != token.i and not token.text.isspace()}
         self._labels = sorted(labels - {"", _ROOT}) or [_UNSPECIFIED]
         self._ids = {label: index for index, label in enumerate(self._labels)}
-        self.features = nn.Sequential(nn.Linear(width, 4 * _HIDDEN), nn.GELU(), nn.Dropout(0.1))
+        self.features = nn.Sequential(nn.Linear(width, 4 * _HIDDEN), nn.GELU(), nn.Dropout(_DROPOUT))
         self.bilinear = output_layer(_HIDDEN, _HIDDEN)
         self.root = output_layer(_HIDDEN, 1)
         self.distance = nn.Parameter(torch.zeros(2 * _MAX_DISTANCE + 1, 1))

@@ -15,6 +15,7 @@ from ....errors import InputError
 from ..prediction import Prediction
 from ..subwords import words_of
 from .base import MISSING, Head, output_layer
+from .sentences import LONGEST_SENTENCE
 
 _HIDDEN = 256
 # Nearly all candidates are not spans. Starting there keeps them from swamping the first steps.
@@ -37,6 +38,11 @@ class SpanHead(Head):
             raise InputError(f'The teacher can\'t learn the spancat: no text has a labelled span in spans["{key}"].')
         self._labels = sorted({label for _, labels in spans for label in labels})
         self._longest = max(size for (_, size), _ in spans)
+        if self._longest > LONGEST_SENTENCE:
+            raise InputError(
+                f'The teacher learns spans of up to {LONGEST_SENTENCE} words, and spans["{key}"] has one of '
+                f"{self._longest}. Split or remove such spans, or train without a teacher."
+            )
         # A target is the id of a set of labels. The first is the empty set.
         sets = sorted({(), *(labels for _, labels in spans)})
         self._set_ids = {labels: index for index, labels in enumerate(sets)}
