@@ -7,6 +7,7 @@ Every rank calls the same methods. Only rank 0 reads or writes the folder, and i
 """
 
 import json
+import math
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -40,6 +41,8 @@ _LARGE_OUTPUT_BYTES = 10**9
 
 class Saveable(Protocol):
     """What a checkpoint is made from. A `Task` is one."""
+
+    best_tolerance: float | None
 
     def export(self) -> bytes: ...
 
@@ -192,7 +195,7 @@ class CheckpointManager:
         metadata.weights_digest = digest(weights)
         metadata.checkpoint_numbers = [*metadata.checkpoint_numbers, number][-CHECKPOINTS_KEPT:]
         state_dict = task.state_dict()
-        if self._update_best(weights, valid_loss, number) and self._exporter:
+        if self._update_best(weights, valid_loss, number, task.best_tolerance) and self._exporter:
             self._exporter.set_best(state_dict, progress.words)
         metadata.summary = dict(summarise(metadata, stop_reason, task.summary())) if stop_reason else None
         expired = expired_files(metadata, self._settings.run)
@@ -260,11 +263,13 @@ class CheckpointManager:
         is_finished = metadata.is_final and self._folder.has_summary(metadata.summary)
         return metadata.start_options == self._options and not is_finished
 
-    def _update_best(self, weights: bytes, valid_loss: float | None, number: int) -> bool:
+    def _update_best(self, weights: bytes, valid_loss: float | None, number: int, tolerance: float | None) -> bool:
         """Whether these weights are the best. Until some have been validated, the newest are."""
         best = self.metadata.best
-        if best and best.valid_loss is not None and (valid_loss is None or valid_loss >= best.valid_loss):
-            return False
+        if best and best.valid_loss is not None:
+            excess = math.inf if valid_loss is None else valid_loss - best.valid_loss
+            if excess >= 0 if tolerance is None else excess > tolerance:
+                return False
         progress = self.metadata.progress
         self._best_weights = weights
         self.metadata.best = BestWeights(

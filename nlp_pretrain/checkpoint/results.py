@@ -59,7 +59,7 @@ class PipelineSummary(TypedDict):
     scored_texts: int
     # The metrics that `training.score_weights` counts.
     metrics: list[str]
-    # How well the components that were kept by rehearsal agree with what they were before, on held-out raw text.
+    # For the components with no labels to score on: their agreement with the annotations of held-out raw text.
     agreement: Scores | None
     words_per_second: float | None
     teacher_words_per_second: float | None

@@ -42,4 +42,4 @@ def score_table(summary: Mapping[str, Any]) -> Iterator[str]:
     yield from (line.rstrip() for line in text.strip("\n").split("\n"))
     if (agreement := pipeline["agreement"]) and pipeline["scored_on"] != "annotations":
         listed = ", ".join(f"{metric} {100 * value:.1f}" for metric, value in agreement.items())
-        yield f"The other components agree with what they were before: {listed}"
+        yield f"The components with no labels agree with the annotations: {listed}"

@@ -7,12 +7,13 @@ from pathlib import Path
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import get_model_meta, get_package_path, is_package
+from spacy.vocab import Vocab
 
 from ..errors import PretrainError, brief
 from ..utils.files import digest, file_digest
 
 # In words. A transformer's memory grows with it.
-_BATCH_WORDS = 4096
+_BATCH_WORDS = 1024
 _MAX_VOCAB_SIZE = 100_000
 
 
@@ -24,7 +25,9 @@ class PipelineAnnotator:
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         """New Docs of the same texts, on the pipeline's own vocab."""
-        inputs = [self._input(doc) for doc in docs]
+        # By length, so that a transformer's batches need little padding.
+        order = sorted(range(len(docs)), key=lambda index: len(docs[index]))
+        inputs = [self._input(docs[index]) for index in order]
         size = max(1, _BATCH_WORDS * len(docs) // max(1, sum(map(len, docs))))
         names = self.nlp.component_names if self._components is None else self._components
         disabled = set(self.nlp.disabled)
@@ -33,7 +36,8 @@ class PipelineAnnotator:
             for name in disabled & wanted:
                 self.nlp.enable_pipe(name)
             unwanted = [name for name in self.nlp.pipe_names if name not in wanted]
-            return list(self.nlp.pipe(inputs, batch_size=size, disable=unwanted))
+            annotated = dict(zip(order, self.nlp.pipe(inputs, batch_size=size, disable=unwanted), strict=True))
+            return [annotated[index] for index in range(len(docs))]
         # The pipeline may have any components of the user's own.
         except Exception as error:
             raise PretrainError(f"The pipeline that annotates the text failed: {brief(error)}") from error
@@ -52,9 +56,9 @@ class PipelineAnnotator:
         return copy
 
 
-def bounded_vocab(nlp: Language) -> AbstractContextManager[object]:
+def bounded_vocab(vocab: Vocab) -> AbstractContextManager[object]:
     """Once the vocab is large, the words that are added inside the block are freed on leaving it."""
-    return nlp.vocab.memory_zone() if len(nlp.vocab) > _MAX_VOCAB_SIZE else nullcontext()
+    return vocab.memory_zone() if len(vocab) > _MAX_VOCAB_SIZE else nullcontext()
 
 
 def pipeline_origin(name: str) -> dict[str, str | None]:

@@ -61,6 +61,8 @@ class Task(ABC, Generic[BatchT]):
     test_digest: str | None
     # Whether its loss is steady enough for the spike guard to tell a spike from a hard batch.
     has_steady_loss = True
+    # If set, newer weights are the best unless their validation loss is higher by more than this. Scores often tie.
+    best_tolerance: float | None = None
     # For a task whose result is a folder, beside the weights file.
     exporter: Exporter | None = None
 

@@ -33,15 +33,17 @@ class Original:
 
     def complete_entities(self, labels: Labels, emit: Emit) -> None:
         """Add its entities of the types that the labels lack, which would otherwise teach it that there are none."""
-        docs = [each.reference for each in labels.train + labels.valid if each.reference.has_annotation("ENT_IOB")]
-        if not (self._recognizers and any(each.reference.has_annotation("ENT_IOB") for each in labels.train)):
-            return
+        docs = [each.reference for each in labels.train if each.reference.has_annotation("ENT_IOB")]
         known = {label for name in self._recognizers for label in self._nlp.pipe_labels[name]}
-        self._kept_types = sorted(known - {span.label_ for doc in docs for span in doc.ents})
-        if self._kept_types:
-            emit(Notice(f"Your labels have no {some_names(self._kept_types)}, so the pipeline keeps its own of those"))
-            for doc, own in zip(docs, self._running(self._recognizers).annotate(docs), strict=True):
-                add_entities(doc, own, self._kept_types)
+        self._kept_types = sorted(known - {span.label_ for doc in docs for span in doc.ents}) if docs else []
+        if not self._kept_types:
+            return
+        emit(Notice(f"Your labels have no {some_names(self._kept_types)}, so the pipeline keeps its own of those"))
+        for doc, own in zip(docs, self._running(self._recognizers).annotate(docs), strict=True):
+            add_entities(doc, own, self._kept_types)
+        scored = {span.label_ for example in labels.valid for span in example.reference.ents}
+        for example in labels.valid:
+            example.reference.user_data[scoring.UNSCORED_TYPES] = sorted(set(self._kept_types) - scored)
 
     def score(self, examples: Sequence[Example], roles: Roles) -> Scores:
         sourced = [name for name in self._components.sourced if name in self._nlp.pipe_names]

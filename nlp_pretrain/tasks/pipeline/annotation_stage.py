@@ -74,8 +74,9 @@ class ChunkAnnotator:
         started_at = time.perf_counter()
         random = np.random.default_rng(number)
         with ExitStack() as zones:
-            for nlp in {id(each.nlp.vocab): each.nlp for each in self._annotators}.values():
-                zones.enter_context(bounded_vocab(nlp))
+            vocabs = [self.corpus.lexicon.vocab, *(annotator.nlp.vocab for annotator in self._annotators)]
+            for vocab in {id(vocab): vocab for vocab in vocabs}.values():
+                zones.enter_context(bounded_vocab(vocab))
             texts = list(self._cut(spans, random))
             pieces = list(self._annotate(texts, random)) if texts else []
         return Chunk(pieces, time.perf_counter() - started_at)

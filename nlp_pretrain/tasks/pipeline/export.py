@@ -84,6 +84,12 @@ class PipelineExporter:
         self._examples = labels.valid or held_out_annotations
         self._scored_on = labels.valid_source or ("annotations" if held_out_annotations else None)
         self._held_out_annotations = held_out_annotations
+        # The components that only the annotations can score.
+        self._unlabelled = {
+            name: layer
+            for name, layer in student.roles.layers.items()
+            if layer and not any(layer.is_in(example.reference) for example in labels.valid)
+        }
         self._agreement: Scores = {}
         self._speed: float | None = None
         self._best: Fit | None = None
@@ -106,10 +112,9 @@ class PipelineExporter:
                 weights_file=student.weights_file(),
                 scores=scores,
             )
-            if rehearsed := student.roles.components.known_layers(student.roles.rehearsed):
-                if self._scored_on != "annotations":
-                    predicted = self._predict(student.nlp, self._held_out_annotations)
-                self._agreement = scoring.score(student.nlp, rehearsed, predicted)
+            if self._scored_on != "annotations":
+                predicted = self._predict(student.nlp, self._held_out_annotations if self._unlabelled else [])
+            self._agreement = scoring.score(student.nlp, self._unlabelled, predicted)
             self._speed = self._speed or scoring.words_per_second(student.nlp, self._examples or self._sample)
         finally:
             student.load_values(present)
@@ -239,7 +244,9 @@ class PipelineExporter:
             vocab = create_vocab(nlp.lang, nlp.Defaults)
             predicted = DocBin(docs=(example.predicted for example in sample)).get_docs(vocab)
             references = DocBin(docs=(example.reference for example in sample)).get_docs(vocab)
-            sample = list(map(Example, predicted, references))
+            originals, sample = sample, list(map(Example, predicted, references))
+            for copy, original in zip(sample, originals, strict=True):
+                copy.reference.user_data = original.reference.user_data
         student = build_student(self._settings, fit.roles, sample, vocab)
         student.load(fit.weights_file, fit.values)
         return student

@@ -1,18 +1,21 @@
 """Which settings and data make two pipeline runs the same run."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from spacy.language import Language
 from spacy.vectors import Vectors
 
 from ...checkpoint.schema import CorpusIdentity, RunIdentity
 from ...config.functions import called_functions, default_arguments
+from ...config.handoff import PATH_KEY
 from ...config.load import Settings
 from ...config.schema import RunSettings
 from ...config.tree import flatten, lookup
 from ...data.fingerprint import source_digest, tokenizer_settings
-from ...utils.files import digest
+from ...utils.files import digest, file_digest
 from .labels import Labels
 from .roles import Components, model_of
 
@@ -35,10 +38,13 @@ def run_identity(
         "components": {name: config["components"][name] for name in nlp.component_names},
         "initialize.components": config["initialize"]["components"],
         "pretraining.objective": settings.objective,
+        "pretraining.optimizer": settings.optimizer,
+        "pretraining.batcher": settings.batcher,
         augmenter: lookup(config, augmenter),
     }
-    # A source is identified by its weights, wherever it now lies.
-    model = {name: value for name, value in flatten(blocks).items() if not name.endswith(".source")}
+    named = flatten(blocks) | {"initialize.init_tok2vec": config["initialize"]["init_tok2vec"]}
+    # Sources and files are identified by their content, wherever they now lie.
+    model = {name: _by_content(name, value) for name, value in named.items() if not name.endswith(".source")}
     sourced = [_weights_digest(nlp, name) for name in components.sourced if name in components.order]
     defaults = {"run": RunSettings.model_validate({}).model_dump()}
     for section, block in blocks.items():
@@ -63,6 +69,8 @@ def run_identity(
         training={
             "nlp.lang": nlp.lang,
             "training.seed": settings.seed,
+            "pretraining.dropout": settings.pretraining.dropout,
+            "run.teacher.max_words": settings.run.teacher.max_words,
             "the digest of the labels to choose by": labels.valid_digest[:12],
             **flatten({"training": {key: config["training"][key] for key in _COMPONENT_LISTS}}),
             **flatten({"run": settings.run.model_dump(include=_TRAINING_KEYS)}),
@@ -84,6 +92,13 @@ def code_digest(settings: Settings, nlp: Language) -> str:
     for section in ("components", "pretraining", settings.config["training"]["train_corpus"]):
         found.update(source_digest(each) for _, _, each in called_functions(lookup(settings.config, section), section))
     return digest(sorted(found))
+
+
+def _by_content(name: str, value: object) -> object:
+    is_file = PATH_KEY.search(name) or name.endswith(".init_tok2vec")
+    if is_file and isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113
+        return f"a file whose digest is {file_digest(Path(value))[:12]}"
+    return value
 
 
 def _weights_digest(nlp: Language, name: str) -> str:

@@ -59,6 +59,8 @@ class Inputs:
         self.labels = labels = load_labels(
             settings, nlp, list(components.known_layers(components.learners).values()), emit
         )
+        if unusable := [name for name in components.frozen if name not in components.sourced]:
+            emit(RunWarning(f"nlp.disabled names {', '.join(unusable)}, which will be left untrained."))
         self.original = Original(nlp, components, settings)
         self.original.complete_entities(labels, emit)
         # The components that the labels have annotations for.

@@ -1,6 +1,7 @@
 """The user's labels: read by the config's corpora, and divided into those to train on and those to choose by."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -140,4 +141,8 @@ def _read_files(
 
 def _digest(examples: Sequence[Example]) -> str:
     tokens = [example.predicted.to_array("ORTH").tobytes() for example in examples]
-    return digest(DocBin(docs=(example.reference for example in examples)).to_bytes(), *tokens)
+    references = [example.reference for example in examples]
+    # A component of the user's own may have its labels in extension attributes, which need not be serialisable.
+    with suppress(TypeError):
+        return digest(DocBin(docs=references, store_user_data=True).to_bytes(), *tokens)
+    return digest(DocBin(docs=references).to_bytes(), *tokens)

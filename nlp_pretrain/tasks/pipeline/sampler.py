@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 from spacy.language import Language
@@ -65,10 +65,12 @@ class ExampleSampler:
         annotated_words = annotated.words if annotated else 0
         wanted = annotated_words * student.label_share / (1 - student.label_share)
         self._copies = min(_MAX_LABEL_COPIES, max(1, round(wanted / max(1, labels.words))))
-        self.epoch_words = annotated_words + self._copies * labels.words
-        self.batch_words = min(student.batch_words, max(_MIN_BATCH_WORDS, self.epoch_words // _MIN_STEPS))
-        self._min_texts = _MIN_CLASSIFIED_TEXTS if any(layer.is_classifier for layer in layers) else 1
+        self._has_classifier = any(layer.is_classifier for layer in layers)
         self._is_joinable = _joinable(labels.train, layers)
+        repeated = sum(map(len, compress(labels.train, self._is_joinable))) if self._has_classifier else 0
+        self.epoch_words = annotated_words + self._copies * (labels.words + repeated)
+        self.batch_words = min(student.batch_words, max(_MIN_BATCH_WORDS, self.epoch_words // _MIN_STEPS))
+        self._min_texts = _MIN_CLASSIFIED_TEXTS if self._has_classifier else 1
         self._may_be_followed = _may_be_followed(labels.train)
         self.first = ExampleBatch(next(self._groups(0)), self._seed)
 
@@ -122,8 +124,10 @@ class ExampleSampler:
         size = 1
         for index in random.permutation(len(self._labels.train)):
             example = self._labels.train[index]
-            if not self._is_joinable[index]:
+            # A joined text has no categories, so a classifier needs each sentence alone as well.
+            if self._has_classifier or not self._is_joinable[index]:
                 yield [example]
+            if not self._is_joinable[index]:
                 continue
             pending.append(example)
             if len(pending) == size or not self._may_be_followed[index]:
@@ -166,5 +170,7 @@ def _is_one_sentence(doc: Doc) -> bool:
 def _joined(examples: list[Example]) -> Example:
     if len(examples) == 1:
         return examples[0]
-    predicted = Doc.from_docs([each.predicted for each in examples], attrs=["NORM"])
-    return Example(predicted, Doc.from_docs([each.reference for each in examples]))
+    # Some scripts have no spaces.
+    has_spaces = any(" " in each.text for each in examples)
+    predicted = Doc.from_docs([each.predicted for each in examples], has_spaces, attrs=["NORM"])
+    return Example(predicted, Doc.from_docs([each.reference for each in examples], has_spaces))

@@ -14,6 +14,9 @@ from .roles import with_categories
 
 Annotate = Callable[[Sequence[Doc]], list[Doc]]
 
+# A key in a reference's `user_data`: the entity types that it is not annotated for, which are then no errors.
+UNSCORED_TYPES = "nlp_pretrain.unscored_types"
+
 _BATCH_TEXTS = 128
 _TIMED_WORDS = 10_000
 _FOLDS = 10
@@ -25,6 +28,9 @@ def predict(annotate: Annotate, examples: Sequence[Example], heartbeat: Callable
     for start in range(0, len(examples), _BATCH_TEXTS):
         docs += annotate([example.predicted for example in examples[start : start + _BATCH_TEXTS]])
         heartbeat()
+    for doc, example in zip(docs, examples, strict=True):
+        if unscored := example.reference.user_data.get(UNSCORED_TYPES):
+            doc.set_ents([span for span in doc.ents if span.label_ not in unscored])
     return [Example(doc, example.reference) for doc, example in zip(docs, examples, strict=True)]
 
 

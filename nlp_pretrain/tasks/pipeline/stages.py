@@ -44,7 +44,7 @@ from .training_stages import Tok2VecStart, fit_on_labels
 
 # The stages in their order, each with the most of a time budget that it takes.
 _WITH_TEACHER = {"baseline": 0.06, "fine_tuning": 0.25, "annotation": 0.25, "pretraining": 0.05}
-_WITHOUT_TEACHER = {"baseline": 0.1, "pretraining": 0.2, "first_fit": 0.25, "annotation": 0.06}
+_WITHOUT_TEACHER = {"baseline": 0.1, "pretraining": 0.12, "first_fit": 0.2, "annotation": 0.1}
 # A budget in words counts the student's. These are other stages' words for each of those.
 _ANNOTATED_PER_WORD = 0.5
 _PRETRAINED_PER_WORD = 4

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from spacy.language import Language
-from spacy.pipeline import Morphologizer, Tagger
+from spacy.pipeline import EntityRecognizer, EntityRuler, Morphologizer, SpanCategorizer, Tagger
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.util import load_model_from_config
@@ -19,6 +19,7 @@ from ...config.tree import inline_references
 from ...data.annotation import Layer
 from ...engines.parameters import Parameters
 from ...engines.static_vectors import correct_static_vectors
+from ...errors import PretrainError
 from ...objectives import Objective
 from ...optim.base import StateDict
 from .roles import Roles, model_of
@@ -51,6 +52,17 @@ class Student:
         shims = {f"shims/{i}": np.frombuffer(shim.to_bytes(), np.uint8) for i, shim in enumerate(parameters.shims)}
         return values | shims
 
+    def check_layers(self) -> None:
+        """Refuse to go on if a component has replaced a layer, since the new one would never be trained."""
+        stored = {id(tensor.node) for tensor in self.parameters.tensors}
+        for name in self.roles.trained:
+            nodes = model_of(self.nlp, name).walk()
+            if any(id(node) not in stored and any(map(node.has_param, node.param_names)) for node in nodes):
+                raise PretrainError(
+                    f"The {name} component has met a new label, from an augmenter or a component before it.\n"
+                    f"Give it all its labels in [initialize.components.{name}], or have one example of each."
+                )
+
     def fits(self, state_dict: StateDict) -> bool:
         tensors = self.parameters.tensors
         return all(getattr(state_dict.get(f"values/{each.name}"), "shape", None) == each.shape for each in tensors)
@@ -81,10 +93,12 @@ def build_student(
     with config_errors("The pipeline", "can't be initialised from the labels"):
         with nlp.select_pipes(disable=[name for name in nlp.pipe_names if name in components.sourced]):
             nlp.initialize(lambda: sample)
-        for name, layer in components.known_layers(roles.supervised).items():
-            # An entity recognizer would otherwise grow in mid-training, when it first meets a label.
-            if name in components.sourced or layer.kind == "ner":
-                _add_labels(nlp, name, layer, [example.reference for example in sample])
+        for name, layer in components.known_layers(roles.trained).items():
+            if name in roles.supervised and (name in components.sourced or layer.kind == "ner"):
+                _add_labels(nlp, name, {label for each in sample for label in labels_in(each.reference, layer)})
+            # An entity recognizer replaces its output layer when it meets a new label, even one that is preset.
+            if layer.kind == "ner":
+                _add_labels(nlp, name, _preset_entity_labels(nlp, name))
     for name in roles.trained:
         if has_static_vectors(model_of(nlp, name)):
             require_vectors(nlp.vocab, f"The {name} component uses static vectors")
@@ -130,15 +144,25 @@ def _student_config(settings: Settings) -> Config:
     return config
 
 
-def _add_labels(nlp: Language, name: str, layer: Layer, docs: Sequence[Doc]) -> None:
+def _preset_entity_labels(nlp: Language, name: str) -> set[str]:
+    """Those that the components before this one can set."""
+    return {
+        label
+        for _, pipe in nlp.components[: nlp.component_names.index(name)]
+        if isinstance(pipe, EntityRuler | EntityRecognizer) or getattr(pipe, "annotate_ents", False)
+        for label in pipe.labels  # type: ignore[attr-defined]
+    }
+
+
+def _add_labels(nlp: Language, name: str, labels: set[str]) -> None:
     """Give an initialised component an output for each label that it lacks."""
     pipe = nlp.get_pipe(name)
     model = model_of(nlp, name)
     known = set(pipe.labels)  # type: ignore[attr-defined]
-    new = sorted({label for doc in docs for label in labels_in(doc, layer)} - known)
+    new = sorted(labels - known)
     if isinstance(pipe, Tagger):
         new = [label for label in new if not label.startswith(pipe.cfg.get("neg_prefix") or "\0")]
-    if new and (isinstance(pipe, Tagger) or layer.kind == "spancat"):
+    if new and isinstance(pipe, Tagger | SpanCategorizer):
         _grow_output(model, len(new))
     for label in new:
         pipe.add_label(label)  # type: ignore[attr-defined]

@@ -48,6 +48,8 @@ _STATE_BYTES_PER_PARAMETER = 12
 # Validation and saving take at most about a tenth of the time, however few the labels are.
 _MIN_VALID_INTERVAL = 20_000
 _VALID_INTERVAL_FACTOR = 3
+# Roughly, that of the difference between two checkpoints' scores on one text.
+_SCORE_DEVIATION = 0.25
 # spaCy raises this where its loss is NaN.
 _NAN_LOSS_CODE = "[E910]"
 
@@ -114,6 +116,8 @@ class PipelineTask(Task[ExampleBatch]):
         )
         # A few held-out labels would choose by chance, so agreement with the annotations counts as well.
         self._valid = labels.valid + ([] if labels.valid_source == "dev" else self.held_out_annotations)
+        is_noisy = self._valid and labels.valid_source != "dev"
+        self.best_tolerance = _SCORE_DEVIATION / math.sqrt(len(self._valid)) if is_noisy else 0.0
         valid_words = sum(map(len, self._valid))
         self.sizes = DataSizes(
             epoch=self._sampler.epoch_words,
@@ -177,7 +181,9 @@ class PipelineTask(Task[ExampleBatch]):
         return LossStats(loss=1 - overall, tokens=1, correct=overall, guesses=1)
 
     def predict(self, examples: Sequence[Example]) -> list[Example]:
-        return scoring.predict(scoring.annotate_with(self.student.nlp), examples, self._comm.heartbeat)
+        predicted = scoring.predict(scoring.annotate_with(self.student.nlp), examples, self._comm.heartbeat)
+        self.student.check_layers()
+        return predicted
 
     def fixed_batch_loss(self) -> LossStats:
         with self.student.parameters.discarding_gradients():
@@ -234,7 +240,7 @@ class PipelineTask(Task[ExampleBatch]):
         random = np.random.default_rng(batch.seed)
         fix_random_seed(batch.seed)
         try:
-            with bounded_vocab(nlp):
+            with bounded_vocab(nlp.vocab):
                 labelled, annotated = self._sampler.examples(batch, nlp)
                 examples = labelled + annotated
                 loss = self._updater.backward(examples, len(labelled), random) if examples else 0.0
@@ -249,6 +255,7 @@ class PipelineTask(Task[ExampleBatch]):
             loss += (
                 weight * self._cloze.run(mask_batch(corpus, spans, self._settings.run.mask_rate, random), weight).loss
             )
+        self.student.check_layers()
         collect_gradients(self.student.parameters)
         self._comm.heartbeat()
         return loss

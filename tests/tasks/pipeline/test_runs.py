@@ -10,11 +10,16 @@ from spacy.training.initialize import init_nlp
 from nlp_pretrain import ConfigError, InputError
 from nlp_pretrain.checkpoint import manager
 from nlp_pretrain.checkpoint.exporter import write_export
+from nlp_pretrain.config.load import load_settings
+from nlp_pretrain.data.annotation import Layer
+from nlp_pretrain.data.sampler import Partition
 from nlp_pretrain.events import Notice, StageProgress, StageStarted
 from nlp_pretrain.reporting.console import ConsoleLine
+from nlp_pretrain.tasks.pipeline.labels import Labels
+from nlp_pretrain.tasks.pipeline.sampler import ExampleSampler
 from nlp_pretrain.tasks.pipeline.task import PipelineTask
 
-from ...support import Crash, Project, interrupt, snapshot
+from ...support import Crash, Project, interrupt, metrics, snapshot
 from . import toy
 
 NO_TEXT = {"paths.raw_text": None}
@@ -113,6 +118,41 @@ def test_the_configs_augmenter_is_applied(tmp_path):
     project = toy.PipelineProject(tmp_path, config)
     project.run({**NO_TEXT, "run.student.dropout": 0.0})
     assert [span.label_ for span in spacy.load(project.pipeline)("oslo likes the maps.").ents] == ["WHERE"]
+
+
+def test_a_recognizer_learns_after_a_ruler_whose_patterns_are_part_of_the_run(tmp_path):
+    config = toy.config(["ner"])
+    config["nlp"]["pipeline"].insert(1, "entity_ruler")
+    config["components"]["entity_ruler"] = {"factory": "entity_ruler"}
+    config["training"] = {"annotating_components": ["entity_ruler"]}
+    patterns = {"@readers": "srsly.read_json.v1", "path": str(tmp_path / "patterns.json")}
+    config["initialize"] = {"components": {"entity_ruler": {"patterns": patterns}}}
+    project = toy.PipelineProject(tmp_path, config)
+    project.write("patterns.json", '[{"label": "PET", "pattern": "cats"}]')
+    project.run({**NO_TEXT, "run.student.dropout": 0.0})
+    assert [span.label_ for span in spacy.load(project.pipeline)("Oslo likes the cats.").ents] == ["WHERE", "PET"]
+    project.write("patterns.json", '[{"label": "PET", "pattern": "dogs"}]')
+    with pytest.raises(InputError, match=r"patterns\.path"):
+        project.run({**NO_TEXT, "run.student.dropout": 0.0})
+
+
+def test_later_weights_win_a_tie_on_a_few_held_out_labels(tmp_path):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), toy.sentences(20))
+    summary = project.run({**NO_TEXT, "run.max_words": 1500, "run.valid_every_words": 500})
+    assert [report["valid_loss"] for report in metrics(project)][-2:] == [0, 0]
+    assert summary["best"]["step"] == summary["steps"]
+
+
+def test_a_classifier_sees_every_sentence_where_sentences_are_joined_for_a_parser():
+    nlp = spacy.blank("en")
+    examples = toy.examples(nlp, toy.sentences(30, vocab=nlp.vocab))
+    labels = Labels(train=examples, valid=[], valid_source=None, augmenter=None)
+    sampler = ExampleSampler(labels, None, [Layer("parser"), Layer("textcat")], load_settings(toy.config([]), {}))
+    batches = [batch for step in sampler.steps(0, 0, Partition()) for batch in step.own_batches]
+    docs = [example.reference for batch in batches for example in sampler.examples(batch, nlp)[0]]
+    assert {doc.text for doc in docs if doc.cats} == {example.text for example in examples}
+    assert any(len(list(doc.sents)) > 1 for doc in docs)
+    assert sum(map(len, docs)) == sampler.epoch_words
 
 
 def test_a_bag_of_words_needs_no_tok2vec(tmp_path):

@@ -119,7 +119,7 @@ def test_a_trained_pipeline_learns_new_labels_and_keeps_its_old_ones(tmp_path, t
         doc[2].tag_ = "ARTICLE"
     project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), docs)
     summary = project.run({"run.student.learn_rate": 0.02, "run.max_words": 4000})
-    assert summary["scores"]["ents_f"] > summary["source_scores"]["ents_f"]
+    assert (summary["source_scores"]["ents_f"], summary["scores"]["ents_f"]) == (0, 1)
     doc = spacy.load(project.pipeline)("Oslo hates the lamps.")
     assert [span.label_ for span in doc.ents] == ["WHERE", "THING"]
     assert doc[2].tag_ == "ARTICLE"
