@@ -8,7 +8,7 @@ from ...config.schema import TeacherSettings
 from ...data.annotation import Layer
 
 # Raise it with any change to this package that alters the weights or the annotations, since both are cached.
-RECIPE_VERSION = 1
+RECIPE_VERSION = 2
 # The amount of labels and the model's width for which the base values below hold.
 _BASE_WORDS = 8000
 _BASE_WIDTH = 768
@@ -26,7 +26,7 @@ class Recipe:
     # On the words' states. The transformer keeps the dropout of its own config.
     dropout: float = 0.1
     # The share of words that are replaced by the mask token, so that the labelled words can't just be memorised.
-    mask_rate: float = 0.1
+    mask_rate: float
 
     def schedule(self, done: float) -> float:
         """The factor of the learning rates when this share of the training is done: linear warm-up and decay."""
@@ -47,15 +47,22 @@ def choose_recipe(
     only_classifiers = all(layer.is_classifier for layer in layers)
     # A classifier has one label for a text, however long that is.
     amount = n_docs / 300 if only_classifiers else n_words / _BASE_WORDS
-    base_epochs = 8 if only_classifiers else 15 if Layer("parser") in layers else 12
+    base_epochs, base_rate = (6, 3e-5) if only_classifiers else (12, 1e-4)
+    if Layer("parser") in layers:
+        # Trees are the furthest from what the model has learned in pretraining.
+        base_epochs, base_rate = 15, 1.5e-4
     epochs = _clip(base_epochs / math.sqrt(amount), 3, 40)
     batch_words = _clip(160 * math.sqrt(amount), 160, 512)
     if only_classifiers:
         batch_words = _clip(8 * n_words / n_docs, batch_words, 2048)
     # Narrower models need higher rates.
-    learn_rate = (3e-5 if only_classifiers else 1e-4) * min(10, (_BASE_WIDTH / width) ** 1.5)
+    learn_rate = base_rate * min(10, (_BASE_WIDTH / width) ** 1.5)
     return Recipe(
-        epochs=settings.epochs or epochs, batch_words=batch_words, learn_rate=settings.learn_rate or learn_rate
+        epochs=settings.epochs or epochs,
+        batch_words=batch_words,
+        learn_rate=settings.learn_rate or learn_rate,
+        # A short text's category may rest on one word.
+        mask_rate=0.0 if only_classifiers else 0.1,
     )
 
 
