@@ -12,6 +12,7 @@ RECIPE_VERSION = 2
 # The amount of labels and the model's width for which the base values below hold.
 _BASE_WORDS = 8000
 _BASE_WIDTH = 768
+_MAX_LEARN_RATE = 3e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ def choose_recipe(
     if only_classifiers:
         batch_words = _clip(8 * n_words / n_docs, batch_words, 2048)
     # Narrower models need higher rates.
-    learn_rate = base_rate * min(10, (_BASE_WIDTH / width) ** 1.5)
+    learn_rate = min(_MAX_LEARN_RATE, base_rate * (_BASE_WIDTH / width) ** 1.5)
     return Recipe(
         epochs=settings.epochs or epochs,
         batch_words=batch_words,
