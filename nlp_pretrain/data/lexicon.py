@@ -22,6 +22,7 @@ class Lexicon:
     """The words by id, read from memory-mapped files. Word 0 is [MASK]."""
 
     def __init__(self, entry: CacheEntry, vocab: Vocab, cache: Cache, vocab_key: str) -> None:
+        self.entry = entry
         self.vocab = vocab
         self._cache = cache
         self._key = [entry.digests["strings"], entry.digests["string_ends"], vocab_key]

@@ -18,8 +18,9 @@ from preshed.maps import PreshMap
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
-from .cache import CacheEntry
-from .lexicon import MASK_TEXT, Lexicon
+from ..utils.files import digest
+from .cache import Cache, CacheEntry
+from .lexicon import MASK_TEXT, Ids, Lexicon
 from .tokenise import Tokens, encode, token_attributes
 
 _FILES = ("tokens", "starts", "strings", "string_ends", "keys")
@@ -69,6 +70,27 @@ class CorpusWriter(ExitStack):
 
     def _write(self, name: str, values: ArrayLike, dtype: DTypeLike) -> None:
         self._files[name].write(np.asarray(values, dtype).tobytes())
+
+
+def append_docs(
+    base: Lexicon | None, docs: Sequence[Doc], vocab: Vocab, cache: Cache, vocab_key: str
+) -> tuple[Lexicon, list[Ids]]:
+    """A lexicon with the words of `base`, under the same ids, and those of the Docs. Also returns the Docs' tokens."""
+    tokens = encode(vocab, map(token_attributes, docs), min_length=0)
+
+    def build(folder: Path) -> dict[str, Any]:
+        with CorpusWriter(folder, vocab) as writer:
+            if base:
+                keys = base.entry.array("keys", np.uint64)
+                for words in base.blocks():
+                    writer.word_ids(keys[words].tolist(), *base.strings(words))
+            ids = writer.word_ids(tokens.keys, tokens.texts, tokens.norms)
+        (folder / "appended").write_bytes(ids.tobytes())
+        return {}
+
+    entry = cache.get("lexicon", [base and base.entry.digests["keys"], digest(tokens.keys), vocab_key], build)
+    joined = 2 * entry.array("appended", np.int64)[tokens.words] + tokens.spaces
+    return Lexicon(entry, vocab, cache, vocab_key), np.split(joined, np.cumsum(tokens.lengths, dtype=int))[:-1]
 
 
 def write_union(folder: Path, vocab: Vocab, members: Sequence[tuple[CacheEntry, Lexicon]]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ build           choosing the engine, and falling back to the generic one
 base            the `Engine` protocol
 network         what an engine runs: an encoder and named heads
 generic         the engine for any Thinc model
+pipeline        choosing and running the pipeline components that are fused
 fused/          the engine with our own kernels
 parameters      the flat parameter store, which optimizers share
 device          choosing the CPU or a GPU for Thinc

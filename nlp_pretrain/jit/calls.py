@@ -33,9 +33,9 @@ class CallSequence:
     """Calls that one thread makes in order."""
 
     def __init__(self, calls: Iterable[Call]) -> None:
-        self._calls = list(calls)
+        self.calls = list(calls)
         # The records' addresses, ended by 0.
-        self.addresses = np.array([*(call.record.ctypes.data for call in self._calls), 0], np.intp)
+        self.addresses = np.array([*(call.record.ctypes.data for call in self.calls), 0], np.intp)
 
     def run(self) -> None:
         if not _run(self.addresses):

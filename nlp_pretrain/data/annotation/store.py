@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 import srsly
+from numpy.typing import NDArray
 from spacy.tokens import Doc
 from spacy.tokens import Span as DocSpan
 from spacy.training import Example
@@ -150,17 +151,20 @@ def read_chunk_bytes(folder: Path, number: int) -> bytes | None:
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotatedCorpus:
-    """The first `n_chunks` in `folder`. They are read as they are needed, so memory doesn't grow with them."""
+    """The first chunks in `folder`. They are read as they are needed, so memory doesn't grow with them."""
 
     corpus: Corpus
     folder: Path
-    n_chunks: int
-    # Of the texts to train on.
-    words: int
+    # For each chunk, the lengths of its texts to train on.
+    lengths: list[NDArray[np.int32]]
     # The first texts of the first chunk, which are not trained on.
     held_out: list[AnnotatedText]
     # Texts that between them have every label, to initialise components from.
     sample: list[AnnotatedText]
+
+    @property
+    def words(self) -> int:
+        return sum(int(each.sum()) for each in self.lengths)
 
     def training_texts(self, number: int) -> list[AnnotatedText]:
         if (content := read_chunk_bytes(self.folder, number)) is None:

@@ -7,6 +7,7 @@ features   each word's rows in the embedding tables
 dropout    a batch's dropout keys and masks
 buffers    reusable arrays
 check      comparing a fused engine with the generic one
+components the pipeline components that it can train, and their targets
 cpu, cuda  each device's engine, and in its `layers` an op for each spec
 
 To add a layer, write its spec in `specs`, and its op in each device's `layers`.

@@ -4,6 +4,7 @@ Whether a unit is dropped is a hash of a key, its row in the padded matrix and i
 and is the same on every device, however the batch is sharded.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,8 @@ def no_dropout(rows: Ints) -> RowDropout:
 class Dropout:
     """A key for each dropout site, and for each embedding a mask over the width. `draw` overwrites them in place."""
 
-    def __init__(self, spec: NetworkSpec) -> None:
-        self._sites = spec.dropouts
+    def __init__(self, spec: NetworkSpec, more_sites: Sequence[DropoutSite] = ()) -> None:
+        self._sites = [*spec.dropouts, *more_sites]
         self._embeddings = spec.embed.embeddings
         self._keys_and_rates = np.zeros((len(self._sites), 2))
         self.embedding_masks: Floats = np.ones((len(self._embeddings), spec.embed.width), np.float32)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.tokens import Span as DocSpan
@@ -121,6 +122,7 @@ class AnnotationStage:
             own_folder = folder
         self._folder: Path = comm.all_gather_object(own_folder)[comm.local_main_rank]
         self._n_chunks = 0
+        self._lengths: list[NDArray[np.int32]] = []
         self._words = 0
         self._cached_words = 0
         # With the time that cached chunks once took, so that a second student leaves its time to training.
@@ -182,6 +184,7 @@ class AnnotationStage:
             if self._n_chunks < _SAMPLE_CHUNKS or not labels <= self._labels:
                 self._sample.append(text)
                 self._labels |= labels
+        self._lengths.append(np.array([len(text) for text in chunk.texts], np.int32))
         self._n_chunks += 1
         self._words += chunk.words
         self._cached_words += chunk.words if is_cached else 0
@@ -196,8 +199,7 @@ class AnnotationStage:
         return AnnotatedCorpus(
             corpus=self._annotator.corpus,
             folder=self._folder,
-            n_chunks=self._n_chunks,
-            words=self._words - sum(map(len, held_out)),
+            lengths=[self._lengths[0][len(held_out) :], *self._lengths[1:]],
             held_out=held_out,
             sample=self._sample,
         )

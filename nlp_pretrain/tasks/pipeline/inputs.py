@@ -1,6 +1,6 @@
 """A pipeline run's inputs, read and matched to each other. All that can be refused is refused here."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ...data.cache import Cache
 from ...data.corpus import Corpus, read_spans
 from ...errors import ConfigError
 from ...events import Notice, RunWarning
+from ...jit.thread_pool import ThreadPool
 from ...training.task import Runtime
 from ..corpora import corpus_identities
 from .adaptation import Original
@@ -43,6 +44,8 @@ class Inputs:
         self.settings = settings
         self.runtime = runtime
         self.rank_threads = max(1, machine_threads // runtime.comm.local_world_size)
+        self.cache = cache
+        self.pool = resources.enter_context(closing(ThreadPool(self.rank_threads)))
         emit = runtime.emit
         has_text = has_raw_text(settings)
         _check_settings(settings, has_text=has_text)

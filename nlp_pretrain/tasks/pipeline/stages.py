@@ -141,7 +141,9 @@ class Stages:
             self._settings,
             inputs.runtime,
             identity=replace(inputs.identity, stages=runner.record()),
-            threads=inputs.blas_threads,
+            cache=inputs.cache,
+            pool=inputs.pool,
+            blas_threads=inputs.blas_threads,
             objective=objective,
         )
         task.exporter = PipelineExporter(

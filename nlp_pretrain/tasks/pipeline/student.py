@@ -18,13 +18,12 @@ from ...config.pipeline import Pipeline, find_pipeline, has_static_vectors, requ
 from ...config.tree import inline_references
 from ...data.annotation import Layer
 from ...engines.parameters import Parameters
+from ...engines.pipeline import CLOZE_HEAD
 from ...engines.static_vectors import correct_static_vectors
 from ...errors import PretrainError
 from ...objectives import Objective
 from ...optim.base import StateDict
 from .roles import Roles, model_of
-
-_CLOZE_HEAD = "cloze"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,10 +106,10 @@ def build_student(
     heads = {f"head.{name}": model_of(nlp, name) for name in roles.trained}
     if objective:
         width = pipeline.tok2vec.predict(sample_docs(nlp))[0].shape[1]
-        heads[_CLOZE_HEAD] = objective.head(width, objective.output_width(vocab))
+        heads[CLOZE_HEAD] = objective.head(width, objective.output_width(vocab))
     encoder = pipeline.saved if pipeline.component in roles.trained else noop()
     return Student(
-        pipeline=pipeline, roles=roles, parameters=Parameters(encoder, heads), cloze_head=heads.get(_CLOZE_HEAD)
+        pipeline=pipeline, roles=roles, parameters=Parameters(encoder, heads), cloze_head=heads.get(CLOZE_HEAD)
     )
 
 

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 from spacy.training import Example
-from thinc.api import Config, fix_random_seed
+from thinc.api import Config
 from thinc.types import Floats1d
 
 from ...checkpoint.results import TaskSummary
@@ -17,21 +17,17 @@ from ...checkpoint.start import StartPoint
 from ...config.handoff import training_config
 from ...config.load import Settings
 from ...data.annotation.store import AnnotatedCorpus
-from ...data.batch import mask_batch
-from ...data.corpus import Span
+from ...data.cache import Cache
 from ...data.sampler import Partition, StepBatches
-from ...data.vectors import WordVectors
-from ...engines.generic import GenericEngine, collect_gradients
-from ...engines.network import Network
-from ...errors import ConfigError, InputError, PretrainError, brief
+from ...distributed.consistency import warn_of_other_engines
+from ...errors import ConfigError, InputError
 from ...events import TrainingStarted
 from ...jit.thread_pool import ThreadPool
-from ...objectives import Objective, TrainingData
+from ...objectives import Objective
 from ...optim.base import FlatOptimizer, GradNorm, PendingGradNorm, StateDict
 from ...optim.build import build_optimizer
 from ...optim.registered import create_adamw
 from ...optim.schedules import Scheduler, create_warmup_decay
-from ...teacher.spacy_pipeline import bounded_vocab
 from ...training.task import DataSizes, Runtime, Split, Task
 from ...utils.stats import LossStats
 from ..corpora import corpus_summary
@@ -39,19 +35,18 @@ from ..tok2vec.weights import load_weights
 from . import scoring
 from .export import PipelineExporter
 from .labels import Labels
-from .sampler import ExampleBatch, ExampleSampler
 from .student import Student
-from .update import Updater
+from .training.backward import Backward
+from .training.sampler import ExampleBatch, ExampleSampler
 
 # The values and Adam's two moments, in fp32.
 _STATE_BYTES_PER_PARAMETER = 12
 # Validation and saving take at most about a tenth of the time, however few the labels are.
 _MIN_VALID_INTERVAL = 20_000
-_VALID_INTERVAL_FACTOR = 3
+# By the engine: an interval's words for each word of validation, which runs through spaCy.
+_VALID_INTERVAL_FACTORS = {"generic": 3, "fused": 100}
 # Roughly, that of the difference between two checkpoints' scores on one text.
 _SCORE_DEVIATION = 0.25
-# spaCy raises this where its loss is NaN.
-_NAN_LOSS_CODE = "[E910]"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,27 +83,31 @@ class PipelineTask(Task[ExampleBatch]):
         runtime: Runtime,
         *,
         identity: RunIdentity,
-        threads: int,
+        cache: Cache,
+        pool: ThreadPool,
+        blas_threads: int,
         objective: Objective | None = None,
     ) -> None:
         """`objective` is that of the student's cloze head, if it has one."""
         self.student = student
         self.identity = identity
-        self._annotated = annotated
         self._settings = settings
         self._runtime = runtime
         self._comm = comm = runtime.comm
-        self._threads = threads
+        self._cache = cache
+        self._pool = pool
+        self._blas_threads = blas_threads
         if student.parameters.shims and comm.world_size > 1:
             raise ConfigError("This pipeline has torch layers, whose gradients workers can't share. Use one worker.")
         chosen = Hyperparameters.choose(settings, student, has_annotations=bool(annotated))
-        self._updater = Updater(student, dropout=chosen.dropout, mask_rate=settings.run.student.mask_rate)
-        self._cloze = self._cloze_engine(objective)
         self._thinc_optimizer = create_adamw(create_warmup_decay(chosen.learn_rate), beta2=0.98, use_averages=False)
         self.scheduler = Scheduler(self._thinc_optimizer)
 
         layers = [layer for layer in student.roles.layers.values() if layer]
         self._sampler = ExampleSampler(labels, annotated, layers, settings)
+        self._backward = Backward(
+            student, labels, annotated, self._sampler, settings, runtime, dropout=chosen.dropout, objective=objective
+        )
         self.held_out_annotations = (
             [scoring.hardened(text.example(annotated.corpus), layers) for text in annotated.held_out]
             if annotated
@@ -124,7 +123,7 @@ class PipelineTask(Task[ExampleBatch]):
             step=self._sampler.batch_words * settings.run.accumulate * comm.world_size,
             valid=valid_words,
             test=0,
-            min_valid_interval=max(_MIN_VALID_INTERVAL, _VALID_INTERVAL_FACTOR * valid_words),
+            min_valid_interval=max(_MIN_VALID_INTERVAL, _VALID_INTERVAL_FACTORS[self._backward.engine] * valid_words),
         )
 
     def setup(self, start: StartPoint) -> None:
@@ -132,12 +131,12 @@ class PipelineTask(Task[ExampleBatch]):
         if start.weights is not None:
             load_weights(self.student.pipeline, start.weights, start.source)
             parameters.copy_from_layers()
-        # Every rank must round its updates alike, and our Adam may fail its check on one of them.
-        engine = "generic" if self._settings.run.engine == "generic" or self._comm.world_size > 1 else "auto"
-        max_norm = self._settings.run.clip_global_norm
-        self.optimizer = build_optimizer(
-            self._thinc_optimizer, parameters, ThreadPool(1), max_norm, engine=engine, emit=self._runtime.emit
-        )
+        self._backward.setup(self._pool, self._cache)
+        warn_of_other_engines(self._comm, self._backward.engine, self._runtime.emit)
+        self.optimizer = self._build_optimizer(self._settings.run.engine)
+        # The replicas stay equal only if every rank rounds its updates alike.
+        if len(set(self._comm.all_gather_object(type(self.optimizer)))) > 1:
+            self.optimizer = self._build_optimizer("generic")
         if start.state_dict is not None:
             if not self.student.fits(start.state_dict):
                 raise InputError(
@@ -155,7 +154,7 @@ class PipelineTask(Task[ExampleBatch]):
     def eval_batches(self, split: Split) -> Iterator[ExampleBatch]:
         """One batch, on rank 0, since an F-score is no sum over batches."""
         if split == "valid" and self._valid and self._comm.is_main:
-            yield ExampleBatch([[example] for example in self._valid], 0)
+            yield ExampleBatch([], [], self.sizes.valid, 0)
 
     def forward_backward(self, step: StepBatches[ExampleBatch]) -> LossStats:
         """As in spaCy, the gradient is of the summed losses. The loss is reported for each word."""
@@ -173,7 +172,7 @@ class PipelineTask(Task[ExampleBatch]):
         self.optimizer.zero_grad()
 
     def evaluate(self, batches: Iterator[ExampleBatch]) -> LossStats:
-        examples = [item[0] for batch in batches for item in batch.items if isinstance(item, list)]
+        examples = self._valid if list(batches) else []
         nlp = self.student.nlp
         if not (scores := scoring.score(nlp, self.student.roles.layers, self.predict(examples))):
             return LossStats()
@@ -211,9 +210,9 @@ class PipelineTask(Task[ExampleBatch]):
 
     def start_event(self) -> TrainingStarted:
         return TrainingStarted(
-            engine="generic",
-            precision="fp32",
-            fallback_reason="the components train through spaCy",
+            engine=self._backward.engine,
+            precision=self._backward.precision,
+            fallback_reason=self._backward.fallback_reason,
             gpu_id=self._runtime.gpu_id,
             threads=self._threads,
             workers=self._comm.world_size,
@@ -224,8 +223,8 @@ class PipelineTask(Task[ExampleBatch]):
 
     def summary(self) -> TaskSummary:
         summary: TaskSummary = {
-            "engine": "generic",
-            "precision": "fp32",
+            "engine": self._backward.engine,
+            "precision": self._backward.precision,
             "threads": self._threads,
             "workers": self._comm.world_size,
             "corpus": corpus_summary([], self.sizes.valid),
@@ -234,39 +233,15 @@ class PipelineTask(Task[ExampleBatch]):
             self.exporter.add_results(summary)
         return summary
 
-    def _backward(self, batch: ExampleBatch) -> float:
-        """Add one batch's gradients to the store, and return its loss."""
-        nlp = self.student.nlp
-        random = np.random.default_rng(batch.seed)
-        fix_random_seed(batch.seed)
-        try:
-            with bounded_vocab(nlp.vocab):
-                labelled, annotated = self._sampler.examples(batch, nlp)
-                examples = labelled + annotated
-                loss = self._updater.backward(examples, len(labelled), random) if examples else 0.0
-        except (ValueError, KeyError) as error:
-            if _NAN_LOSS_CODE not in str(error):
-                raise PretrainError(f"spaCy can't train on a batch: {type(error).__name__}: {brief(error)}") from error
-            loss = math.nan
-        if self._cloze and self._annotated and batch.annotated:
-            corpus = self._annotated.corpus
-            spans = [Span(corpus.train[text.part], text.start, text.stop) for text in batch.annotated]
-            weight = self._settings.run.student.cloze_weight
-            loss += (
-                weight * self._cloze.run(mask_batch(corpus, spans, self._settings.run.mask_rate, random), weight).loss
-            )
-        self.student.check_layers()
-        collect_gradients(self.student.parameters)
-        self._comm.heartbeat()
-        return loss
+    @property
+    def _threads(self) -> int:
+        return self._pool.size if self._backward.engine == "fused" else self._blas_threads
 
-    def _cloze_engine(self, objective: Objective | None) -> GenericEngine | None:
-        student = self.student
-        if not (objective and student.cloze_head and self._annotated):
-            return None
-        corpus = self._annotated.corpus
-        targets = objective.targets(TrainingData(corpus, WordVectors(corpus.lexicon)))
-        network = Network(
-            encoder=student.pipeline.tok2vec, heads={"cloze": student.cloze_head}, parameters=student.parameters
+    def _build_optimizer(self, engine: str) -> FlatOptimizer:
+        # Between the generic engine's steps, the pool's threads would spin against those of BLAS.
+        pool = self._pool if self._backward.engine == "fused" else ThreadPool(1)
+        max_norm = self._settings.run.clip_global_norm
+        parameters = self.student.parameters
+        return build_optimizer(
+            self._thinc_optimizer, parameters, pool, max_norm, engine=engine, emit=self._runtime.emit
         )
-        return GenericEngine(network, {"cloze": targets}, corpus.lexicon)

@@ -74,7 +74,17 @@ def fit_on_labels(
         if start:
             start.load_into(student)
         runtime = runner.quiet_runtime()
-        task = PipelineTask(student, labels, None, settings, runtime, identity=identity, threads=inputs.blas_threads)
+        task = PipelineTask(
+            student,
+            labels,
+            None,
+            settings,
+            runtime,
+            identity=identity,
+            cache=inputs.cache,
+            pool=inputs.pool,
+            blas_threads=inputs.blas_threads,
+        )
         words, seconds = runner.train(task, settings, folder)
         scores = scoring.score(student.nlp, roles.layers, task.predict(labels.valid))
         content = io.BytesIO()

@@ -16,8 +16,8 @@ from nlp_pretrain.data.sampler import Partition
 from nlp_pretrain.events import Notice, StageProgress, StageStarted
 from nlp_pretrain.reporting.console import ConsoleLine
 from nlp_pretrain.tasks.pipeline.labels import Labels
-from nlp_pretrain.tasks.pipeline.sampler import ExampleSampler
-from nlp_pretrain.tasks.pipeline.task import PipelineTask
+from nlp_pretrain.tasks.pipeline.training.sampler import ExampleSampler
+from nlp_pretrain.tasks.pipeline.training.update import Updater
 
 from ...support import Crash, Project, interrupt, metrics, snapshot
 from . import toy
@@ -57,9 +57,11 @@ def test_a_run_leaves_a_portable_pipeline_with_its_scores_and_origin(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_gives_the_same_bytes_however_it_is_stopped(tmp_path, monkeypatch):
+@pytest.mark.parametrize("engine", ["generic", "fused"])
+def test_a_run_gives_the_same_bytes_however_it_is_stopped(tmp_path, monkeypatch, engine):
     project = toy.PipelineProject(tmp_path, toy.config(["trainable_lemmatizer", "parser"]))
     settings = {"run.max_words": 1200, "run.valid_every_words": 400, "run.save_every_minutes": 0.001}
+    settings |= {"run.engine": engine, "run.threads": 2}
     project.run(
         {**settings, "run.save_every_minutes": 1, "run.cache_dir": str(tmp_path / "other")}, out=tmp_path / "whole"
     )
@@ -95,13 +97,13 @@ def test_the_development_set_and_held_out_labels_are_never_trained_on(tmp_path, 
     docs = list({doc.text: doc for doc in toy.sentences(40)}.values())
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs[:20])
     seen = set()
-    backward = PipelineTask._backward
+    backward = Updater.backward
 
-    def record(task, batch):
-        seen.update(example.text for item in batch.items for example in item)
-        return backward(task, batch)
+    def record(updater, examples, *arguments):
+        seen.update(example.text for example in examples)
+        return backward(updater, examples, *arguments)
 
-    monkeypatch.setattr(PipelineTask, "_backward", record)
+    monkeypatch.setattr(Updater, "backward", record)
     summary = project.run({**NO_TEXT, "run.max_words": 300})
     assert (len(seen), summary["pipeline"]["scored_texts"]) == (18, 2)
     assert any("labels alone" in text for text in project.texts_of(Notice))
@@ -111,12 +113,13 @@ def test_the_development_set_and_held_out_labels_are_never_trained_on(tmp_path, 
     assert summary["pipeline"]["scored_on"] == project.origin["scored_on"] == "dev"
 
 
-def test_the_configs_augmenter_is_applied(tmp_path):
+@pytest.mark.parametrize("engine", ["generic", "fused"])
+def test_the_configs_augmenter_is_applied(tmp_path, engine):
     config = toy.config(["ner"])
     augmenter = {"@augmenters": "spacy.lower_case.v1", "level": 1.0}
     config["corpora"]["train"] = {"@readers": "spacy.Corpus.v1", "path": "${paths.train}", "augmenter": augmenter}
     project = toy.PipelineProject(tmp_path, config)
-    project.run({**NO_TEXT, "run.student.dropout": 0.0})
+    project.run({**NO_TEXT, "run.student.dropout": 0.0, "run.engine": engine})
     assert [span.label_ for span in spacy.load(project.pipeline)("oslo likes the maps.").ents] == ["WHERE"]
 
 
@@ -155,7 +158,8 @@ def test_a_classifier_sees_every_sentence_where_sentences_are_joined_for_a_parse
     assert sum(map(len, docs)) == sampler.epoch_words
 
 
-def test_a_bag_of_words_needs_no_tok2vec(tmp_path):
+@pytest.mark.parametrize("engine", ["generic", "fused"])
+def test_a_bag_of_words_needs_no_tok2vec(tmp_path, engine):
     config = toy.config([])
     bag = {
         "@architectures": "spacy.TextCatBOW.v3",
@@ -167,7 +171,7 @@ def test_a_bag_of_words_needs_no_tok2vec(tmp_path):
     config["components"] = {"textcat": {"factory": "textcat", "model": bag | {"length": 4096}}}
     config["pretraining"]["component"] = "textcat"
     project = toy.PipelineProject(tmp_path, config)
-    assert "pretraining" not in project.run()["stages"]
+    assert "pretraining" not in project.run({"run.engine": engine})["stages"]
     assert toy.evaluate(project.pipeline)["cats_macro_f"] > 0.9
 
 

@@ -5,11 +5,13 @@ from thinc.api import fix_random_seed
 
 from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.config.pipeline import build_nlp
+from nlp_pretrain.data.annotation.alignment import PartialParse
 from nlp_pretrain.engines.generic import collect_gradients
 from nlp_pretrain.events import ignore
+from nlp_pretrain.objectives.categories import category_targets
 from nlp_pretrain.tasks.pipeline.roles import Components, assign_roles
 from nlp_pretrain.tasks.pipeline.student import build_student
-from nlp_pretrain.tasks.pipeline.update import PartialParse, Updater, category_targets
+from nlp_pretrain.tasks.pipeline.training.update import Updater
 
 from . import toy
 

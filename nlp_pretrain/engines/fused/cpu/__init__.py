@@ -9,5 +9,6 @@ softmax   the cross-entropy kernel
 shards    dividing a batch, and each shard's receptive field and recorded calls
 packer    the packed copies of all the parameters, and the tasks that make their gradients
 rows      dropout, and other element-wise kernels
+components/  training a pipeline's components
 gemm/     the matrix products
 """

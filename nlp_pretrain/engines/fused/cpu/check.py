@@ -37,9 +37,9 @@ _WINNING_MARGIN = 50
 _THREADS = 2
 
 
-def check_cpu_kernels(spec: NetworkSpec, precision: str) -> None:
+def check_cpu_kernels(spec: NetworkSpec, precision: str, more_heads: Sequence[type[HeadSpec]] = ()) -> None:
     """Raise `KernelError` if the kernels for this network's kinds of layer are wrong in this precision."""
-    heads = list(dict.fromkeys(map(type, spec.heads.values())))
+    heads = list(dict.fromkeys([*map(type, spec.heads.values()), *more_heads]))
     for layer in dict.fromkeys(map(type, spec.layers)):
         check_once(check_on_example, type(spec.embed), layer, heads, precision)
 

@@ -61,6 +61,14 @@ def multiply_rows(array: Floats, rows: Ints, factors: Floats) -> None:
 
 
 @recorded
+def add_rows(array: Floats, rows: Ints, total: Floats) -> None:
+    """total[:n] += array[:n], where n is the length of `rows`."""
+    for i in range(rows[0]):
+        for j in range(0, array.shape[1], LANES):
+            store(total, (i, j), load(total, (i, j)) + load(array, (i, j)))
+
+
+@recorded
 def zero_rows(array: Floats, rows: Ints) -> None:
     """array[:n] = 0, where n is the length of `rows`."""
     fill_zeros(array[: rows[0]])

@@ -31,7 +31,7 @@ def with_softmax_kernel(targets: Targets) -> Targets:
 
 
 @inlined
-def _exp(x: Vector) -> Vector:
+def exp(x: Vector) -> Vector:
     """e^x = 2^n * e^r, with n = round(x / ln 2) and a Taylor series for e^r."""
     # Adding 1.5 * 2^23 leaves n in the float's low bits.
     rounded = x * 1.4426950408889634 + 12582912
@@ -55,7 +55,7 @@ def _cross_entropy(logits: Floats, truth: Ints, scale: float, min_log_probabilit
         sums = floats(0)
         for j in range(0, width, LANES):
             shifted = load(logits, (i, j)) - largest
-            values = _exp(where(floor > shifted, floor, shifted))
+            values = exp(where(floor > shifted, floor, shifted))
             store(logits, (i, j), values)
             sums += values
         factor = np.float32(scale) / reduce_sum(sums)

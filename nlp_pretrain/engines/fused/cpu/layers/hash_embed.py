@@ -106,8 +106,7 @@ class HashEmbedOp:
         self.packed: list[Packed] = [*(linear.matrix for linear in self._slot_linears), self._vectors]
         self._projection = None
         if spec.static_vectors is not None:
-            units = np.arange(spec.width)
-            self._projection = PackedLinear.from_layer(packer, spec.static_vectors, outputs=units, columns=units)
+            self._projection = PackedLinear.whole(packer, spec.static_vectors)
             self.packed += self._projection.packed
             # This builds the lookup tables now, so that several threads don't do so at once.
             self._word_vectors[np.zeros(1, np.int64)]

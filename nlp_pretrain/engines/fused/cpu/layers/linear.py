@@ -34,6 +34,11 @@ class PackedLinear:
         sources = packer.store_indices(node, "b")[outputs]
         return cls(packer, matrix, packer.vectors((1, matrix.shape[2]), sources=sources, destinations=columns))
 
+    @classmethod
+    def whole(cls, packer: Packer, node: Model) -> "PackedLinear":
+        outputs = np.arange(len(node.get_param("W")))
+        return cls.from_layer(packer, node, outputs=outputs, columns=outputs)
+
     def forward(self, shard: Shard, inputs: Floats, rows: Ints, out: Floats) -> Callable[[Floats], None]:
         """`rows` is length-prefixed. The backward pass finds the gradient in `out`, and adds to its argument."""
         buffers = self._packer.gemm_buffers(self.matrix, shard.index, len(out))

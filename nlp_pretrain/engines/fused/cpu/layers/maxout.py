@@ -118,13 +118,18 @@ def piece_column(first_unit: int, piece: int, n_pieces: int) -> int:
     return first_unit * n_pieces + piece * LANES
 
 
+def piece_columns(n_units: int, n_pieces: int) -> Ints:
+    """The gemm's column for each of Thinc's."""
+    units = np.arange(n_units)[:, None]
+    lanes = units % LANES
+    return (piece_column(units - lanes, np.arange(n_pieces), n_pieces) + lanes).ravel()
+
+
 def pack_matrix(
     packer: Packer, block: MaxoutBlock, row_width: int, positions: range, *, use_winograd: bool = False
 ) -> PackedMatrix:
     """The block's input is several rows of `row_width` side by side. This is the part of W for those at `positions`."""
-    units = np.arange(block.n_units)[:, None]
-    lanes = units % LANES
-    columns = (piece_column(units - lanes, np.arange(block.n_pieces), block.n_pieces) + lanes).ravel()
+    columns = piece_columns(block.n_units, block.n_pieces)
     n_positions = block.maxout.get_dim("nI") // row_width
     return packer.matrix(
         block.maxout,

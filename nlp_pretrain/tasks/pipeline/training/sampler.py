@@ -4,18 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import compress, islice
+from typing import NamedTuple
 
 import numpy as np
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 
-from ...config.load import Settings
-from ...data.annotation import Layer
-from ...data.annotation.store import AnnotatedCorpus, AnnotatedText
-from ...data.sampler import Partition, StepBatches
-from .labels import Labels
+from ....config.load import Settings
+from ....data.annotation import Layer
+from ....data.annotation.store import AnnotatedCorpus, AnnotatedText
+from ....data.sampler import Partition, StepBatches
+from ..labels import Labels
 
 # Texts are shuffled within this many chunks, which is all that is in memory at a time.
 _WINDOW_CHUNKS = 8
@@ -34,23 +36,24 @@ _MIN_PUNCTUATED = 0.25
 _ORDER = 0
 _BATCH = 1
 
-# Labelled examples that are joined into one text, or an annotated text.
-Item = list[Example] | AnnotatedText
+
+class _Item(NamedTuple):
+    """Labelled examples that are joined into one text, or an annotated text."""
+
+    length: int
+    labelled: list[int] | None = None
+    annotated: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
 class ExampleBatch:
-    items: list[Item]
+    # For each text, the indices of the labelled examples that are joined into it.
+    labelled: list[list[int]]
+    # For each text, the number of its chunk, and its index there.
+    annotated: list[tuple[int, int]]
+    words: int
     # For its augmentation, masks and dropout.
     seed: int
-
-    @property
-    def words(self) -> int:
-        return sum(map(_length, self.items))
-
-    @property
-    def annotated(self) -> list[AnnotatedText]:
-        return [item for item in self.items if isinstance(item, AnnotatedText)]
 
 
 class ExampleSampler:
@@ -72,14 +75,17 @@ class ExampleSampler:
         self.batch_words = min(student.batch_words, max(_MIN_BATCH_WORDS, self.epoch_words // _MIN_STEPS))
         self._min_texts = _MIN_CLASSIFIED_TEXTS if self._has_classifier else 1
         self._may_be_followed = _may_be_followed(labels.train)
-        self.first = ExampleBatch(next(self._groups(0)), self._seed)
+        self._lengths = [len(example) for example in labels.train]
+        # A batch may have texts from two windows.
+        self._read_chunk = lru_cache(2 * _WINDOW_CHUNKS)(annotated.training_texts) if annotated else None
+        self.first = _batch(next(self._groups(0)), self._seed)
 
     def steps(self, epoch: int, start: int, partition: Partition) -> Iterator[StepBatches[ExampleBatch]]:
         def batches() -> Iterator[ExampleBatch]:
             for number, items in enumerate(self._groups(epoch)):
                 partition.heartbeat()
                 if number >= start:
-                    yield ExampleBatch(items, int(self._random(_BATCH, epoch, number).integers(2**32)))
+                    yield _batch(items, int(self._random(_BATCH, epoch, number).integers(2**32)))
 
         remaining = batches()
         while step := list(islice(remaining, self._accumulate * partition.size)):
@@ -87,18 +93,21 @@ class ExampleSampler:
 
     def examples(self, batch: ExampleBatch, nlp: Language) -> tuple[list[Example], list[Example]]:
         """The labelled ones and the annotated ones. An augmenter draws from the global generators."""
-        labelled = [_joined(item) for item in batch.items if isinstance(item, list)]
+        labelled = [_joined([self._labels.train[index] for index in indices]) for indices in batch.labelled]
         if augmenter := self._labels.augmenter:
             labelled = [each for example in labelled for each in augmenter(nlp, example.copy()) if len(each)]
         annotated = self._annotated
-        return labelled, [text.example(annotated.corpus) for text in batch.annotated] if annotated else []
+        return labelled, [text.example(annotated.corpus) for text in self.annotated_texts(batch)] if annotated else []
 
-    def _groups(self, epoch: int) -> Iterator[list[Item]]:
-        group: list[Item] = []
+    def annotated_texts(self, batch: ExampleBatch) -> list[AnnotatedText]:
+        return [self._read_chunk(number)[index] for number, index in batch.annotated] if self._read_chunk else []
+
+    def _groups(self, epoch: int) -> Iterator[list[_Item]]:
+        group: list[_Item] = []
         words = 0
         for item in self._items(epoch):
             group.append(item)
-            words += _length(item)
+            words += item.length
             if words >= self.batch_words and len(group) >= self._min_texts:
                 yield group
                 group = []
@@ -106,30 +115,33 @@ class ExampleSampler:
         if group:
             yield group
 
-    def _items(self, epoch: int) -> Iterator[Item]:
+    def _items(self, epoch: int) -> Iterator[_Item]:
         """The labels are spread evenly over the windows of annotated chunks."""
         random = self._random(_ORDER, epoch)
-        labelled = [item for _ in range(self._copies) for item in self._labelled_pass(random)]
-        annotated = self._annotated
-        chunks = random.permutation(annotated.n_chunks if annotated else 0)
+        labelled = [
+            _Item(sum(self._lengths[index] for index in indices), labelled=indices)
+            for _ in range(self._copies)
+            for indices in self._labelled_pass(random)
+        ]
+        lengths = self._annotated.lengths if self._annotated else []
+        chunks = random.permutation(len(lengths))
         windows = np.array_split(chunks, max(1, math.ceil(len(chunks) / _WINDOW_CHUNKS)))
         for window, share in zip(windows, np.array_split(np.arange(len(labelled)), len(windows)), strict=True):
-            items: list[Item] = [labelled[index] for index in share]
-            if annotated:
-                items += [text for number in window for text in annotated.training_texts(number)]
-            yield from (items[index] for index in random.permutation(len(items)))
+            items = [labelled[index] for index in share.tolist()]
+            for number in window.tolist():
+                items += [_Item(length, None, (number, index)) for index, length in enumerate(lengths[number].tolist())]
+            yield from (items[index] for index in random.permutation(len(items)).tolist())
 
-    def _labelled_pass(self, random: np.random.Generator) -> Iterator[list[Example]]:
-        pending: list[Example] = []
+    def _labelled_pass(self, random: np.random.Generator) -> Iterator[list[int]]:
+        pending: list[int] = []
         size = 1
-        for index in random.permutation(len(self._labels.train)):
-            example = self._labels.train[index]
+        for index in random.permutation(len(self._labels.train)).tolist():
             # A joined text has no categories, so a classifier needs each sentence alone as well.
             if self._has_classifier or not self._is_joinable[index]:
-                yield [example]
+                yield [index]
             if not self._is_joinable[index]:
                 continue
-            pending.append(example)
+            pending.append(index)
             if len(pending) == size or not self._may_be_followed[index]:
                 yield pending
                 pending = []
@@ -141,8 +153,10 @@ class ExampleSampler:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=stream))
 
 
-def _length(item: Item) -> int:
-    return sum(map(len, item)) if isinstance(item, list) else len(item)
+def _batch(items: Sequence[_Item], seed: int) -> ExampleBatch:
+    labelled = [item.labelled for item in items if item.labelled]
+    annotated = [item.annotated for item in items if item.annotated]
+    return ExampleBatch(labelled, annotated, sum(item.length for item in items), seed)
 
 
 def _joinable(examples: Sequence[Example], layers: Sequence[Layer]) -> list[bool]:
@@ -164,7 +178,9 @@ def _may_be_followed(examples: Sequence[Example]) -> list[bool]:
 
 
 def _is_one_sentence(doc: Doc) -> bool:
-    return doc.has_annotation("SENT_START") and not any(token.is_sent_start for token in doc[1:])
+    """A partial parse that lacks its root has no sentence start at all."""
+    is_start = doc.to_array("SENT_START") == 1
+    return bool(doc.has_annotation("SENT_START") and is_start[0] and not is_start[1:].any())
 
 
 def _joined(examples: list[Example]) -> Example:

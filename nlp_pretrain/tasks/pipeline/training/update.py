@@ -8,52 +8,34 @@ On fully annotated examples this equals `nlp.update`. It differs where that woul
 - A classifier can learn from probabilities.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 from spacy.pipeline.tok2vec import Tok2VecListener
 from spacy.tokens import Doc
 from spacy.training import Example
 from thinc.api import Model, set_dropout_rate
 from thinc.types import Floats2d
 
-from ...data.annotation import Layer
-from ...data.lexicon import MASK_TEXT
-from .roles import listeners_of, model_of, with_categories
-from .student import Student
-
-
-class PartialParse(Example):
-    """An example in which the tokens with no dependency label have no known head."""
-
-    def get_aligned_parse(self, projectivize: bool = True) -> tuple[list[Any], list[Any]]:
-        """A partial tree can't be made projective, so the arcs that cross another count as unknown too."""
-        heads, deps = super().get_aligned_parse(projectivize=False)
-        known = [i for i, dep in enumerate(self.get_aligned("DEP")) if dep and heads[i] is not None]
-        # A root's arc comes from before the first token.
-        arcs = np.array([sorted((i, heads[i])) if heads[i] != i else (-1, i) for i in known]).reshape(-1, 2)
-        left, right = arcs.T
-        crosses = (left[:, None] < left) & (left < right[:, None]) & (right[:, None] < right)
-        kept = {
-            i for i, is_crossed in zip(known, crosses.any(axis=0) | crosses.any(axis=1), strict=True) if not is_crossed
-        }
-        return (
-            [head if i in kept else None for i, head in enumerate(heads)],
-            [dep if i in kept else None for i, dep in enumerate(deps)],
-        )
+from ....data.annotation import Layer
+from ....data.annotation.alignment import for_parser
+from ....data.lexicon import MASK_TEXT
+from ....objectives.categories import category_targets
+from ..roles import listeners_of, model_of, with_categories
+from ..student import Student
 
 
 class SharedStates:
     """A shared tok2vec's output for a batch, and the sum of its listeners' gradients."""
 
-    def __init__(self, model: Model, docs: list[Doc], *, is_trained: bool) -> None:
-        self.states: list[Floats2d]
-        self.states, backprop = model(docs, is_train=is_trained)
-        self._backprop: Callable[[list[Floats2d]], object] | None = backprop if is_trained else None
-        self._gradients = [model.ops.alloc2f(*states.shape) for states in self.states]
+    def __init__(
+        self, states: list[Any], gradients: list[Any], backprop: Callable[[list[Floats2d]], object] | None = None
+    ) -> None:
+        self.states = states
+        self._gradients = gradients
+        self._backprop = backprop
 
     def feed(self, listener: Tok2VecListener, docs: list[Doc], indices: list[int]) -> None:
         states = [self.states[index] for index in indices]
@@ -70,26 +52,39 @@ class SharedStates:
 
 
 class Updater:
-    def __init__(self, student: Student, *, dropout: float, mask_rate: float) -> None:
-        """`mask_rate` of the words are hidden from the shared tok2vecs."""
+    def __init__(self, student: Student, *, dropout: float, mask_rate: float, skipped: Collection[str] = ()) -> None:
+        """`mask_rate` of the words are hidden from the shared tok2vecs. The `skipped` components are not trained."""
         self._nlp = nlp = student.nlp
         self._roles = roles = student.roles
         self._dropout = dropout
         self._annotating = roles.components.annotating
         # A masked copy would lack what the annotating components set.
         self._mask_rate = 0.0 if self._annotating else mask_rate
-        self._layers = {name: each and with_categories(each, nlp.get_pipe(name)) for name, each in roles.layers.items()}
+        self._layers = {
+            name: layer and with_categories(layer, nlp.get_pipe(name))
+            for name, layer in roles.layers.items()
+            if name not in skipped
+        }
         self._listeners = {name: listeners_of(nlp, name) for name in self._layers}
         self._encoders = {encoder for pairs in self._listeners.values() for _, encoder in pairs}
 
-    def backward(self, examples: Sequence[Example], n_labelled: int, random: np.random.Generator) -> float:
-        """Add the gradients of the summed losses to the layers' own. The first `n_labelled` are the user's labels."""
+    def backward(
+        self,
+        examples: Sequence[Example],
+        n_labelled: int,
+        random: np.random.Generator,
+        encoded: Mapping[str, SharedStates] | None = None,
+    ) -> float:
+        """Add the gradients of the summed losses to the layers' own. The first `n_labelled` are the user's labels.
+
+        `encoded` has the states of the shared tok2vecs that have run already.
+        """
         if self._annotating:
             examples = [Example(example.predicted.copy(), example.reference) for example in examples]
-        shared: dict[str, SharedStates] = {}
+        shared = dict(encoded or {})
         loss = 0.0
         for name, pipe in self._nlp.components:
-            if name in self._encoders:
+            if name in self._encoders and name not in shared:
                 shared[name] = self._encode(name, [example.predicted for example in examples], random)
             elif name in self._layers:
                 loss += self._update(name, examples, n_labelled, shared)
@@ -107,7 +102,9 @@ class Updater:
         is_trained = name in self._roles.trained
         set_dropout_rate(model, self._dropout)
         inputs = [_masked(doc, self._mask_rate, random) for doc in docs] if is_trained and self._mask_rate else docs
-        shared = SharedStates(model, inputs, is_trained=is_trained)
+        outputs, backprop = model(inputs, is_train=is_trained)
+        gradients = [model.ops.alloc2f(*each.shape) for each in outputs]
+        shared = SharedStates(outputs, gradients, backprop if is_trained else None)
         # Listeners that predict take their input from here.
         for doc, states in zip(docs, shared.states, strict=True) if self._annotating else ():
             doc.tensor = cast(Any, states)
@@ -126,7 +123,7 @@ class Updater:
         if layer and layer.is_classifier:
             return self._update_classifier(model_of(self._nlp, name), layer, own)
         if layer and layer.kind == "parser":
-            own = [each if _is_fully_parsed(each) else PartialParse(each.predicted, each.reference) for each in own]
+            own = list(map(for_parser, own))
         losses = {name: 0.0}
         self._nlp.get_pipe(name).update(own, drop=self._dropout, sgd=None, losses=losses)  # type: ignore[attr-defined]
         return float(losses[name])
@@ -140,25 +137,6 @@ class Updater:
         gradient = scores - model.ops.asarray2f(targets.tolist())
         backprop(gradient)
         return float((gradient**2).sum())
-
-
-def category_targets(given: NDArray[Any], scores: NDArray[Any], *, is_exclusive: bool) -> NDArray[Any]:
-    """All are (n_docs, n_labels). Where `given` is NaN the label is unknown, and the model's own score stands in.
-
-    Exclusive targets sum to 1. A positive label rules out the unknown ones. With only negative labels, the unknown
-    ones share all the probability.
-    """
-    is_unknown = np.isnan(given)
-    if not is_exclusive:
-        return np.where(is_unknown, scores, given)
-    known = np.nan_to_num(given)
-    targets = np.where(known.any(axis=1, keepdims=True), known, scores * is_unknown)
-    totals = targets.sum(axis=1, keepdims=True)
-    return np.where(totals > 0, targets / np.maximum(totals, 1e-30), scores)
-
-
-def _is_fully_parsed(example: Example) -> bool:
-    return example.reference.has_annotation("DEP", require_complete=True)
 
 
 def _masked(doc: Doc, rate: float, random: np.random.Generator) -> Doc:

@@ -1,0 +1,96 @@
+"""A text classifier on the fused encoder's states and on word ids.
+
+After pooling it has a row for each text, which is little work. So its own Thinc layers run, in a copy of its model
+that shares their weights, and in which the layers that read Docs read a batch instead.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from spacy.pipeline import TextCategorizer
+from thinc.api import Model
+
+from ....data.annotation.alignment import Gold
+from ....data.annotation.columns import LabelledBatch
+from ....jit.arrays import Floats
+from ....objectives.categories import category_targets
+from ...forward import forward_function
+from ..matching import UnsupportedModel, layer_kind
+
+
+class _Inputs(NamedTuple):
+    batch: LabelledBatch
+    # The tokens of each text that is classified.
+    texts: list[slice]
+    # (n_tokens, width). The backward pass adds to `d_states`.
+    states: Floats
+    d_states: Floats
+
+
+class Classifier:
+    def __init__(self, pipe: Any) -> None:
+        self.labels: tuple[str, ...] = tuple(pipe.labels)
+        self._is_exclusive = type(pipe) is TextCategorizer
+        # Its own encoder or a listener. A bag of words has neither.
+        self.tok2vec: Model | None = pipe.model.maybe_get_ref("tok2vec") if pipe.model.has_ref("tok2vec") else None
+        self._model = self._on_batches(pipe.model)
+        # By attribute: its value for each word id.
+        self._attributes: dict[int, NDArray[np.uint64]] = {}
+
+    def targets(self, gold: Gold) -> list[float]:
+        return [gold.cats.get(label, np.nan) for label in self.labels]
+
+    def backward(self, batch: LabelledBatch, given: Floats, states: Floats, d_states: Floats) -> float:
+        """Add to `d_states` and to the layers' own gradients, and return the loss. `given` has each text's targets."""
+        annotated = np.flatnonzero(~np.isnan(given).all(axis=1))
+        if not len(annotated):
+            return 0.0
+        bounds = [0, *np.cumsum(batch.lengths).tolist()]
+        texts = [slice(bounds[index], bounds[index + 1]) for index in annotated.tolist()]
+        scores, backprop = self._model.begin_update(_Inputs(batch, texts, states, d_states))
+        gradient = scores - category_targets(given[annotated], scores, is_exclusive=self._is_exclusive)
+        backprop(gradient)
+        return float((gradient**2).sum())
+
+    def _on_batches(self, node: Model) -> Model:
+        """A copy of a layer whose input is a list of Docs."""
+        kind = layer_kind(node)
+        if node is self.tok2vec:
+            return Model("states", _read_states)
+        if kind == "extract_ngrams":
+            return Model("ngrams", self._read_ngrams, attrs=node.attrs)
+        if kind == "with_cpu":
+            return self._on_batches(node.layers[0])
+        if kind == "chain":
+            return Model(node.name, forward_function(node), layers=[self._on_batches(node.layers[0]), *node.layers[1:]])
+        if kind == "concatenate":
+            return Model(node.name, forward_function(node), layers=list(map(self._on_batches, node.layers)))
+        raise UnsupportedModel(f"its {node.name[:60]} layer reads Docs")
+
+    def _read_ngrams(self, model: Model, inputs: _Inputs, is_train: bool) -> tuple[Any, Callable[[Any], list[Any]]]:
+        """Keys, counts and lengths, for a sparse linear layer. A key that is repeated counts as often."""
+        attribute = model.attrs["attr"]
+        if attribute not in self._attributes:
+            lexicon = inputs.batch.corpus.lexicon
+            table = lexicon.table("features", [[attribute], None], np.uint64, lambda doc: doc.to_array([attribute]))
+            self._attributes[attribute] = table[:, 0]
+        unigrams = self._attributes[attribute][inputs.batch.words]
+        sizes = range(2, model.attrs["ngram_size"] + 1)
+        ops: Any = model.ops
+        texts = [unigrams[text] for text in inputs.texts]
+        keys = (
+            [np.concatenate([text, *(ops.ngrams(size, text) for size in sizes)]) for text in texts] if sizes else texts
+        )
+        lengths = np.array([len(each) for each in keys], np.int32)
+        return (np.concatenate(keys), np.ones(lengths.sum(), np.float32), lengths), lambda _: []
+
+
+def _read_states(model: Model, inputs: _Inputs, is_train: bool) -> tuple[list[Floats], Callable[[Any], list[Any]]]:
+    def backprop(gradients: list[Floats]) -> list[Any]:
+        for text, gradient in zip(inputs.texts, gradients, strict=True):
+            inputs.d_states[text] += gradient
+        return []
+
+    return [inputs.states[text] for text in inputs.texts], backprop

@@ -1,0 +1,168 @@
+"""Choosing which of a pipeline's components the fused engine trains, and running them together on a batch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from spacy.pipeline.tok2vec import Tok2VecListener
+from thinc.api import Model
+
+from ..data.annotation.alignment import Gold
+from ..data.annotation.columns import LabelledBatch
+from ..jit.arrays import Floats
+from ..jit.thread_pool import ThreadPool
+from ..objectives import Targets, TrainingData
+from .fused.components import match_component
+from .fused.components.base import ABSENT, TokenComponent
+from .fused.components.classifier import Classifier
+from .fused.matching import UnsupportedModel
+from .fused.specs import NetworkSpec, TokenHead, match_network
+from .parameters import Parameters
+
+CLOZE_HEAD = "cloze"
+_NO_STATES = np.zeros((0, 0), np.float32)
+
+# By the encoder's name: its (n_tokens, width) states, and an array to add their gradient to.
+EncoderStates = Mapping[str, tuple[Floats, Floats]]
+
+
+@dataclass
+class FusedPlan:
+    """What the fused engine runs. Encoders are named by the component that is one, or that contains one."""
+
+    encoders: dict[str, NetworkSpec] = field(default_factory=dict)
+    components: dict[str, TokenComponent | Classifier] = field(default_factory=dict)
+    # For the components that have an encoder.
+    encoder_of: dict[str, str] = field(default_factory=dict)
+    # Why each of the rest is left to spaCy.
+    reasons: dict[str, str] = field(default_factory=dict)
+    # The models of all that is fused.
+    models: list[Model] = field(default_factory=list)
+
+    @property
+    def has_cloze(self) -> bool:
+        return any(spec.heads for spec in self.encoders.values())
+
+    @property
+    def has_classifier(self) -> bool:
+        return any(isinstance(spec, Classifier) for spec in self.components.values())
+
+    def add_encoder(self, name: str, model: Model, cloze_heads: Mapping[Model, Model]) -> None:
+        """A shared tok2vec. `cloze_heads` are by their encoder."""
+        try:
+            self.encoders[name] = self._match_encoder(model, cloze_heads)
+        except UnsupportedModel as reason:
+            self.reasons[name] = str(reason)
+
+    def add_component(self, name: str, pipe: Any, upstream: str | None, cloze_heads: Mapping[Model, Model]) -> None:
+        """`upstream` is the shared tok2vec that it listens to, which must have been added first."""
+        try:
+            spec = match_component(pipe)
+            if isinstance(spec.tok2vec, Tok2VecListener):
+                if upstream is None or upstream not in self.encoders:
+                    raise UnsupportedModel(f"it listens to {upstream}, which is not fused")
+                self.encoder_of[name] = upstream
+            elif spec.tok2vec is not None:
+                self.encoders[name] = self._match_encoder(spec.tok2vec, cloze_heads)
+                self.encoder_of[name] = name
+        except UnsupportedModel as reason:
+            self.reasons[name] = str(reason)
+        else:
+            self.components[name] = spec
+            self.models.append(pipe.model)
+
+    def _match_encoder(self, model: Model, cloze_heads: Mapping[Model, Model]) -> NetworkSpec:
+        heads = {CLOZE_HEAD: cloze_heads[model]} if model in cloze_heads else {}
+        spec = match_network(model, heads)
+        self.models += [model, *heads.values()]
+        return spec
+
+
+class PipelineEngine:
+    def __init__(
+        self,
+        plan: FusedPlan,
+        parameters: Parameters,
+        data: TrainingData,
+        *,
+        cloze: tuple[Targets, float] | None,
+        dropout: float,
+        pool: ThreadPool,
+        precision: str,
+    ) -> None:
+        """`cloze` has the cloze head's targets, and the weight of its loss. `precision` is as `run.precision`."""
+        # These import Numba.
+        from .fused.cpu.check import check_cpu_kernels
+        from .fused.cpu.components.engine import CpuComponentEngine
+        from .fused.cpu.engine import cpu_precision
+
+        self.precision = cpu_precision(precision)
+        self._plan = plan
+        self._parameters = parameters
+        self._dropout = dropout
+        nodes = {id(node): node for model in plan.models for node in model.walk()}
+        self._with_dropout = [node for node in nodes.values() if "dropout_rate" in node.attrs]
+        self._tensors = [tensor.index for tensor in parameters.tensors if id(tensor.node) in nodes]
+        self._on_tokens = {name: each for name, each in plan.components.items() if isinstance(each, TokenComponent)}
+        self._classifiers = {name: each for name, each in plan.components.items() if isinstance(each, Classifier)}
+        self._columns = _consecutive({name: each.n_columns for name, each in self._on_tokens.items()})
+        self._categories = _consecutive({name: len(each.labels) for name, each in self._classifiers.items()})
+        self._n_columns = sum(each.n_columns for each in self._on_tokens.values())
+        self._engines = {}
+        for encoder, spec in plan.encoders.items():
+            check_cpu_kernels(spec, self.precision, [TokenHead])
+            own = [name for name in self._on_tokens if plan.encoder_of[name] == encoder]
+            self._engines[encoder] = CpuComponentEngine(
+                spec,
+                [(self._on_tokens[name], self._columns[name].start) for name in own],
+                parameters,
+                data,
+                n_columns=self._n_columns,
+                cloze=cloze if spec.heads else None,
+                pool=pool,
+                precision=self.precision,
+            )
+
+    def targets(self, gold: Gold) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """A text's rows of `LabelledBatch.targets`, and its row of `LabelledBatch.categories`."""
+        targets = np.full((self._n_columns, len(gold.words)), ABSENT, np.int32)
+        for name, component in self._on_tokens.items():
+            if (own := component.targets(gold)) is not None:
+                targets[self._columns[name]] = own
+        categories = [value for each in self._classifiers.values() for value in each.targets(gold)]
+        return targets.T, np.array(categories, np.float32)
+
+    def backward(self, batch: LabelledBatch, others: Callable[[EncoderStates], float] | None = None) -> float:
+        """Add the gradients of the summed losses, and return their sum. A classifier's layers keep their own.
+
+        `others` runs between the encoders' two passes, for the components that are not fused, and returns their loss.
+        """
+        # The rate is an attribute that saving the weights resets.
+        for node in self._with_dropout:
+            node.attrs["dropout_rate"] = self._dropout
+        loss = sum(engine.forward(batch) for engine in self._engines.values())
+        encoder_of = self._plan.encoder_of
+        shared = {}
+        for encoder, engine in self._engines.items():
+            if others or any(encoder_of.get(name) == encoder for name in self._classifiers):
+                states = engine.states()
+                shared[encoder] = states, np.zeros_like(states)
+        for name, classifier in self._classifiers.items():
+            states, d_states = shared[encoder_of[name]] if name in encoder_of else (_NO_STATES, _NO_STATES)
+            loss += classifier.backward(batch, batch.categories[:, self._categories[name]], states, d_states)
+        if others:
+            loss += others(shared)
+        for encoder, engine in self._engines.items():
+            engine.backward(shared[encoder][1] if encoder in shared else None)
+        self._parameters.reached[self._tensors] = True
+        return loss
+
+
+def _consecutive(sizes: Mapping[str, int]) -> dict[str, slice]:
+    return {
+        name: slice(stop - size, stop)
+        for (name, size), stop in zip(sizes.items(), accumulate(sizes.values()), strict=True)
+    }
