@@ -20,7 +20,9 @@ def score(pipeline: str | Path, test: Path) -> dict[str, float]:
     references = list(DocBin().from_disk(test).get_docs(nlp.vocab))
     plain = (Doc(nlp.vocab, [t.text for t in doc], [bool(t.whitespace_) for t in doc]) for doc in references)
     scores = nlp.evaluate(map(Example, plain, references))
-    return {name: value for name, value in scores.items() if isinstance(value, float) and value and name != "speed"}
+    # The tokens are given, so their scores say nothing.
+    kept = {name: value for name, value in scores.items() if not name.startswith(("token_", "speed"))}
+    return {name: value for name, value in kept.items() if isinstance(value, float) and value}
 
 
 def main() -> None:

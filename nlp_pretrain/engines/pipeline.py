@@ -18,7 +18,7 @@ from ..objectives import Targets, TrainingData
 from .fused.components import match_component
 from .fused.components.base import ABSENT, TokenComponent
 from .fused.components.classifier import Classifier
-from .fused.matching import UnsupportedModel
+from .fused.matching import UnsupportedModel, layer_kind
 from .fused.specs import NetworkSpec, TokenHead, match_network
 from .parameters import Parameters
 
@@ -27,6 +27,15 @@ _NO_STATES = np.zeros((0, 0), np.float32)
 
 # By the encoder's name: its (n_tokens, width) states, and an array to add their gradient to.
 EncoderStates = Mapping[str, tuple[Floats, Floats]]
+
+
+def is_fusable(encoder: Model) -> bool:
+    """Whether it is an encoder that the fused engine can run, or starts with one, as a parser's `tok2vec` does."""
+    try:
+        match_network(encoder, {})
+    except UnsupportedModel:
+        return layer_kind(encoder) == "chain" and is_fusable(encoder.layers[0])
+    return True
 
 
 @dataclass

@@ -32,7 +32,7 @@ _HELD_OUT_SHARE = 0.1
 _SAMPLE_CHUNKS = 8
 # At each sentence boundary, so that the student learns from lone sentences and from paragraphs.
 _SPLIT_PROBABILITY = 0.5
-_MAX_SHARE_OF_RUN = 0.7
+_MAX_SHARE_OF_RUN = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Choosing the pipeline to hand over, and writing it so that it loads where only spaCy is installed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +29,8 @@ STUDENT = "student"
 _USEFUL_LEAD = 0.02
 # What adapting may cost before the run warns.
 _TOLERATED_LOSS = 0.01
+# spaCy infers the shapes of layers from this many.
+_SHAPE_EXAMPLES = 10
 
 Origin = dict[str, str | None]
 
@@ -68,15 +70,17 @@ class PipelineExporter:
     def __init__(
         self,
         student: Student,
+        predict: Callable[[Sequence[Example]], list[Example]],
         sample: Sequence[Example],
         labels: Labels,
         held_out_annotations: Sequence[Example],
         results: StageResults,
         settings: Settings,
     ) -> None:
-        """`sample` is what the student was initialised from."""
+        """`predict` runs the student, and `sample` is what it was initialised from."""
         self.has_changed = False
         self._student = student
+        self._predict = predict
         self._sample = sample
         self._labels = labels
         self._results = results
@@ -102,7 +106,7 @@ class PipelineExporter:
         present = student.values()
         student.load_values(state_dict)
         try:
-            predicted = self._predictions[STUDENT] = self._predict(student.nlp, self._examples)
+            predicted = self._predictions[STUDENT] = self._predict(self._examples)
             scores = scoring.score(student.nlp, student.roles.layers, predicted)
             self._best = Fit(
                 name=STUDENT,
@@ -113,7 +117,7 @@ class PipelineExporter:
                 scores=scores,
             )
             if self._scored_on != "annotations":
-                predicted = self._predict(student.nlp, self._held_out_annotations if self._unlabelled else [])
+                predicted = self._predict(self._held_out_annotations if self._unlabelled else [])
             self._agreement = scoring.score(student.nlp, self._unlabelled, predicted)
             self._speed = self._speed or scoring.words_per_second(student.nlp, self._examples or self._sample)
         finally:
@@ -203,7 +207,8 @@ class PipelineExporter:
             return best
         if self._scored_on == "held_out" and not self._has_weak_teacher():
             if better.name not in self._predictions:
-                self._predictions[better.name] = self._predict(self._build(better, is_clean=False).nlp, self._examples)
+                annotate = scoring.annotate_with(self._build(better, is_clean=False).nlp)
+                self._predictions[better.name] = scoring.predict(annotate, self._examples, lambda: None)
             pair = self._predictions[better.name], self._predictions[STUDENT]
             error = scoring.standard_error_of_lead(self._student.nlp, best.roles.layers, *pair)
             if self._lead(better.scores, best.scores) <= error:
@@ -225,9 +230,6 @@ class PipelineExporter:
     def _points(self, first: Scores, second: Scores) -> str:
         return f"{100 * self._lead(first, second):.1f} points"
 
-    def _predict(self, nlp: Language, examples: Sequence[Example]) -> list[Example]:
-        return scoring.predict(scoring.annotate_with(nlp), examples, lambda: None)
-
     def _clean_copy(self, fit: Fit) -> Student:
         """One that has never run, so that its strings don't grow with the raw text, or depend on restarts."""
         if fit.name not in self._clean_copies:
@@ -238,6 +240,9 @@ class PipelineExporter:
 
     def _build(self, fit: Fit, *, is_clean: bool) -> Student:
         sample = self._sample if fit.name == STUDENT else self._labels.train
+        # Counting the labels again would take seconds.
+        if label_data := self._student.label_data if fit.name == STUDENT else None:
+            sample = sample[:_SHAPE_EXAMPLES]
         vocab = self._student.nlp.vocab
         if is_clean:
             nlp = self._student.nlp
@@ -247,7 +252,7 @@ class PipelineExporter:
             originals, sample = sample, list(map(Example, predicted, references))
             for copy, original in zip(sample, originals, strict=True):
                 copy.reference.user_data = original.reference.user_data
-        student = build_student(self._settings, fit.roles, sample, vocab)
+        student = build_student(self._settings, fit.roles, sample, vocab, label_data=label_data)
         student.load(fit.weights_file, fit.values)
         return student
 

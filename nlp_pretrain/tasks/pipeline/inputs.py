@@ -3,6 +3,7 @@
 from contextlib import ExitStack, closing
 
 import numpy as np
+from thinc.api import Model
 
 from ...checkpoint.manager import PreviousRun
 from ...config.load import Settings
@@ -50,13 +51,13 @@ class Inputs:
         has_text = has_raw_text(settings)
         _check_settings(settings, has_text=has_text)
         # Of its components, only the sourced ones have weights. Every student shares its vocab.
+        self.tok2vec: Model | None = None
         try:
             self.nlp = nlp = build_pipeline(settings).nlp
-            self.has_tok2vec = True
+            self.tok2vec = locate_layer(nlp, settings)[2]
         except NoTok2Vec:
             self.nlp = nlp = build_nlp(settings.config)
-            self.has_tok2vec = False
-        width = locate_layer(nlp, settings)[2].maybe_get_dim("nO") if self.has_tok2vec else None
+        width = None if self.tok2vec is None else self.tok2vec.maybe_get_dim("nO")
         self.blas_threads = self.rank_threads if (width or 0) >= _MIN_THREADED_WIDTH else 1
         self.components = components = Components(nlp, settings)
         self.labels = labels = load_labels(

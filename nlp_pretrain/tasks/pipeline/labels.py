@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Literal
 
 import numpy as np
+import srsly
 from spacy.language import Language
-from spacy.tokens import DocBin
 from spacy.training import Example
 from thinc.api import fix_random_seed
 
@@ -24,6 +24,10 @@ from ...utils.files import digest
 
 Augmenter = Callable[[Language, Example], Iterable[Example]]
 
+_ANNOTATION: list[int | str] = [
+    *["ORTH", "NORM", "SPACY", "TAG", "POS", "MORPH", "LEMMA", "HEAD", "DEP", "SENT_START"],
+    *["ENT_IOB", "ENT_TYPE", "ENT_KB_ID", "ENT_ID"],
+]
 _MAX_HELD_OUT = 500
 # `training.max_epochs = -1` is spaCy's way to say that the reader may be endless.
 _MAX_STREAMED = 100_000
@@ -81,12 +85,7 @@ def _describe(labels: Labels) -> str:
         return f"The run chooses by {count:,} development texts"
     if not count:
         return "None are held out, so the run can't score them. Give --paths.dev for that"
-    # Twice the standard error of a share of 0.8.
-    margin = 100 * 2 * (0.8 * 0.2 / count) ** 0.5
-    return (
-        f"{count:,} more are held out to choose by. So few can be off by up to {margin:.0f} points: "
-        "for a score to rely on, keep a test set"
-    )
+    return f"{count:,} more are held out to choose by. So few give a rough score: for one to rely on, keep a test set"
 
 
 def _hold_out(labels: Labels, share: float) -> Labels:
@@ -140,9 +139,16 @@ def _read_files(
 
 
 def _digest(examples: Sequence[Example]) -> str:
-    tokens = [example.predicted.to_array("ORTH").tobytes() for example in examples]
-    references = [example.reference for example in examples]
-    # A component of the user's own may have its labels in extension attributes, which need not be serialisable.
-    with suppress(TypeError):
-        return digest(DocBin(docs=references, store_user_data=True).to_bytes(), *tokens)
-    return digest(DocBin(docs=references).to_bytes(), *tokens)
+    """A DocBin would serve too, but takes ten times as long."""
+    arrays = []
+    rest = []
+    for example in examples:
+        doc = example.reference
+        arrays += [example.predicted.to_array("ORTH").tobytes(), doc.to_array(_ANNOTATION).tobytes()]
+        spans = {key: [(span.start, span.end, span.label_) for span in group] for key, group in doc.spans.items()}
+        rest.append([len(example), len(doc), {name: float(value) for name, value in doc.cats.items()}, spans])
+        # A component of the user's own may have its labels in extension attributes, which need not be serialisable.
+        if doc.user_data:
+            with suppress(TypeError):
+                arrays.append(srsly.msgpack_dumps(doc.user_data))
+    return digest(rest, b"".join(arrays))

@@ -40,11 +40,18 @@ from .stage_runner import StageOutput, StageRunner
 from .student import build_student
 from .task import PipelineTask
 from .teachers import EncoderTeacher, PipelineTeacher, Teacher
+from .training.fused import expected_engine
 from .training_stages import Tok2VecStart, fit_on_labels
 
-# The stages in their order, each with the most of a time budget that it takes.
-_WITH_TEACHER = {"baseline": 0.06, "fine_tuning": 0.25, "annotation": 0.25, "pretraining": 0.05}
-_WITHOUT_TEACHER = {"baseline": 0.1, "pretraining": 0.12, "first_fit": 0.2, "annotation": 0.1}
+# By the student's engine: the stages in their order, each with the most of a time budget that it takes.
+_WITH_TEACHER = {
+    "fused": {"baseline": 0.02, "fine_tuning": 0.36, "annotation": 0.36, "pretraining": 0.03},
+    "generic": {"baseline": 0.06, "fine_tuning": 0.25, "annotation": 0.25, "pretraining": 0.05},
+}
+_WITHOUT_TEACHER = {
+    "fused": {"baseline": 0.06, "pretraining": 0.2, "first_fit": 0.08, "annotation": 0.25},
+    "generic": {"baseline": 0.1, "pretraining": 0.12, "first_fit": 0.2, "annotation": 0.1},
+}
 # A budget in words counts the student's. These are other stages' words for each of those.
 _ANNOTATED_PER_WORD = 0.5
 _PRETRAINED_PER_WORD = 4
@@ -80,7 +87,7 @@ def _plan(inputs: Inputs) -> dict[str, float]:
     settings = inputs.settings
     student = settings.run.student
     main = inputs.components.pretrained
-    is_main_new = inputs.has_tok2vec and main in roles.trained and main not in inputs.components.sourced
+    is_main_new = inputs.tok2vec is not None and main in roles.trained and main not in inputs.components.sourced
     can_self_train = not inputs.teacher and inputs.components.known_layers(inputs.labelled)
     self_trains = can_self_train and (student.self_training or roles.has_trained_start)
     is_needed = {
@@ -92,11 +99,9 @@ def _plan(inputs: Inputs) -> dict[str, float]:
         "first_fit": self_trains,
         "annotation": inputs.teacher or roles.rehearsed or self_trains,
     }
-    return {
-        name: share
-        for name, share in (_WITH_TEACHER if inputs.teacher else _WITHOUT_TEACHER).items()
-        if is_needed[name]
-    }
+    engine = expected_engine(inputs.components, inputs.labels, inputs.tok2vec, settings, inputs.runtime)
+    shares = (_WITH_TEACHER if inputs.teacher else _WITHOUT_TEACHER)[engine]
+    return {name: share for name, share in shares.items() if is_needed[name]}
 
 
 class Stages:
@@ -147,7 +152,7 @@ class Stages:
             objective=objective,
         )
         task.exporter = PipelineExporter(
-            student, sample, inputs.labels, task.held_out_annotations, results, self._settings
+            student, task.predict, sample, inputs.labels, task.held_out_annotations, results, self._settings
         )
         return task
 
@@ -243,7 +248,7 @@ class Stages:
     def _cloze_objective(self) -> Objective | None:
         """A teacher's objective needs a stage of its own, and a user's own objective a model of its own."""
         inputs = self._inputs
-        if not (inputs.roles.adapts and inputs.has_tok2vec and self._settings.run.student.cloze_weight):
+        if not (inputs.roles.adapts and inputs.tok2vec is not None and self._settings.run.student.cloze_weight):
             return None
         objective = resolve(self._settings.objective, "pretraining.objective")
         if not isinstance(objective, Objective) or any(

@@ -1,11 +1,24 @@
 """The user's pipeline, initialised for training, with the trained components' parameters in one store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from spacy.language import Language
-from spacy.pipeline import EntityRecognizer, EntityRuler, Morphologizer, SpanCategorizer, Tagger
+from spacy.pipeline import (
+    DependencyParser,
+    EntityRecognizer,
+    EntityRuler,
+    Morphologizer,
+    MultiLabel_TextCategorizer,
+    SentenceRecognizer,
+    SpanCategorizer,
+    Tagger,
+    TextCategorizer,
+    Tok2Vec,
+)
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.util import load_model_from_config
@@ -25,6 +38,15 @@ from ...objectives import Objective
 from ...optim.base import StateDict
 from .roles import Roles, model_of
 
+_WITH_LABEL_DATA = (
+    Tagger,
+    Morphologizer,
+    DependencyParser,
+    EntityRecognizer,
+    TextCategorizer,
+    MultiLabel_TextCategorizer,
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Student:
@@ -33,6 +55,8 @@ class Student:
     parameters: Parameters
     # The pretraining objective's head, where a trained tok2vec is adapted. It is no part of the pipeline.
     cloze_head: Model | None
+    # Each new component's labels as they were initialised, if `build_student` can do without examples given these.
+    label_data: dict[str, Any] | None
 
     @property
     def nlp(self) -> Language:
@@ -82,16 +106,28 @@ class Student:
 
 
 def build_student(
-    settings: Settings, roles: Roles, sample: Sequence[Example], vocab: Vocab, objective: Objective | None = None
+    settings: Settings,
+    roles: Roles,
+    sample: Sequence[Example],
+    vocab: Vocab,
+    objective: Objective | None = None,
+    *,
+    label_data: Mapping[str, Any] | None = None,
 ) -> Student:
-    """The components take their labels from `sample`, which is on `vocab`. Equal arguments give equal students."""
+    """The components take their labels from `label_data`, or else from `sample`, which is on `vocab`.
+
+    Equal arguments give equal students.
+    """
+    label_data = label_data or {}
     components = roles.components
     fix_random_seed(settings.seed)
     with config_errors("The pipeline"):
         nlp = load_model_from_config(_student_config(settings), vocab=vocab, auto_fill=True)
     with config_errors("The pipeline", "can't be initialised from the labels"):
-        with nlp.select_pipes(disable=[name for name in nlp.pipe_names if name in components.sourced]):
+        with nlp.select_pipes(disable=[name for name in nlp.pipe_names if name in (*components.sourced, *label_data)]):
             nlp.initialize(lambda: sample)
+        for name, labels in label_data.items():
+            nlp.get_pipe(name).initialize(lambda: sample, nlp=nlp, labels=deepcopy(labels))  # type: ignore[attr-defined]
         for name, layer in components.known_layers(roles.trained).items():
             if name in roles.supervised and (name in components.sourced or layer.kind == "ner"):
                 _add_labels(nlp, name, {label for each in sample for label in labels_in(each.reference, layer)})
@@ -109,7 +145,11 @@ def build_student(
         heads[CLOZE_HEAD] = objective.head(width, objective.output_width(vocab))
     encoder = pipeline.saved if pipeline.component in roles.trained else noop()
     return Student(
-        pipeline=pipeline, roles=roles, parameters=Parameters(encoder, heads), cloze_head=heads.get(CLOZE_HEAD)
+        pipeline=pipeline,
+        roles=roles,
+        parameters=Parameters(encoder, heads),
+        cloze_head=heads.get(CLOZE_HEAD),
+        label_data=_label_data(nlp, settings, roles),
     )
 
 
@@ -131,6 +171,19 @@ def labels_in(doc: Doc, layer: Layer) -> Iterator[str]:
             yield from (span.label_ for span in doc.spans.get(layer.spans_key, []))
         case "textcat" | "textcat_multilabel":
             yield from doc.cats
+
+
+def _label_data(nlp: Language, settings: Settings, roles: Roles) -> dict[str, Any] | None:
+    """None unless every component is a new, stock one whose labels are all that it takes from the examples."""
+    if roles.components.sourced or any(settings.config["initialize"]["components"].values()):
+        return None
+    if any(type(pipe) not in (*_WITH_LABEL_DATA, Tok2Vec, SentenceRecognizer) for _, pipe in nlp.components):
+        return None
+    return {
+        name: deepcopy(pipe.label_data)
+        for name, pipe in nlp.pipeline
+        if isinstance(pipe, _WITH_LABEL_DATA) and pipe.label_data
+    }
 
 
 def _student_config(settings: Settings) -> Config:

@@ -29,6 +29,7 @@ from ...optim.build import build_optimizer
 from ...optim.registered import create_adamw
 from ...optim.schedules import Scheduler, create_warmup_decay
 from ...training.task import DataSizes, Runtime, Split, Task
+from ...utils.files import digest
 from ...utils.stats import LossStats
 from ..corpora import corpus_summary
 from ..tok2vec.weights import load_weights
@@ -95,6 +96,8 @@ class PipelineTask(Task[ExampleBatch]):
         self._runtime = runtime
         self._comm = comm = runtime.comm
         self._cache = cache
+        # By the digest of the weights, and then by the example.
+        self._predictions: dict[str, dict[Example, Example]] = {}
         self._pool = pool
         self._blas_threads = blas_threads
         if student.parameters.shims and comm.world_size > 1:
@@ -180,9 +183,14 @@ class PipelineTask(Task[ExampleBatch]):
         return LossStats(loss=1 - overall, tokens=1, correct=overall, guesses=1)
 
     def predict(self, examples: Sequence[Example]) -> list[Example]:
-        predicted = scoring.predict(scoring.annotate_with(self.student.nlp), examples, self._comm.heartbeat)
+        """They are kept until the weights change, since a new best state is scored again for its export."""
+        key = digest(*(array.tobytes() for array in self.student.values().values()))
+        known = self._predictions = {key: self._predictions.get(key, {})}
+        new = [example for example in examples if example not in known[key]]
+        annotate = scoring.annotate_with(self.student.nlp)
+        known[key].update(zip(new, scoring.predict(annotate, new, self._comm.heartbeat), strict=True))
         self.student.check_layers()
-        return predicted
+        return [known[key][example] for example in examples]
 
     def fixed_batch_loss(self) -> LossStats:
         with self.student.parameters.discarding_gradients():

@@ -55,7 +55,7 @@ class Backward:
         self._runtime = runtime
         self._dropout = dropout
         self._objective = objective if annotated and student.cloze_head else None
-        self._refusal = refusal(student, labels, settings, runtime)
+        self._refusal = refusal(student.roles.components, labels, settings, runtime)
         self._plan = FusedPlan() if self._refusal else plan_components(student, labels)
         self._fused: tuple[PipelineEngine, FusedTexts] | None = None
         if settings.run.engine == "fused" and self.fallback_reason:

@@ -6,7 +6,7 @@ from itertools import accumulate, chain
 
 import numpy as np
 from spacy.training import Example
-from thinc.api import fix_random_seed
+from thinc.api import Model, fix_random_seed
 
 from ....config.load import Settings
 from ....data.annotation.alignment import gold_of_example, gold_of_text
@@ -16,11 +16,11 @@ from ....data.cache import Cache
 from ....data.corpus import Corpus
 from ....data.fingerprint import tokenizer_fingerprint
 from ....data.writer import append_docs
-from ....engines.pipeline import FusedPlan, PipelineEngine
+from ....engines.pipeline import FusedPlan, PipelineEngine, is_fusable
 from ....teacher.spacy_pipeline import bounded_vocab
 from ....training.task import Runtime
 from ..labels import Labels
-from ..roles import model_of
+from ..roles import Components, model_of
 from ..student import Student
 from .sampler import ExampleBatch
 
@@ -32,17 +32,25 @@ _AUGMENTED_WORDS = 400_000
 _PRESETS: list[int | str] = ["SENT_START", "ENT_IOB", "TAG", "POS", "MORPH", "LEMMA", "DEP"]
 
 
-def refusal(student: Student, labels: Labels, settings: Settings, runtime: Runtime) -> str | None:
+def refusal(components: Components, labels: Labels, settings: Settings, runtime: Runtime) -> str | None:
     """Why no component at all can be fused."""
     if settings.run.engine == "generic":
         return "run.engine asks for it"
     if runtime.gpu_id >= 0:
         return "on a GPU, the components train through spaCy"
-    if student.roles.components.annotating:
+    if components.annotating:
         return "training.annotating_components need spaCy's Docs"
     if any(example.predicted.to_array(_PRESETS).ravel()[1:].any() for example in labels.train):
         return "the texts come with preset annotations"
     return None
+
+
+def expected_engine(
+    components: Components, labels: Labels, tok2vec: Model | None, settings: Settings, runtime: Runtime
+) -> str:
+    """Before there is a student: that which will do most of its work, going by the tok2vec that is pretrained."""
+    is_fused = not refusal(components, labels, settings, runtime) and (tok2vec is None or is_fusable(tok2vec))
+    return "fused" if is_fused else "generic"
 
 
 def plan_components(student: Student, labels: Labels) -> FusedPlan:
