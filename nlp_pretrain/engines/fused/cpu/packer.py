@@ -67,7 +67,7 @@ class Packer:
 
     def __init__(self, parameters: Parameters, precision: str, n_threads: int) -> None:
         self.parameters = parameters
-        self._precision = precision
+        self.precision = precision
         self._n_threads = n_threads
         self._dither_seeds = np.zeros(n_threads, np.int64)
         self.saved: dict[tuple[PackedMatrix, int], SavedActivations] = {}
@@ -103,7 +103,7 @@ class Packer:
         )
         return PackedMatrix(
             layout,
-            precision=self._precision,
+            precision=self.precision,
             n_shards=self._n_threads,
             output_step=output_step,
             use_winograd=use_winograd,

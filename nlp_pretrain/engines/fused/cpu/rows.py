@@ -6,7 +6,7 @@ from ....jit.arrays import Floats, Ints
 from ....jit.calls import recorded
 from ....jit.compiling import inlined
 from ....jit.memory import fill_zeros, load, load_masked, store
-from ....jit.simd import Vector, floats, lane_indices, uints, where
+from ....jit.simd import Vector, floats, lane_indices, reduce_max, uints, where
 from ....jit.target import LANES
 from ..dropout import RowDropout
 
@@ -30,6 +30,12 @@ def dropout_mask(state: tuple[Vector, Vector, np.float32], first_unit: int) -> V
     """0 or 1 / (1 - rate), for each of a vector of units."""
     key, threshold, scale = state
     return where(_hash(key + (lane_indices() + first_unit) * 0x9E3779B9) >= threshold, floats(scale), 0)
+
+
+@inlined
+def uniform_draw(state: tuple[Vector, Vector, np.float32], unit: int) -> float:
+    """A number from 0 to 1: the one that would decide whether this unit is dropped."""
+    return reduce_max(_hash(state[0] + uints(unit) * 0x9E3779B9)) / 2**32
 
 
 @recorded

@@ -2,6 +2,10 @@
 
 Each token's product with each feature's weights is one gemm, before any state is known. A state is then a sum of a few
 of those rows, a maxout, and a small matrix-vector product in fp32. Its gradient is added to the rows that it used.
+
+Most states are soon predicted well. Except in fp32, one whose gradient has a norm n below `_SAMPLED_NORM` goes through
+the backward pass only with probability n / `_SAMPLED_NORM`, and is scaled up to match, so the mean is unchanged. The
+backward gemms then skip the rows that have no gradient.
 """
 
 from abc import ABC, abstractmethod
@@ -22,7 +26,7 @@ from ..gemm.microkernel import PANEL
 from ..layers.linear import PackedLinear
 from ..layers.maxout import piece_column, piece_columns
 from ..packer import Packed, Packer
-from ..rows import dropout_mask, dropout_state, zero_rows
+from ..rows import dropout_mask, dropout_state, uniform_draw, zero_rows
 from ..shards import Shard
 from .base import Texts
 from .softmax import EXCLUDED, softmax, squared_norm
@@ -30,18 +34,23 @@ from .softmax import EXCLUDED, softmax, squared_norm
 # The cost of a transition that can't be made.
 INVALID = np.float32(9000)
 NO_TOKEN = -1
-# A class whose score has a smaller gradient is left out of the backward pass. After a few steps, most are.
-_NEGLIGIBLE = np.float32(1e-5)
+_SAMPLED_NORM = 0.1
+_SAMPLED_NORM_IN_FP32 = 1e-5
+# A class with a smaller share of the gradient's norm is left out of the backward pass.
+_NEGLIGIBLE_SHARE = np.float32(1e-4)
 _NO_WEIGHTS = np.zeros((0, 0), np.float32)
 
 
 class Scorer(NamedTuple):
     """A shard's arrays. Hidden units and classes are padded to a multiple of `PANEL`."""
 
-    # (features, tokens, units * pieces). `finish_text` replaces a text's rows by their gradient, which until then
-    # is summed in the first rows of `d_products`.
+    # (features, tokens, units * pieces). A text's gradient is summed in the first rows of `d_products`, and marked in
+    # `is_used`. Then `finish_text` moves those rows to the top of `products`, and lists their tokens in `used`.
     products: Floats
     d_products: Floats
+    is_used: NDArray[np.bool_]
+    # For each feature, length-prefixed.
+    used: Ints
     # (features + 1, units * pieces): what stands in for each missing feature, and then the bias.
     lower: Floats
     d_lower: Floats
@@ -55,6 +64,7 @@ class Scorer(NamedTuple):
     # For each class.
     moves: NDArray[np.uint32]
     dropout: RowDropout
+    sampled_norm: float
     # What the transition system fills in for each state: its context tokens, and each class's cost.
     context: Ints
     costs: Floats
@@ -71,6 +81,7 @@ class Scorer(NamedTuple):
 class TransitionOp(ABC):
     def __init__(self, spec: Transitions, packer: Packer) -> None:
         self._spec = spec
+        self._sampled_norm = _SAMPLED_NORM_IN_FP32 if packer.precision == "fp32" else _SAMPLED_NORM
         lower = spec.lower
         n_features, n_units, n_pieces, n_inputs = map(lower.get_dim, ["nF", "nO", "nP", "nI"])
         columns = piece_columns(n_units, n_pieces)
@@ -107,11 +118,13 @@ class TransitionOp(ABC):
         projected = shard.buffers.get((self, "projected"), (len(states), self._projection.matrix.shape[2]))
         backprop_projection = self._projection.forward(shard, states, texts.tokens, projected)
         scorer = self._scorer(shard, len(states))
-        backprops = [
+        for linear, products in zip(self._features, scorer.products, strict=True):
             linear.forward(shard, projected, texts.tokens, products)
-            for linear, products in zip(self._features, scorer.products, strict=True)
-        ]
         shard.record(self.train(texts, scorer))
+        backprops = [
+            linear.narrow_to(shard, projected, used, d_products)
+            for linear, used, d_products in zip(self._features, scorer.used, scorer.products, strict=True)
+        ]
         shard.record(zero_rows(projected, texts.tokens))
         for backprop in backprops:
             backprop(projected)
@@ -128,6 +141,8 @@ class TransitionOp(ABC):
         return Scorer(
             products=aligned_zeros(shape),
             d_products=aligned_zeros(shape),
+            is_used=np.zeros(shape[:2], bool),
+            used=np.zeros((shape[0], 1 + max_tokens), np.int64),
             lower=self._lower.values,
             d_lower=self._lower.gradients[shard.index],
             transposed=transposed,
@@ -137,6 +152,7 @@ class TransitionOp(ABC):
             n_classes=len(self._spec.moves),
             moves=self._moves,
             dropout=shard.dropout.for_rows(self._spec.hidden_dropout, shard.field.rows[-1]),
+            sampled_norm=self._sampled_norm,
             context=np.zeros(shape[0], np.int64),
             costs=aligned_zeros(len(self._moves)),
             sums=aligned_zeros(shape[2]),
@@ -151,6 +167,7 @@ class TransitionOp(ABC):
 
 @inlined
 def zero_gradients(scorer: Scorer) -> None:
+    scorer.used[:, 0] = 0
     fill_zeros(scorer.d_lower)
     fill_zeros(scorer.d_transposed)
     fill_zeros(scorer.d_upper)
@@ -194,8 +211,13 @@ def train_state(scorer: Scorer, first: int, step: int, loss: NDArray[np.float64]
         store(d_scores, (j,), load(d_scores, (j,)) - load(scores, (j,)))
     squares = squared_norm(d_scores)
     loss[0] += squares
-    if squares > _NEGLIGIBLE * _NEGLIGIBLE:
-        _backprop_upper_layer(scorer)
+    norm = np.sqrt(squares)
+    probability = np.float32(min(1, norm / scorer.sampled_norm))
+    # Hidden units take the draws from 0 up.
+    if uniform_draw(dropout_state(scorer.dropout, first), -1 - step) < probability:
+        for j in range(0, len(scores), LANES):
+            store(d_scores, (j,), load(d_scores, (j,)) / probability)
+        _backprop_upper_layer(scorer, _NEGLIGIBLE_SHARE * norm / probability)
         _backprop_hidden_layer(scorer)
     return chosen
 
@@ -203,10 +225,16 @@ def train_state(scorer: Scorer, first: int, step: int, loss: NDArray[np.float64]
 @inlined
 def finish_text(scorer: Scorer, first: int, length: int) -> None:
     for feature in range(len(scorer.products)):
+        used = scorer.used[feature]
         for token in range(length):
+            if not scorer.is_used[feature, token]:
+                continue
             for j in range(0, len(scorer.sums), LANES):
-                store(scorer.products, (feature, first + token, j), load(scorer.d_products, (feature, token, j)))
+                store(scorer.products, (feature, used[0], j), load(scorer.d_products, (feature, token, j)))
                 store(scorer.d_products, (feature, token, j), floats(0))
+            scorer.is_used[feature, token] = False
+            used[0] += 1
+            used[used[0]] = first + token
 
 
 @inlined
@@ -251,7 +279,11 @@ def _backprop_hidden_layer(scorer: Scorer) -> None:
     _add(d_sums, scorer.d_lower[len(scorer.context)])
     for feature in range(len(scorer.context)):
         token = scorer.context[feature]
-        _add(d_sums, scorer.d_lower[feature] if token == NO_TOKEN else scorer.d_products[feature, token])
+        if token == NO_TOKEN:
+            _add(d_sums, scorer.d_lower[feature])
+        else:
+            _add(d_sums, scorer.d_products[feature, token])
+            scorer.is_used[feature, token] = True
 
 
 @inlined
@@ -276,7 +308,7 @@ def _upper_layer(scorer: Scorer) -> None:
 
 
 @inlined
-def _backprop_upper_layer(scorer: Scorer) -> None:
+def _backprop_upper_layer(scorer: Scorer, negligible: float) -> None:
     hidden, d_hidden, d_upper = scorer.hidden, scorer.d_hidden, scorer.d_upper
     fill_zeros(d_hidden)
     if not len(d_upper):
@@ -285,6 +317,6 @@ def _backprop_upper_layer(scorer: Scorer) -> None:
     _add(scorer.d_scores, scorer.d_transposed[len(hidden)])
     for index in range(scorer.n_classes):
         gradient = scorer.d_scores[index]
-        for j in range(0, len(hidden) if abs(gradient) > _NEGLIGIBLE else 0, LANES):
+        for j in range(0, len(hidden) if abs(gradient) > negligible else 0, LANES):
             store(d_upper, (index, j), load(d_upper, (index, j)) + load(hidden, (j,)) * gradient)
             store(d_hidden, (j,), load(d_hidden, (j,)) + load(scorer.upper, (index, j)) * gradient)

@@ -43,13 +43,19 @@ class PackedLinear:
         """`rows` is length-prefixed. The backward pass finds the gradient in `out`, and adds to its argument."""
         buffers = self._packer.gemm_buffers(self.matrix, shard.index, len(out))
         bias = self._bias.values if self._bias else _NO_BIAS
-        d_bias = self._bias.gradients[shard.index] if self._bias else _NO_BIAS
         shard.record(linear(inputs, rows, buffers, bias, out))
+        return self._backprop(shard, rows, buffers, out)
 
-        def backprop(d_inputs: Floats) -> None:
-            shard.record(backprop_linear(out, rows, buffers, d_bias, d_inputs))
+    def narrow_to(self, shard: Shard, inputs: Floats, rows: Ints, d_out: Floats) -> Callable[[Floats], None]:
+        """A backward pass to use in place of `forward`'s, where only these rows have a gradient."""
+        buffers = self._packer.gemm_buffers(self.matrix, shard.index, len(d_out))
+        # With no columns to write, this only saves the inputs.
+        shard.record(linear(inputs, rows, buffers, _NO_BIAS, _NO_BIAS))
+        return self._backprop(shard, rows, buffers, d_out)
 
-        return backprop
+    def _backprop(self, shard: Shard, rows: Ints, buffers: GemmBuffers, d_out: Floats) -> Callable[[Floats], None]:
+        d_bias = self._bias.gradients[shard.index] if self._bias else _NO_BIAS
+        return lambda d_inputs: shard.record(backprop_linear(d_out, rows, buffers, d_bias, d_inputs))
 
 
 @recorded
