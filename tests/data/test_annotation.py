@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import spacy
 from hypothesis import given
@@ -5,7 +7,9 @@ from hypothesis import strategies as st
 
 from nlp_pretrain.data.annotation import Layer
 from nlp_pretrain.data.annotation.segments import segments
+from nlp_pretrain.data.annotation.selection import annotation_order
 from nlp_pretrain.data.annotation.store import AnnotatedText, Chunk
+from nlp_pretrain.data.corpus import read_spans
 
 from ..support import Project
 from ..tasks.pipeline import toy
@@ -44,3 +48,18 @@ def test_annotations_survive_storing_and_splitting(tmp_path):
             assert [(span.text, span.label_) for span in found.spans["sc"]] == [
                 (span.text, span.label_) for span in expected.spans["sc"]
             ]
+
+
+def test_texts_like_the_labels_are_annotated_first_and_all_in_the_end(tmp_path):
+    chat = [f"well i think you know {number} is ok" for number in range(20)]
+    law = [f"the party of the first part , clause {number}" for number in range(60)]
+    with Project(tmp_path, law[:30] + chat + law[30:]).parts() as parts:
+
+        def order(labelled):
+            spans = annotation_order(parts.corpus, labelled)
+            return [parts.corpus.lexicon.doc(*read_spans([span])).text for span in spans]
+
+        preferred = order(Counter(["well", "you", "know", "i", "think", "it", "is"]))
+        assert sorted(preferred) == sorted(order({})) == sorted(chat + law)
+        assert set(preferred[:20]) == set(chat)
+        assert len(set(order({})[:20]) & set(chat)) < 15

@@ -1,14 +1,13 @@
 """Cutting raw texts into the pieces that are annotated."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 from spacy.pipeline import Sentencizer
 from spacy.tokens import Doc
 
-from ..corpus import Corpus, Span
-from ..mix import Mix
+from ..corpus import Span
 
 CHUNK_WORDS = 8192
 # A sentence may be this many times as long as the longest piece that is wanted, before it is cut.
@@ -16,11 +15,11 @@ _MAX_OVERSHOOT = 2
 _SENTENCIZER = Sentencizer()
 
 
-def chunks(corpus: Corpus) -> Iterator[list[Span]]:
-    """The training texts, in groups of about `CHUNK_WORDS`. The order is shuffled, and the same for every seed."""
+def chunks(texts: Iterable[Span]) -> Iterator[list[Span]]:
+    """The texts, in groups of about `CHUNK_WORDS`."""
     chunk: list[Span] = []
     words = 0
-    for text in Mix(corpus, 0.0, True, lambda *stream: np.random.default_rng(stream)).epoch(0):
+    for text in texts:
         for start in range(text.start, text.stop, CHUNK_WORDS):
             chunk.append(Span(text.part, start, min(text.stop, start + CHUNK_WORDS)))
             words += len(chunk[-1])

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
@@ -17,6 +17,7 @@ from spacy.tokens import Span as DocSpan
 
 from ...data.annotation import Layer
 from ...data.annotation.segments import CHUNK_WORDS, chunks, segments
+from ...data.annotation.selection import annotation_order
 from ...data.annotation.store import AnnotatedCorpus, AnnotatedText, Chunk, chunk_path, read_chunk_bytes
 from ...data.corpus import Corpus, Span, read_spans
 from ...errors import InputError
@@ -62,14 +63,23 @@ def add_entities(doc: Doc, other: Doc, labels: Collection[str]) -> None:
 
 
 class ChunkAnnotator:
-    def __init__(self, corpus: Corpus, annotators: Sequence[Annotator], lengths: Sequence[int]) -> None:
-        """Texts are first cut to about `lengths`. The first annotator may tokenise anew, and the rest follow it."""
+    def __init__(
+        self, corpus: Corpus, annotators: Sequence[Annotator], lengths: Sequence[int], labelled: Mapping[str, int]
+    ) -> None:
+        """Texts are first cut to about `lengths`. The first annotator may tokenise anew, and the rest follow it.
+
+        `labelled` counts the words of the labelled texts.
+        """
+        self._labelled = labelled
         self.corpus = corpus
         self._annotators = annotators
         self._lengths = lengths
         texts = [part.provenance.token_digest for part in corpus.train]
         models = [[each.key, each.layers, sorted(each.entity_labels)] for each in annotators]
-        self.key = digest(texts, corpus.weights, CHUNK_WORDS, list(lengths), models)
+        self.key = digest(texts, corpus.weights, CHUNK_WORDS, list(lengths), models, labelled)
+
+    def chunks(self) -> Iterator[list[Span]]:
+        return chunks(annotation_order(self.corpus, self._labelled))
 
     def annotate(self, spans: Sequence[Span], number: int) -> Chunk:
         started_at = time.perf_counter()
@@ -139,7 +149,9 @@ class AnnotationStage:
         seconds = runner.seconds("annotation")
         earlier_chunks = runner.n_chunks
         corpus_words = sum(part.n_words for part in corpus.train)
-        planned = islice(chunks(corpus), earlier_chunks or (None if math.isinf(max_words) else _count(max_words)))
+        planned = islice(
+            self._annotator.chunks(), earlier_chunks or (None if math.isinf(max_words) else _count(max_words))
+        )
 
         def has_time() -> bool:
             is_in_time = self._seconds < seconds and runner.elapsed < _MAX_SHARE_OF_RUN * runner.run_seconds

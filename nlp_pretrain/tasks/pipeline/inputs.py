@@ -10,6 +10,7 @@ from ...config.load import Settings
 from ...config.pipeline import NoTok2Vec, build_nlp, build_pipeline, locate_layer
 from ...config.trained import is_trained_pipeline
 from ...data.annotation.segments import chunks
+from ...data.annotation.selection import annotation_order
 from ...data.cache import Cache
 from ...data.corpus import Corpus, read_spans
 from ...errors import ConfigError
@@ -109,7 +110,7 @@ class Inputs:
     def _match(self, teacher: PipelineTeacher, corpus: Corpus) -> None:
         components = self.components
         emit = self.runtime.emit
-        spans = next(chunks(corpus))
+        spans = next(chunks(annotation_order(corpus, {})))
         count = 1 + int(np.searchsorted(np.cumsum([len(span) for span in spans]), _PROBE_WORDS))
         probe = [corpus.lexicon.doc(*read_spans([span])) for span in spans[:count]]
         teacher.match(components.known_layers(components.learners), self.labels, probe, emit)

@@ -7,6 +7,7 @@ with no raw text    student
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -195,7 +196,9 @@ class Stages:
         assert inputs.corpus
         annotators = self._annotators(first_fit)
         lengths = self._text_lengths([layer for annotator in annotators for layer in annotator.layers])
-        stage = AnnotationStage(ChunkAnnotator(inputs.corpus, annotators, lengths), self._runner, inputs.runtime)
+        labelled = Counter(token.text for example in inputs.labels.train for token in example.predicted)
+        annotator = ChunkAnnotator(inputs.corpus, annotators, lengths, labelled)
+        stage = AnnotationStage(annotator, self._runner, inputs.runtime)
         annotated = stage.run(self._settings.run.teacher.max_words or _ANNOTATED_PER_WORD * self._word_budget)
         self._results.annotated_words = annotated.words
         if inputs.teacher:
