@@ -18,6 +18,7 @@ from ..objectives import Targets, TrainingData
 from .fused.components import match_component
 from .fused.components.base import ABSENT, TokenComponent
 from .fused.components.classifier import Classifier
+from .fused.components.transitions import Transitions
 from .fused.matching import UnsupportedModel, layer_kind
 from .fused.specs import NetworkSpec, TokenHead, match_network
 from .parameters import Parameters
@@ -120,6 +121,9 @@ class PipelineEngine:
         self._columns = _consecutive({name: each.n_columns for name, each in self._on_tokens.items()})
         self._categories = _consecutive({name: len(each.labels) for name, each in self._classifiers.items()})
         self._n_columns = sum(each.n_columns for each in self._on_tokens.values())
+        for each in self._on_tokens.values():
+            if isinstance(each, Transitions) and each.hidden_dropout.node:
+                each.hidden_dropout.node.attrs["is_enabled"] = dropout > 0
         self._engines = {}
         for encoder, spec in plan.encoders.items():
             check_cpu_kernels(spec, self.precision, [TokenHead])

@@ -59,8 +59,9 @@ class Hyperparameters:
     def choose(cls, settings: Settings, student: Student, *, has_annotations: bool) -> "Hyperparameters":
         """Trained weights take a low rate. Dropout helps where the same few labels are seen many times."""
         given = settings.run.student
-        learn_rate = 0.0005 if student.roles.has_trained_start else 0.003
-        dropout = 0.0 if has_annotations else 0.2
+        learn_rate, dropout = (0.005, 0.0) if has_annotations else (0.003, 0.2)
+        if student.roles.has_trained_start:
+            learn_rate = 0.0005
         return cls(
             learn_rate=given.learn_rate or learn_rate, dropout=dropout if given.dropout is None else given.dropout
         )

@@ -1,7 +1,10 @@
 """The fused components against spaCy's own `update`, on random annotation."""
 
 import random
+import re
+import zipfile
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +19,7 @@ from nlp_pretrain.config.pipeline import build_nlp
 from nlp_pretrain.data.cache import Cache
 from nlp_pretrain.data.sampler import Partition
 from nlp_pretrain.distributed.communicator import Communicator
-from nlp_pretrain.engines.fused.components import transitions
+from nlp_pretrain.engines.fused.cpu.components import transitions
 from nlp_pretrain.events import ignore
 from nlp_pretrain.jit.thread_pool import ThreadPool
 from nlp_pretrain.tasks.pipeline.labels import Labels
@@ -113,7 +116,6 @@ def no_hidden_dropout(monkeypatch):
     """spaCy's parser has a fixed rate of its own."""
     step_model = partial(spacy.ml.tb_framework.ParserStepModel, dropout=0.0)
     monkeypatch.setattr(spacy.ml.tb_framework, "ParserStepModel", step_model)
-    monkeypatch.setattr(transitions, "_HIDDEN_DROPOUT", 0.0)
 
 
 @contextmanager
@@ -256,3 +258,33 @@ def test_a_lower_precision_points_the_same_way(trial, precision):
         sum(gradients for _, gradients in each.outcomes(each.backward("fused", name))) for name in ("fp32", precision)
     )
     assert exact @ rounded / np.linalg.norm(exact) / np.linalg.norm(rounded) > 0.95
+
+
+@pytest.mark.slow
+def test_sampling_a_parsers_small_gradients_keeps_their_mean(trial, monkeypatch):
+    each = trial(toy.config(["parser"]))
+
+    def mean_gradient(n_seeds):
+        backward = each.backward("fused")
+        with each.parameters.discarding_gradients():
+            for seed in range(n_seeds):
+                backward(replace(each.sampler.first, seed=seed))
+            return each.parameters.gradients / n_seeds
+
+    exact = mean_gradient(1)
+    # No state's gradient is so large, so all are sampled.
+    monkeypatch.setattr(transitions, "_SAMPLED_NORM_IN_FP32", 3.0)
+    single, mean = (np.linalg.norm(mean_gradient(n_seeds) - exact) / np.linalg.norm(exact) for n_seeds in (1, 400))
+    assert mean < single / 10
+    assert mean < 0.03
+
+
+def test_an_adapted_tok2vec_learns_the_cloze_loss_in_the_same_pass(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("nlp_pretrain.tasks.pipeline.training.backward.GenericEngine", None)
+    project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), docs=[])
+    project.run({"run.engine": "fused", "run.precision": "fp32", "run.threads": 2})
+    with zipfile.ZipFile(max((project.out / "state").glob("save-*.zip"))) as state:
+        (name,) = (name for name in state.namelist() if re.fullmatch(r"values/head\.cloze\.linear0\.W\.npy", name))
+        assert np.load(state.open(name)).any()
+    scores = toy.evaluate(project.pipeline)
+    assert min(scores["tag_acc"], scores["dep_las"], scores["ents_f"]) > 0.95

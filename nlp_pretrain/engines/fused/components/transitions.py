@@ -16,7 +16,7 @@ from ..matching import UnsupportedModel
 from ..specs import DropoutSite
 from .base import UNKNOWN, TokenComponent, layers_of
 
-# Whatever rate spaCy is given, it uses this one here.
+# Whatever rate spaCy is given, it uses this one here. We do too, unless that rate is 0.
 _HIDDEN_DROPOUT = 0.1
 # A parser's columns: the head's offset, the class that makes the arc, and whether the token starts a sentence.
 HEAD_OFFSET, ARC_CLASS, STARTS_SENTENCE = range(3)
