@@ -137,7 +137,8 @@ class PipelineTask(Task[ExampleBatch]):
             parameters.copy_from_layers()
         self._backward.setup(self._pool, self._cache)
         warn_of_other_engines(self._comm, self._backward.engine, self._runtime.emit)
-        self.optimizer = self._build_optimizer(self._settings.run.engine)
+        # On a GPU, our Adam needs the device that only the fused engine opens.
+        self.optimizer = self._build_optimizer("generic" if self._runtime.gpu_id >= 0 else self._settings.run.engine)
         # The replicas stay equal only if every rank rounds its updates alike.
         if len(set(self._comm.all_gather_object(type(self.optimizer)))) > 1:
             self.optimizer = self._build_optimizer("generic")

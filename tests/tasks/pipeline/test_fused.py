@@ -1,7 +1,6 @@
 """The fused components against spaCy's own `update`, on random annotation."""
 
 import random
-import re
 import zipfile
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -284,7 +283,7 @@ def test_an_adapted_tok2vec_learns_the_cloze_loss_in_the_same_pass(trained, tmp_
     project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), docs=[])
     project.run({"run.engine": "fused", "run.precision": "fp32", "run.threads": 2})
     with zipfile.ZipFile(max((project.out / "state").glob("save-*.zip"))) as state:
-        (name,) = (name for name in state.namelist() if re.fullmatch(r"values/head\.cloze\.linear0\.W\.npy", name))
-        assert np.load(state.open(name)).any()
+        # It starts at zero.
+        assert np.load(state.open("values/cloze.linear0.W.npy")).any()
     scores = toy.evaluate(project.pipeline)
     assert min(scores["tag_acc"], scores["dep_las"], scores["ents_f"]) > 0.95
