@@ -55,6 +55,7 @@ class StudentSettings(_StrictModel):
     label_share: float = Field(0.1, gt=0, lt=1)
     held_out_share: float = Field(0.1, ge=0, lt=1)
     cloze_weight: float = Field(0.1, ge=0)
+    decay_to_start: float = Field(10.0, ge=0)
     pretrain_words: Count | None = None
     self_training: bool = True
 

@@ -136,8 +136,8 @@ class Stages:
         if first_fit and not roles.has_trained_start:
             results.first_fit = first_fit
             student.load(first_fit.weights_file, first_fit.values)
-        # A continued run has the student's weights in its checkpoint.
-        elif not runner.is_continued:
+        # A continued run has the student's weights in its checkpoint, but not those that it decays towards.
+        elif roles.rehearsed or not runner.is_continued:
             start.load_into(student)
         runner.announce("student")
         task = PipelineTask(

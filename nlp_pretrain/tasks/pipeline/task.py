@@ -37,6 +37,7 @@ from . import scoring
 from .export import PipelineExporter
 from .labels import Labels
 from .student import Student
+from .training.anchor import Anchor
 from .training.backward import Backward
 from .training.sampler import ExampleBatch, ExampleSampler
 
@@ -106,6 +107,7 @@ class PipelineTask(Task[ExampleBatch]):
         chosen = Hyperparameters.choose(settings, student, has_annotations=bool(annotated))
         self._thinc_optimizer = create_adamw(create_warmup_decay(chosen.learn_rate), beta2=0.98, use_averages=False)
         self.scheduler = Scheduler(self._thinc_optimizer)
+        self._anchor = Anchor(student, settings.run.student.decay_to_start)
 
         layers = [layer for layer in student.roles.layers.values() if layer]
         self._sampler = ExampleSampler(labels, annotated, layers, settings)
@@ -171,6 +173,7 @@ class PipelineTask(Task[ExampleBatch]):
         return LossStats(loss, step.words)
 
     def optimizer_step(self) -> GradNorm | PendingGradNorm:
+        self._anchor.pull(self._thinc_optimizer.learn_rate)
         return self.optimizer.step()
 
     def zero_grad(self) -> None:

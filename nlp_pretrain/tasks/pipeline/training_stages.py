@@ -95,7 +95,14 @@ def fit_on_labels(
     # A continued run finds its fit by the key that it has recorded, and needs no tok2vec for that.
     start_key = start and not runner.has_previous(name) and digest(start.weights() or b"")
     run = settings.run
-    key = [identity_key(identity), roles.trained, start_key, code_digest(settings, inputs.nlp), run.engine, run.precision]
+    key = [
+        identity_key(identity),
+        roles.trained,
+        start_key,
+        code_digest(settings, inputs.nlp),
+        run.engine,
+        run.precision,
+    ]
     output = runner.cached(name, key, _limits(settings), train)
     runner.finish(f"Trained on {output.words:,} words{scoring.describe(inputs.nlp, output.details)}")
     values = dict(np.load(io.BytesIO(output.content)))

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import spacy
 from spacy.training.initialize import init_nlp
@@ -211,3 +212,17 @@ def test_what_cannot_work_is_refused_before_any_file_is_written(tmp_path, overri
     with pytest.raises(error, match=message):
         project.run(overrides)
     assert not project.out.exists()
+
+
+def test_an_adapted_pipeline_decays_towards_its_start(trained, tmp_path):
+    project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), docs=[])
+
+    def weights(folder):
+        nodes = spacy.load(folder).get_pipe("tok2vec").model.walk()
+        return np.concatenate([node.get_param("W").ravel() for node in nodes if node.name == "maxout"])
+
+    drifts = []
+    for decay in (0, 100):
+        project.run({"run.student.decay_to_start": decay, "run.max_words": 2000}, overwrite=True)
+        drifts.append(np.linalg.norm(weights(project.pipeline) - weights(trained)))
+    assert 0 < drifts[1] < drifts[0] / 2

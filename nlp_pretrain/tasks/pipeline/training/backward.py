@@ -153,9 +153,8 @@ class Backward:
     def _run_fused(self, batch: ExampleBatch, random: np.random.Generator) -> float:
         assert self._fused
         engine, texts = self._fused
-        run = self._settings.run
-        is_cloze = self._plan.has_cloze
-        columns = texts.batch(batch, mask_rate=run.mask_rate if is_cloze else run.student.mask_rate, is_cloze=is_cloze)
+        # Even with a cloze loss: at pretraining's rate, the components would learn to distrust the words.
+        columns = texts.batch(batch, mask_rate=self._settings.run.student.mask_rate, is_cloze=self._plan.has_cloze)
         if columns is None:
             return 0.0
         boundaries = np.cumsum(columns.lengths)[:-1]
