@@ -2,7 +2,10 @@
 
 import dataclasses
 import json
+import os
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -21,7 +24,7 @@ from ..support import CUSTOM_CODE, ROOT, Project, interrupt, json_lines, metrics
 TOTALS = "words loss scored seconds"
 RECORD = {
     "": "version identity origin progress run first_epoch best log summary saves weights_digest files obsolete",
-    "identity": "corpora reading shapes vectors model optimizer training teacher",
+    "identity": "corpora reading shapes vectors model optimizer training teacher stages",
     "identity/corpora/corpora.pretrain": "tokens texts words was_cut stamps contents taught",
     "origin": "overwrite resume_path epoch_resume budgets",
     "progress": "epoch batch step words total_loss seconds prepare_seconds this_epoch since_report reports learn_rate"
@@ -104,8 +107,26 @@ def test_the_keys_of_a_loggers_events(project):
 
 
 @pytest.mark.parametrize("name", ["c14153b-stock", "c14153b-recipe"])
-def test_a_run_that_a_release_left_unfinished_continues(tmp_path, monkeypatch, name):
+def test_a_run_that_a_release_left_unfinished_continues(tmp_path, monkeypatch, request, name):
     """Never regenerate these fixtures. Each was interrupted after 7 steps, and also run to its end."""
+    if name == "c14153b-recipe" and os.environ.get("OPENBLAS_CORETYPE") != "Haswell":
+        # Its corpus has fewer words than the context vectors have dimensions, so rounding decides their basis.
+        # Only the BLAS kernel that made the fixture gives the same one, and that is chosen as NumPy loads.
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-p",
+            "no:cacheprovider",
+            "--basetemp",
+            tmp_path,
+            request.node.nodeid,
+        ]
+        result = subprocess.run(
+            command, cwd=ROOT, env=os.environ | {"OPENBLAS_CORETYPE": "Haswell"}, capture_output=True, check=False
+        )
+        assert result.returncode == 0, result.stdout.decode()
+        return
     shutil.copytree(ROOT / "tests/fixtures" / name, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     project = Project(tmp_path / "unused", [])

@@ -14,6 +14,7 @@ from nlp_pretrain.data.sampler import StepBatches
 from nlp_pretrain.distributed.communicator import Communicator
 from nlp_pretrain.events import TrainingStarted, ignore
 from nlp_pretrain.optim.schedules import Scheduler
+from nlp_pretrain.training import build
 from nlp_pretrain.training.budget import Budget
 from nlp_pretrain.training.state import TrainerState
 from nlp_pretrain.training.task import DataSizes, Runtime, Task
@@ -146,8 +147,8 @@ def test_the_trainer_keeps_to_its_budget_with_no_hooks(project):
 
 def test_a_hook_sees_each_point_in_order_and_can_drop_an_update(project, monkeypatch):
     tracer = Tracer()
-    default_hooks = run.default_hooks
-    monkeypatch.setattr(run, "default_hooks", lambda *arguments: [*default_hooks(*arguments), tracer])
+    default_hooks = build.default_hooks
+    monkeypatch.setattr(build, "default_hooks", lambda *given, **named: [*default_hooks(*given, **named), tracer])
     interrupt(project, after_steps=None)
     first_epoch = "before step before skipped before step before step validated end0 next1"
     assert " ".join(tracer.calls) == f"{first_epoch} before step before interrupted"

@@ -68,7 +68,7 @@ def test_an_encoder_is_fine_tuned_once_and_workers_share_its_annotation(tmp_path
 
     project = toy.PipelineProject(tmp_path, toy.config(["tagger", "parser", "textcat_multilabel"]))
     teacher = {"run.teacher.model": save_tiny(tmp_path / "tiny", "wordpiece"), "run.teacher.epochs": 2}
-    settings = teacher | {"run.teacher.precision": "fp32", "run.max_words": 400}
+    settings = teacher | {"run.teacher.precision": "fp32", "run.max_words": 400, "run.engine": "fused"}
     summary = project.run(settings)
     assert set(summary["teacher_scores"]) >= {"tag_acc", "dep_las", "cats_score"}
     assert summary["stages"]["annotation"]["words"] == 900
