@@ -42,6 +42,9 @@ class Peer:
         self._run = run
         self.config = config
 
+    def set_attn_implementation(self, name: str) -> None:
+        """The exported graph has its own."""
+
     def __call__(self, **inputs: torch.Tensor) -> list[torch.Tensor]:
         return [torch.from_numpy(self._run({name: each.numpy() for name, each in inputs.items()})[0])]
 

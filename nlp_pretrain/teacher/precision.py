@@ -2,20 +2,17 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
 from ..errors import ConfigError, brief
+from .hardware import cpu_has, has_bf16, has_int8
+from .int8 import quantize_linears
 
 # The least mean cosine with the fp32 states. A student reaches about 0.7, so an error this small doesn't affect it.
 MIN_AGREEMENT = 0.97
-# Input channels whose peak is above this quantile of all peaks are outliers.
-_OUTLIER_QUANTILE = 0.9
-# Below 1, because moving all of an outlier's excess into the weights would quantise them too coarsely.
-_MIGRATION_STRENGTH = 0.7
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 # Runs a model on a fixed sample, and returns its hidden states, (n_subwords, hidden_size).
@@ -53,59 +50,16 @@ def agreement(states: Tensor, reference: Tensor) -> float:
     return float(torch.cosine_similarity((states - mean) / deviation, (reference - mean) / deviation).mean())
 
 
-def has_bf16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in bf16. Elsewhere torch emulates it, more slowly than fp32."""
-    if device.type != "cpu":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return any(_cpu_features().get(name) for name in ("amx_bf16", "avx512_bf16", "bf16"))
-
-
-def _cpu_features() -> Any:
-    return getattr(torch.cpu, "get_capabilities", dict)()
-
-
 def _candidates(device: torch.device) -> list[str]:
     if device.type != "cpu":
         return ["fp16", "bf16"]
-    if _cpu_features().get("amx_bf16"):
-        return ["bf16", "int8"]
-    return ["int8", "bf16"] if has_bf16(device) else ["int8"]
+    fastest_first = ["bf16", "int8"] if cpu_has("amx_bf16") else ["int8", "bf16"]
+    return [name for name in fastest_first if (has_int8() if name == "int8" else has_bf16(device))]
 
 
 def _convert(model: Module, precision: str, probe: Probe) -> Module:
     if precision == "fp32":
         return model
-    return _quantise(deepcopy(model), probe) if precision == "int8" else deepcopy(model).to(_DTYPES[precision])
-
-
-def _quantise(model: Module, probe: Probe) -> Module:
-    """Quantise the linear layers dynamically to int8, in place.
-
-    A layer's inputs share one scale, so outlier channels are first scaled down, as in SmoothQuant:
-    `x @ W.T = (x * s) @ (W / s).T`, with `s = min(1, quantile(peaks) / peaks) ** _MIGRATION_STRENGTH`.
-    """
-    from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
-
-    linears = {name: layer for name, layer in model.named_modules() if type(layer) is torch.nn.Linear}
-    peaks: dict[Module, Tensor] = {}
-
-    def record_peaks(layer: Module, inputs: tuple[Tensor, ...]) -> None:
-        peak = inputs[0].flatten(0, -2).abs().amax(dim=0)
-        peaks[layer] = torch.maximum(peak, peaks.get(layer, peak))
-
-    hooks = [layer.register_forward_pre_hook(record_peaks) for layer in linears.values()]
-    probe(model)
-    for hook in hooks:
-        hook.remove()
-    factors = {
-        name: (peaks[layer].quantile(_OUTLIER_QUANTILE).clamp(min=1e-3) / peaks[layer]).clamp(max=1)
-        ** _MIGRATION_STRENGTH
-        for name, layer in linears.items()
-        if layer in peaks
-    }
-    for name, factor in factors.items():
-        linears[name].weight.div_(factor)
-    quantize_dynamic(model, dict.fromkeys(factors, per_channel_dynamic_qconfig), inplace=True)
-    for name, factor in factors.items():
-        model.get_submodule(name).register_forward_pre_hook(lambda _, inputs, factor=factor: inputs[0] * factor)
-    return model
+    if precision == "int8":
+        return quantize_linears(deepcopy(model), probe, torch.bfloat16 if has_bf16(model.device) else torch.float32)
+    return deepcopy(model).to(_DTYPES[precision])

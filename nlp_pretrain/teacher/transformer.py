@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..data.lexicon import Ids
 from ..errors import ConfigError, PretrainError, brief
 from .alignment import Window, windows
+from .hardware import cpu_has
 from .loading import LoadedModel, suppress_warnings
 from .precision import select_precision
 
@@ -32,6 +33,10 @@ class Transformer:
         if gpu_id >= 0 and gpu_id >= torch.cuda.device_count():
             raise ConfigError(f"--gpu-id {gpu_id}: torch can't see that GPU. Install a build of torch for CUDA.")
         self.device = torch.device("cpu" if gpu_id < 0 else f"cuda:{gpu_id}")
+        if gpu_id < 0 and cpu_has("avx512_bf16") and not cpu_has("amx_bf16"):
+            # Here torch's fused attention is slower in bf16 than its plain gemms are.
+            with suppress_warnings():
+                self._model.set_attn_implementation("eager")
         # Find the special tokens that surround a sequence, such as [CLS] and [SEP].
         sample = self._tokenizer("a", return_special_tokens_mask=True)
         inside = np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))

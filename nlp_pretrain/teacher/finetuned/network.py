@@ -8,8 +8,8 @@ import torch
 from spacy.tokens import Doc
 from torch import Tensor, nn
 
+from ..hardware import has_bf16
 from ..loading import LoadedModel
-from ..precision import has_bf16
 from ..transformer import Transformer
 from .batching import Batch, batch_targets
 from .cpu_layers import cpu_layers

@@ -8,7 +8,7 @@ from ...config.schema import TeacherSettings
 from ...data.annotation import Layer
 
 # Raise it with any change to this package that alters the weights or the annotations, since both are cached.
-RECIPE_VERSION = 2
+RECIPE_VERSION = 3
 # The amount of labels and the model's width for which the base values below hold.
 _BASE_WORDS = 8000
 _BASE_WIDTH = 768

@@ -14,7 +14,7 @@ from nlp_pretrain.data.annotation import Layer
 from nlp_pretrain.teacher import check_encoder
 from nlp_pretrain.teacher.finetuned import network, training
 from nlp_pretrain.teacher.finetuned.heads.sentences import LONGEST_SENTENCE
-from nlp_pretrain.teacher.precision import has_bf16
+from nlp_pretrain.teacher.hardware import has_bf16
 
 from ..models import save_tiny
 from .test_decoding import is_projective_tree

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ....data.lexicon import Ids
+from ...hardware import has_bf16
 from ..decoding import eisner
 from ..prediction import Prediction
 from .base import MISSING, Head, cross_entropy, output_layer
@@ -92,7 +93,9 @@ class ParserHead(Head):
         return cross_entropy(arcs, gold[0]) + cross_entropy(label_logits, gold[1])
 
     def predict(self, states: Tensor, prediction: Prediction) -> None:
-        features = self.features(states)
+        # This is most of the head's arithmetic.
+        with torch.autocast(states.device.type, torch.bfloat16, enabled=has_bf16(states.device)):
+            features = self.features(states).float()
         starts, sizes = _sentences(prediction.is_start)
         heads = np.empty(len(states), np.int64)
         for batch in _batches(sizes):
