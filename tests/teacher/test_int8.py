@@ -2,8 +2,9 @@ from copy import deepcopy
 
 import pytest
 import torch
+import transformers
 
-from nlp_pretrain.teacher import hardware, int8
+from nlp_pretrain.teacher import hardware, int8, precision
 
 DTYPES = [torch.float32, *([torch.bfloat16] if hardware.has_bf16(torch.device("cpu")) else [])]
 
@@ -58,3 +59,21 @@ def test_zeros_give_the_bias_and_what_is_not_finite_stays_so(dtype):
     outputs = converted(inputs.to(dtype))
     torch.testing.assert_close(outputs[0], model[0].bias.to(dtype))
     assert not outputs[1:3].isfinite().any() and outputs[3].isfinite().all()
+
+
+@pytest.mark.parametrize("kind", ["albert", "deberta-v2", "distilbert", "modernbert", "mpnet", "t5"])
+def test_other_architectures_keep_their_states(kind):
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=50, pad_token_id=0, **sizes)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = transformers.AutoModelForTextEncoding if kind == "t5" else transformers.AutoModel
+        model = model.from_config(config).eval().requires_grad_(False)
+        ids = torch.randint(2, 50, (3, 20))
+
+    def probe(each):
+        return each(input_ids=ids, attention_mask=torch.ones_like(ids))[0].flatten(0, 1).float()
+
+    converted, _ = precision.select_precision(model, "int8", probe)
+    assert any(isinstance(layer, int8.Int8Linear) for layer in converted.modules())
+    assert precision.agreement(probe(converted), probe(model)) > 0.99
