@@ -123,6 +123,6 @@ def collect_gradients(parameters: Parameters, factor: float = 1.0) -> None:
             gradient = cast(Floats, tensor.node.get_grad(tensor.key))
             if factor != 1:
                 gradient *= factor
-            tensor.view(parameters.gradients)[...] += gradient
+            tensor.view(parameters.gradients)[...] += parameters.ops.asarray(gradient)
             gradient.fill(0)
             parameters.reached[tensor.index] = True

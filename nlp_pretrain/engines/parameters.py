@@ -1,5 +1,6 @@
 """The flat parameter store that engines and optimizers share."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from thinc.api import Model
+from thinc.api import Model, NumpyOps
 
 from ..jit.arrays import MAX_LANES, Floats, aligned_zeros, round_up
 from .fused.cuda.device import CudaDevice
@@ -44,7 +45,11 @@ class Tensor:
 
 
 class Parameters:
-    """Every parameter in one flat array, and its gradient in another. The Thinc layers hold views."""
+    """Every parameter in one flat array, and its gradient in another. The Thinc layers hold views.
+
+    On a GPU, a layer that Thinc keeps on the host, such as a bag of words, holds a copy. Whatever changes `values`
+    must then call `update_host_layers`.
+    """
 
     def __init__(self, encoder: Model, heads: Mapping[str, Model], device: CudaDevice | None = None) -> None:
         """A head may contain the encoder, as a custom objective does. `device` is a GPU that may run our kernels."""
@@ -66,6 +71,7 @@ class Parameters:
         self.gradients = self.zeros()
         # Whether each tensor has had a gradient. As in Thinc, one that has not is left alone, even by weight decay.
         self.reached = np.zeros(len(self.tensors), bool)
+        self._on_host = [each for each in self.tensors if each.node.ops.device_type != self.ops.device_type]
         self.copy_from_layers()
 
     def layer_sizes(self) -> dict[str, int]:
@@ -85,8 +91,24 @@ class Parameters:
         """Copy the layers' values in, and give them views. Needed after `from_bytes`, which gives them new arrays."""
         for tensor in self.tensors:
             view: Any = tensor.view(self.values)
-            view[...] = tensor.node.get_param(tensor.key)
+            view[...] = self.ops.asarray(tensor.node.get_param(tensor.key))
             tensor.node.set_param(tensor.key, view)
+        self.update_host_layers()
+
+    def update_host_layers(self) -> None:
+        for tensor in self._on_host:
+            tensor.node.set_param(tensor.key, self.ops.to_numpy(tensor.view(self.values)))
+
+    def host_twin(self) -> "Parameters":
+        """A store of zeros on the host, with the same layout. No layer reads it."""
+        twin = copy.copy(self)
+        twin.device = None
+        twin.ops = NumpyOps()
+        twin.values = twin.zeros()
+        twin.gradients = twin.zeros()
+        twin.reached = np.zeros_like(self.reached)
+        twin._on_host = []
+        return twin
 
     @contextmanager
     def discarding_gradients(self) -> Iterator[None]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import accumulate
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,15 @@ from ..jit.arrays import Floats
 from ..jit.thread_pool import ThreadPool
 from ..objectives import Targets, TrainingData
 from .fused.components import match_component
-from .fused.components.base import ABSENT, TokenComponent
+from .fused.components.base import ABSENT, ComponentEngine, TokenComponent
 from .fused.components.classifier import Classifier
 from .fused.components.transitions import Transitions
+from .fused.cuda.components.check import ComponentCheck
+from .fused.cuda.components.engine import CudaComponentEngine
+from .fused.cuda.device import CudaDevice
 from .fused.matching import UnsupportedModel, layer_kind
 from .fused.specs import NetworkSpec, TokenHead, match_network
+from .generic import collect_gradients
 from .parameters import Parameters
 
 CLOZE_HEAD = "cloze"
@@ -103,16 +109,16 @@ class PipelineEngine:
         pool: ThreadPool,
         precision: str,
     ) -> None:
-        """`cloze` has the cloze head's targets, and the weight of its loss. `precision` is as `run.precision`."""
-        # These import Numba.
-        from .fused.cpu.check import check_cpu_kernels
-        from .fused.cpu.components.engine import CpuComponentEngine
-        from .fused.cpu.engine import cpu_precision
+        """`cloze` has the cloze head's targets, and the weight of its loss. `precision` is as `run.precision`.
 
-        self.precision = cpu_precision(precision)
+        It runs on the device that the parameters are on.
+        """
         self._plan = plan
         self._parameters = parameters
+        self._data = data
+        self._cloze = cloze
         self._dropout = dropout
+        self._pool = pool
         nodes = {id(node): node for model in plan.models for node in model.walk()}
         self._with_dropout = [node for node in nodes.values() if "dropout_rate" in node.attrs]
         self._tensors = [tensor.index for tensor in parameters.tensors if id(tensor.node) in nodes]
@@ -121,23 +127,34 @@ class PipelineEngine:
         self._columns = _consecutive({name: each.n_columns for name, each in self._on_tokens.items()})
         self._categories = _consecutive({name: len(each.labels) for name, each in self._classifiers.items()})
         self._n_columns = sum(each.n_columns for each in self._on_tokens.values())
-        for each in self._on_tokens.values():
-            if isinstance(each, Transitions) and each.hidden_dropout.node:
-                each.hidden_dropout.node.attrs["is_enabled"] = dropout > 0
-        self._engines = {}
-        for encoder, spec in plan.encoders.items():
-            check_cpu_kernels(spec, self.precision, [TokenHead])
-            own = [name for name in self._on_tokens if plan.encoder_of[name] == encoder]
-            self._engines[encoder] = CpuComponentEngine(
-                spec,
-                [(self._on_tokens[name], self._columns[name].start) for name in own],
-                parameters,
-                data,
-                n_columns=self._n_columns,
-                cloze=cloze if spec.heads else None,
-                pool=pool,
-                precision=self.precision,
-            )
+        sites = [each.hidden_dropout for each in self._on_tokens.values() if isinstance(each, Transitions)]
+        self._with_fixed_rate = [site.node for site in sites if site.node]
+        self._device = CudaDevice(precision) if parameters.ops.device_type == "gpu" else None
+        if self._device:
+            self.precision = self._device.precision
+            self._engines = {name: self._gpu_engine(name, self._device) for name in plan.encoders}
+        else:
+            # These import Numba.
+            from .fused.cpu.check import check_cpu_kernels
+            from .fused.cpu.engine import cpu_precision
+
+            self.precision = cpu_precision(precision)
+            for spec in plan.encoders.values():
+                check_cpu_kernels(spec, self.precision, [TokenHead])
+            self._engines = {name: self._cpu_engine(name, parameters, self.precision) for name in plan.encoders}
+
+    def start(self, probe: LabelledBatch) -> None:
+        """Run a batch now, so that no step's time includes loading kernels. The parameters are left as they were.
+
+        A GPU's kernels are first checked on it, which may raise `KernelError`. If they pass, the store gets the device.
+        """
+        parameters = self._parameters
+        if self._device:
+            self._check_gpu(self._device, probe)
+        with parameters.discarding_gradients():
+            self.backward(probe)
+            collect_gradients(parameters)
+        parameters.device = self._device
 
     def targets(self, gold: Gold) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """A text's rows of `LabelledBatch.targets`, and its row of `LabelledBatch.categories`."""
@@ -154,24 +171,71 @@ class PipelineEngine:
         `others` runs between the encoders' two passes, for the components that are not fused, and returns their loss.
         """
         # The rate is an attribute that saving the weights resets.
-        for node in self._with_dropout:
-            node.attrs["dropout_rate"] = self._dropout
-        loss = sum(engine.forward(batch) for engine in self._engines.values())
+        self._set_dropout(self._dropout)
+        for engine in self._engines.values():
+            engine.forward(batch)
         encoder_of = self._plan.encoder_of
         shared = {}
         for encoder, engine in self._engines.items():
             if others or any(encoder_of.get(name) == encoder for name in self._classifiers):
                 states = engine.states()
-                shared[encoder] = states, np.zeros_like(states)
+                shared[encoder] = states, self._parameters.ops.xp.zeros_like(states)
+        losses = []
         for name, classifier in self._classifiers.items():
             states, d_states = shared[encoder_of[name]] if name in encoder_of else (_NO_STATES, _NO_STATES)
-            loss += classifier.backward(batch, batch.categories[:, self._categories[name]], states, d_states)
+            losses.append(classifier.backward(batch, batch.categories[:, self._categories[name]], states, d_states))
         if others:
-            loss += others(shared)
+            losses.append(others(shared))
         for encoder, engine in self._engines.items():
             engine.backward(shared[encoder][1] if encoder in shared else None)
         self._parameters.reached[self._tensors] = True
-        return loss
+        return reduce(add, losses, sum(engine.loss() for engine in self._engines.values()))
+
+    def _set_dropout(self, rate: float) -> None:
+        for node in self._with_dropout:
+            node.attrs["dropout_rate"] = rate
+        for node in self._with_fixed_rate:
+            node.attrs["is_enabled"] = rate > 0
+
+    def _components_on(self, encoder: str) -> list[tuple[TokenComponent, int]]:
+        """Each with its first column of targets."""
+        names = [name for name in self._on_tokens if self._plan.encoder_of[name] == encoder]
+        return [(self._on_tokens[name], self._columns[name].start) for name in names]
+
+    def _cpu_engine(self, encoder: str, parameters: Parameters, precision: str) -> ComponentEngine:
+        # This imports Numba.
+        from .fused.cpu.components.engine import CpuComponentEngine
+
+        spec = self._plan.encoders[encoder]
+        return CpuComponentEngine(
+            spec,
+            self._components_on(encoder),
+            parameters,
+            self._data,
+            n_columns=self._n_columns,
+            cloze=self._cloze if spec.heads else None,
+            pool=self._pool,
+            precision=precision,
+        )
+
+    def _gpu_engine(self, encoder: str, device: CudaDevice) -> ComponentEngine:
+        spec = self._plan.encoders[encoder]
+        cloze = self._cloze if spec.heads else None
+        components = self._components_on(encoder)
+        return CudaComponentEngine(spec, components, self._parameters, self._data, cloze=cloze, device=device)
+
+    def _check_gpu(self, device: CudaDevice, probe: LabelledBatch) -> None:
+        self._set_dropout(0.0)
+        twin = self._parameters.host_twin()
+        for encoder, engine in self._engines.items():
+            ComponentCheck(
+                on_gpu=engine,
+                parameters=self._parameters,
+                on_cpu=self._cpu_engine(encoder, twin, "fp32"),
+                host_parameters=twin,
+                components=[component for component, _ in self._components_on(encoder)],
+                device=device,
+            ).run(probe)
 
 
 def _consecutive(sizes: Mapping[str, int]) -> dict[str, slice]:

@@ -63,9 +63,11 @@ class FlatOptimizer(ABC):
             for tensor in self.parameters.tensors:
                 if (average := self._get_state(tensor)[1].get("averages")) is not None:
                     values[tensor.span] = average.ravel()
+            self.parameters.update_host_layers()
             yield
         finally:
             values[...] = raw
+            self.parameters.update_host_layers()
 
     def state_dict(self) -> StateDict:
         """The raw parameters and the optimizer's state, on the host."""
@@ -93,6 +95,7 @@ class FlatOptimizer(ABC):
                     tensor, n_updates, {slot: arrays[name] for slot, name in names.items() if name in arrays}
                 )
                 self.parameters.reached[tensor.index] |= n_updates > 0
+        self.parameters.update_host_layers()
         for index, shim in enumerate(self.parameters.shims):
             shim.from_bytes(arrays[f"shims/{index}"].tobytes())
         if (device := self.parameters.device) and device.precision == "fp16" and _LOSS_SCALE_KEY in arrays:

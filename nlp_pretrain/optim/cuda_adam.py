@@ -76,6 +76,7 @@ class CudaAdam(FusedAdam):
             self._slots.get("averages"),
         )
         device.update_loss_scale(norm)
+        parameters.update_host_layers()
         return self._read_norm
 
     def _read_norm(self) -> GradNorm:

@@ -30,6 +30,7 @@ class ThincOptimizer(FlatOptimizer):
                 gradient = tensor.view(parameters.gradients)
                 values[...], _ = self.optimizer(_key(tensor), cast(FloatsXd, values), cast(FloatsXd, gradient))
         parameters.gradients.fill(0)
+        parameters.update_host_layers()
 
         def update_if_finite(key: tuple[int, str], weights: FloatsXd, gradient: FloatsXd) -> tuple[FloatsXd, FloatsXd]:
             return self.optimizer(key, weights, gradient) if is_finite(gradient).all() else (weights, gradient)

@@ -1,4 +1,4 @@
-"""Comparing a fused engine's loss and gradients with the generic engine's, since processors and compilers differ."""
+"""Comparing a fused engine's loss and gradients with another engine's, since processors and compilers differ."""
 
 import math
 from typing import NamedTuple, Protocol
@@ -37,17 +37,21 @@ def loss_and_gradients(engine: _Runnable, parameters: Parameters, batch: Batch) 
 
 
 def compare(
-    actual: Outcome, expected: Outcome, parameters: Parameters, *, precision: str, tolerance: Tolerance
+    actual: Outcome,
+    expected: Outcome,
+    parameters: Parameters,
+    *,
+    precision: str,
+    tolerance: Tolerance,
+    reference: str = "the generic engine",
 ) -> None:
-    """Raise `KernelError` if the fused engine's outcome is too far from the generic engine's."""
+    """Raise `KernelError` if the fused engine's outcome is too far from that of `reference`."""
     if not math.isclose(actual.loss, expected.loss, rel_tol=tolerance.loss, abs_tol=1e-6):
-        raise KernelError(
-            f"in {precision} its loss is {actual.loss:.5g}, and the generic engine's is {expected.loss:.5g}"
-        )
+        raise KernelError(f"in {precision} its loss is {actual.loss:.5g}, and {reference}'s is {expected.loss:.5g}")
     # A gradient that should cancel out is only rounding error, which is small beside the other gradients.
     floor = 1e-3 * np.linalg.norm(expected.gradients) + 1e-12
     for tensor in parameters.tensors:
-        reference = expected.gradients[tensor.span]
-        error = np.linalg.norm(actual.gradients[tensor.span] - reference) / (np.linalg.norm(reference) + floor)
+        truth = expected.gradients[tensor.span]
+        error = np.linalg.norm(actual.gradients[tensor.span] - truth) / (np.linalg.norm(truth) + floor)
         if not error < tolerance.gradient:
-            raise KernelError(f"in {precision} its gradient of {tensor.name} is {error:.1%} off the generic engine's")
+            raise KernelError(f"in {precision} its gradient of {tensor.name} is {error:.1%} off {reference}'s")

@@ -101,6 +101,7 @@ class Student:
         parameters = self.parameters
         for tensor in parameters.tensors:
             tensor.view(parameters.values)[...] = parameters.ops.asarray(state_dict[f"values/{tensor.name}"])
+        parameters.update_host_layers()
         for index, shim in enumerate(parameters.shims):
             shim.from_bytes(state_dict[f"shims/{index}"].tobytes())
 

@@ -140,7 +140,8 @@ class PipelineTask(Task[ExampleBatch]):
         self._backward.setup(self._pool, self._cache)
         warn_of_other_engines(self._comm, self._backward.engine, self._runtime.emit)
         # On a GPU, our Adam needs the device that only the fused engine opens.
-        self.optimizer = self._build_optimizer("generic" if self._runtime.gpu_id >= 0 else self._settings.run.engine)
+        lacks_device = self._runtime.gpu_id >= 0 and not parameters.device
+        self.optimizer = self._build_optimizer("generic" if lacks_device else self._settings.run.engine)
         # The replicas stay equal only if every rank rounds its updates alike.
         if len(set(self._comm.all_gather_object(type(self.optimizer)))) > 1:
             self.optimizer = self._build_optimizer("generic")
@@ -153,6 +154,7 @@ class PipelineTask(Task[ExampleBatch]):
             self.optimizer.load_state_dict(start.state_dict, with_optimizer=start.with_optimizer)
         self.scheduler.step(start.metadata.progress.step)
         self._comm.broadcast(cast(Floats1d, parameters.values))
+        parameters.update_host_layers()
 
     def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches[ExampleBatch]]:
         comm = self._comm

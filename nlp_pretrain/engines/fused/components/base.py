@@ -1,17 +1,21 @@
-"""What the specs of components that label tokens or spans have in common."""
+"""What the specs of components that label tokens or spans have in common, and what a device runs them with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from thinc.api import Model
 
 from ....data.annotation.alignment import Gold
+from ....data.annotation.columns import LabelledBatch
 from ....errors import PretrainError
+from ....jit.arrays import Floats
 from ..matching import UnsupportedModel, layer_kind
 from ..specs import DropoutSite
+
+Op = TypeVar("Op")
 
 # The target of a token whose label is not known.
 UNKNOWN = -1
@@ -40,6 +44,27 @@ class TokenComponent(ABC):
             f"The {name} component has met a new label, {label}, from an augmenter or a component before it.\n"
             f"Give it all its labels in [initialize.components.{name}], or have one example of each."
         )
+
+
+class ComponentEngine(Protocol):
+    """An encoder and the components on it, on one device. For each batch, its methods are called in this order."""
+
+    def forward(self, batch: LabelledBatch) -> None:
+        """Run the encoder forward, and the components and any cloze head both ways."""
+
+    def states(self) -> Floats:
+        """(n_tokens, width): a copy of the encoder's output, on its device."""
+
+    def backward(self, d_states: Floats | None) -> None:
+        """Add the gradients to the store's. `d_states` is from whatever has used `states`."""
+
+    def loss(self) -> float:
+        """The sum over the components and the cloze head. On a GPU, only this waits."""
+
+
+def op_for(spec: TokenComponent, table: Mapping[type, Op]) -> Op:
+    """The entry of a device's table for a base class of the spec."""
+    return next(op for kind, op in table.items() if isinstance(spec, kind))
 
 
 def layers_of(node: Model, kind: str, *kinds: str | None) -> list[Model]:

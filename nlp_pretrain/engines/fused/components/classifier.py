@@ -1,7 +1,8 @@
 """A text classifier on the fused encoder's states and on word ids.
 
 After pooling it has a row for each text, which is little work. So its own Thinc layers run, in a copy of its model
-that shares their weights, and in which the layers that read Docs read a batch instead.
+that shares their weights, and in which the layers that read Docs read a batch instead. They run on the engine's
+device, but for a bag of words, which spaCy keeps on the host.
 """
 
 from collections.abc import Callable
@@ -50,8 +51,10 @@ class Classifier:
         bounds = [0, *np.cumsum(batch.lengths).tolist()]
         texts = [slice(bounds[index], bounds[index + 1]) for index in annotated.tolist()]
         scores, backprop = self._model.begin_update(_Inputs(batch, texts, states, d_states))
+        ops: Any = self._model.ops
+        scores = ops.to_numpy(scores)
         gradient = scores - category_targets(given[annotated], scores, is_exclusive=self._is_exclusive)
-        backprop(gradient)
+        backprop(ops.asarray(gradient))
         return float((gradient**2).sum())
 
     def _on_batches(self, node: Model) -> Model:
@@ -60,13 +63,12 @@ class Classifier:
         if node is self.tok2vec:
             return Model("states", _read_states)
         if kind == "extract_ngrams":
-            return Model("ngrams", self._read_ngrams, attrs=node.attrs)
-        if kind == "with_cpu":
-            return self._on_batches(node.layers[0])
-        if kind == "chain":
-            return Model(node.name, forward_function(node), layers=[self._on_batches(node.layers[0]), *node.layers[1:]])
-        if kind == "concatenate":
-            return Model(node.name, forward_function(node), layers=list(map(self._on_batches, node.layers)))
+            return Model("ngrams", self._read_ngrams, attrs=node.attrs, ops=node.ops)
+        if kind in ("with_cpu", "chain", "concatenate"):
+            n_readers = len(node.layers) if kind == "concatenate" else 1
+            layers = [*map(self._on_batches, node.layers[:n_readers]), *node.layers[n_readers:]]
+            forward = _run_on_host if kind == "with_cpu" else forward_function(node)
+            return Model(node.name, forward, layers=layers, ops=node.ops)
         raise UnsupportedModel(f"its {node.name[:60]} layer reads Docs")
 
     def _read_ngrams(self, model: Model, inputs: _Inputs, is_train: bool) -> tuple[Any, Callable[[Any], list[Any]]]:
@@ -85,6 +87,13 @@ class Classifier:
         )
         lengths = np.array([len(each) for each in keys], np.int32)
         return (np.concatenate(keys), np.ones(lengths.sum(), np.float32), lengths), lambda _: []
+
+
+def _run_on_host(model: Model, inputs: _Inputs, is_train: bool) -> tuple[Floats, Callable[[Floats], list[Any]]]:
+    """Thinc's `with_cpu`, without copying the inputs to the host."""
+    ops: Any = model.ops
+    outputs, backprop = model.layers[0](inputs, is_train)
+    return ops.asarray(outputs), lambda d_outputs: backprop(ops.to_numpy(d_outputs))
 
 
 def _read_states(model: Model, inputs: _Inputs, is_train: bool) -> tuple[list[Floats], Callable[[Any], list[Any]]]:

@@ -9,9 +9,11 @@ A class is a move with a label. For a state with context tokens t_1..t_F, and x 
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 from thinc.api import Dropout
 
 from ....data.annotation.alignment import Gold
+from ....jit.arrays import Ints
 from ..matching import UnsupportedModel
 from ..specs import DropoutSite
 from .base import UNKNOWN, TokenComponent, layers_of
@@ -92,6 +94,13 @@ class Entities(Transitions):
     n_columns = 2
     move_letters = "BILUO"
     feature_counts = (3, 6)
+
+    @property
+    def same_label(self) -> Ints:
+        """(classes, NO_MOVE + 1): at [k, move], the class with that move and the label of class k."""
+        by_label = np.zeros((len(self.moves), NO_MOVE + 1), np.int64)
+        by_label[self.labels, self.moves] = np.arange(len(self.moves))
+        return by_label[self.labels]
 
     def targets(self, gold: Gold) -> Sequence[Sequence[int]] | None:
         if gold.entities is None:

@@ -10,12 +10,13 @@ from ....data.batch import Batch
 from ...generic import GenericEngine
 from ...parameters import Parameters
 from ..check import Tolerance, compare, loss_and_gradients
+from .device import CudaDevice
 from .engine import CudaEngine
 
 _MAX_TOKENS = 1000
 # Rounding changes which piece of some maxouts wins, and that moves a gradient much further than it does the loss.
 # So the kernels are first checked in fp32.
-_TOLERANCES = {
+TOLERANCES = {
     "fp32": Tolerance(loss=1e-3, gradient=0.05),
     "fp16": Tolerance(loss=0.01, gradient=0.3),
     "bf16": Tolerance(loss=0.03, gradient=0.6),
@@ -28,30 +29,38 @@ _LOSS_SCALE_LEVEL = -5
 
 def check_cuda_engine(engine: CudaEngine, generic: GenericEngine, parameters: Parameters, batch: Batch) -> None:
     """Raise `KernelError` if the two engines disagree. Dropout must be off. The parameters are left as they were."""
-    device = engine.device
     batch = batch.truncate(_MAX_TOKENS)
-    with _perturbed(parameters):
+    noise = np.random.default_rng(0).standard_normal(parameters.size, np.float32)
+    with restoring(parameters):
+        parameters.values += parameters.ops.asarray(np.float32(_NOISE_STD) * noise)
         expected = loss_and_gradients(generic, parameters, batch)
         if not (math.isfinite(expected.loss) and np.isfinite(expected.gradients).all()):
             return
-        level = device.loss_scale_level.copy()
-        try:
-            device.loss_scale_level.fill(_LOSS_SCALE_LEVEL)
-            for precision in dict.fromkeys(["fp32", engine.precision]):
-                device.precision = precision
+        for precision in dict.fromkeys(["fp32", engine.precision]):
+            with checking_in(precision, engine.device):
                 actual = loss_and_gradients(engine, parameters, batch)
-                compare(actual, expected, parameters, precision=precision, tolerance=_TOLERANCES[precision])
-        finally:
-            device.precision = engine.precision
-            device.loss_scale_level[...] = level
+            compare(actual, expected, parameters, precision=precision, tolerance=TOLERANCES[precision])
 
 
 @contextmanager
-def _perturbed(parameters: Parameters) -> Iterator[None]:
-    values = parameters.values.copy()
-    noise = np.random.default_rng(0).standard_normal(parameters.size, np.float32)
+def checking_in(precision: str, device: CudaDevice) -> Iterator[None]:
+    """Inside the block, the device has this precision and a low loss scale."""
+    own_precision = device.precision
+    level = device.loss_scale_level.copy()
     try:
-        parameters.values += parameters.ops.asarray(np.float32(_NOISE_STD) * noise)
+        device.precision = precision
+        device.loss_scale_level.fill(_LOSS_SCALE_LEVEL)
+        yield
+    finally:
+        device.precision = own_precision
+        device.loss_scale_level[...] = level
+
+
+@contextmanager
+def restoring(parameters: Parameters) -> Iterator[None]:
+    """On leaving the block, the values are as they were, and there are no gradients."""
+    values = parameters.values.copy()
+    try:
         with parameters.discarding_gradients():
             yield
     finally:

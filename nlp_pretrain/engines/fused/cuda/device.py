@@ -20,7 +20,10 @@ _THREADS = 256
 _WARPS = 8
 _STRIP = 16
 _FORMATS = {"fp32": 0, "bf16": 1, "fp16": 2}
-_SOURCES = ("common", "batch", "network", "losses", "adam")
+_SOURCES = (
+    *("common", "batch", "network", "losses", "adam"),
+    *("components", "spans", "oracle", "biluo", "arc_eager", "transitions"),
+)
 # The compute capability from which there are tensor cores for each precision, in order of preference.
 _MIN_CAPABILITY = {"bf16": 80, "fp16": 70}
 # From library_types.h and cublas_api.h.

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from ....data.batch import Batch
 from ....errors import PretrainError
 from ....events import Emit, RunWarning
@@ -16,14 +14,13 @@ from ....objectives import Targets, TrainingData
 from ....objectives.mix import joint_targets
 from ....utils.stats import LossStats
 from ...parameters import Parameters
-from ..dropout import Dropout
 from ..network import apply_heads, encode
 from ..specs import NetworkSpec
 from .device import CudaDevice, is_out_of_memory
 from .layers import EMBED_OPS, HEAD_OPS, LAYER_OPS, Context
 from .losses import Losses
 from .ops import CudaOps
-from .shards import ShardBuilder
+from .shards import ShardBuilder, draw_dropout
 from .tokens import TokenSource
 
 _MIN_SHARD_ROWS = 16
@@ -92,9 +89,7 @@ class CudaEngine:
     def _run_shard(self, batch: Batch, rows: range, scale: float | None) -> LossStats:
         """Score these rows of the padded matrix."""
         tokens = self._token_source.tokens(batch)
-        dropout = Dropout(self._spec)
-        dropout.draw(batch.seed, is_train=scale is not None)
-        dropout.embedding_masks = self.device.upload(dropout.embedding_masks, np.float32)
+        dropout = draw_dropout(self.device, self._spec, batch.seed, is_train=scale is not None)
         shard = self._shards.build(batch, tokens, rows, dropout)
         states, backprop_encoder = encode(shard, self._embed, self._layers)
         outputs, backprop_heads = apply_heads(shard, self._heads, self._head_targets, states)

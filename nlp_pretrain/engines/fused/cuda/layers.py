@@ -137,7 +137,6 @@ class TokenHeadOp:
 
     def forward(self, shard: Shard, states: Floats, targets: Targets) -> tuple[list[Floats], Callable[[], Floats]]:
         ops = self._ops
-        device = ops.device
         block = self._spec.hidden
         linear = self._spec.output
         hidden = states
@@ -145,16 +144,10 @@ class TokenHeadOp:
             dropout = shard.dropout.for_rows(block.dropout, shard.field.rows[-1])
             hidden, backprop_hidden = ops.maxout(block, ops.cast((block.maxout.id, "operand"), states), dropout)
         operand = ops.cast((linear.id, "operand"), hidden)
-        bias = ops.values[linear.id, "b"]
-        n_rows = len(hidden)
-        outputs = ops.multiply(linear, operand, ops.buffers.get(self._output_buffer, (n_rows, bias.size)))
-        outputs += bias
+        outputs = ops.linear(linear, operand, self._output_buffer)
 
         def backprop() -> Floats:
-            d_outputs = ops.buffers.get("d_wide", outputs.shape, device.operand_type)
-            d_bias = ops.fixed_gradients[linear.id, "b"]
-            device.for_strips("cast_and_sum", n_rows, outputs, n_rows, bias.size, device.format, d_outputs, d_bias)
-            d_hidden = ops.backprop_multiply(linear, d_outputs, operand, hidden)
+            d_hidden = ops.backprop_linear(linear, outputs, operand, hidden)
             return backprop_hidden(d_hidden, states) if block else d_hidden
 
         return [outputs for _ in targets.terms()], backprop

@@ -28,8 +28,9 @@ class _LossKernel(NamedTuple):
 
 
 class Losses:
-    def __init__(self, device: CudaDevice, targets: Targets, lexicon: Lexicon) -> None:
+    def __init__(self, device: CudaDevice, targets: Targets, lexicon: Lexicon, weight: float = 1.0) -> None:
         self._device = device
+        self._weight = weight
         self._terms = [(term, _loss_kernel(device, term.targets, lexicon)) for term in targets.terms()]
         self._totals = Readback(device, _N_STATS)
 
@@ -52,7 +53,7 @@ class Losses:
                 len(first_row),
                 row_tokens,
                 tokens.words,
-                float(term.weight),
+                float(self._weight * term.weight),
                 device.loss_scale_level,
                 row_stats,
                 *kernel.own_arguments(batch, tokens),

@@ -104,6 +104,21 @@ class CudaOps:
         self.backprop_weights(node, d_out, inputs)
         return self.device.gemm(d_out, self._weights(node), d_inputs)
 
+    def linear(self, node: Model, inputs: Operand, name: Hashable) -> Floats:
+        """inputs @ W.T + b, in the buffer of that name."""
+        bias = self.values[node.id, "b"]
+        outputs = self.multiply(node, inputs, self.buffers.get(name, (len(inputs), bias.size)))
+        outputs += bias
+        return outputs
+
+    def backprop_linear(self, node: Model, d_out: Floats, inputs: Operand, d_inputs: Floats) -> Floats:
+        """dW, db, and d_inputs = d_out @ W."""
+        device = self.device
+        operand = self.buffers.get("d_wide", d_out.shape, device.operand_type)
+        d_bias = self.fixed_gradients[node.id, "b"]
+        device.for_strips("cast_and_sum", len(d_out), d_out, *d_out.shape, device.format, operand, d_bias)
+        return self.backprop_multiply(node, operand, inputs, d_inputs)
+
     def maxout(
         self, block: MaxoutBlock, inputs: Operand, dropout: RowDropout, residual: Residual = NO_RESIDUAL
     ) -> tuple[Floats, Callable[[Floats, Floats], Floats]]:
@@ -158,7 +173,7 @@ class CudaOps:
 
     def _allocate(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
         if size * np.dtype(dtype).itemsize + _SPARE_COPIES * self._gemm_gradients.nbytes > self.device.free_bytes():
-            raise MemoryError
+            raise MemoryError("out of memory for the fused engine's buffers")
         return self.device.xp.empty(size, dtype)
 
 

@@ -5,7 +5,7 @@ and those are listed in an array with room to spare.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -16,7 +16,7 @@ from ....jit.arrays import Floats, Ints
 from ..buffers import Buffers
 from ..dropout import Dropout
 from ..network import ReceptiveField
-from ..specs import NetworkSpec
+from ..specs import DropoutSite, NetworkSpec
 from .device import CudaDevice
 from .tokens import Tokens
 
@@ -52,6 +52,16 @@ class Shard:
             return total
 
         return copies, backprop
+
+
+def draw_dropout(
+    device: CudaDevice, spec: NetworkSpec, seed: int, *, is_train: bool, more_sites: Sequence[DropoutSite] = ()
+) -> Dropout:
+    """A batch's dropout, with the embeddings' masks on the GPU."""
+    dropout = Dropout(spec, more_sites)
+    dropout.draw(seed, is_train)
+    dropout.embedding_masks = device.upload(dropout.embedding_masks, np.float32)
+    return dropout
 
 
 class ShardBuilder:

@@ -34,6 +34,12 @@ def used_vectors(vectors: WordVectors) -> tuple[Floats, Ints]:
     return table[used], np.where(vectors.known, new_rows, -1)
 
 
+def upload_tokens(device: CudaDevice, batch: Batch) -> Tokens:
+    """The batch as the host has masked it."""
+    words, inputs, spaces, masked = device.upload([batch.words, batch.inputs, batch.spaces, batch.masked], np.int64)
+    return Tokens(device.upload(np.cumsum(batch.lengths), np.int64), words, inputs, spaces, masked)
+
+
 class TokenSource:
     """A corpus that is too large for the GPU stays on the host, which then masks each batch and uploads it."""
 
@@ -48,12 +54,9 @@ class TokenSource:
 
     def tokens(self, batch: Batch) -> Tokens:
         device = self._device
-        text_ends = np.cumsum(batch.lengths)
         if self._corpus is None:
-            words, inputs, spaces, masked = device.upload(
-                [batch.words, batch.inputs, batch.spaces, batch.masked], np.int64
-            )
-            return Tokens(device.upload(text_ends, np.int64), words, inputs, spaces, masked)
+            return upload_tokens(device, batch)
+        text_ends = np.cumsum(batch.lengths)
         ends, stops = device.upload(
             [text_ends, [self._starts[span.part] + span.stop for span in batch.spans]], np.int64
         )

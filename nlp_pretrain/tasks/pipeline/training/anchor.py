@@ -20,6 +20,7 @@ class Anchor:
         views = [parameters.values[tensor.span] for tensor in parameters.tensors if tensor.node in nodes]
         self._pairs = [(view, view.copy()) for view in views]
         self._decay = decay
+        self._parameters = parameters
 
     def pull(self, learn_rate: float) -> None:
         kept = max(0.0, 1 - learn_rate * self._decay)
@@ -27,3 +28,5 @@ class Anchor:
             weights -= start
             weights *= kept
             weights += start
+        if self._pairs:
+            self._parameters.update_host_layers()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from thinc.api import fix_random_seed
@@ -55,7 +55,7 @@ class Backward:
         self._runtime = runtime
         self._dropout = dropout
         self._objective = objective if annotated and student.cloze_head else None
-        self._refusal = refusal(student.roles.components, labels, settings, runtime)
+        self._refusal = refusal(student.roles.components, labels, settings)
         self._plan = FusedPlan() if self._refusal else plan_components(student, labels)
         self._fused: tuple[PipelineEngine, FusedTexts] | None = None
         if settings.run.engine == "fused" and self.fallback_reason:
@@ -119,7 +119,8 @@ class Backward:
     def _start_fused(self, pool: ThreadPool, cache: Cache) -> None:
         run = self._settings.run
         parameters = self._student.parameters
-        if run.precision == "fp16":
+        is_on_gpu = self._runtime.gpu_id >= 0
+        if run.precision == "fp16" and not is_on_gpu:
             raise ConfigError('run.precision = "fp16" is for GPUs. Use "auto", or give --gpu-id.')
         texts = FusedTexts(self._student, self._labels, self._annotated, self._settings, cache)
         data = _data(texts.corpus)
@@ -134,17 +135,13 @@ class Backward:
                     self._plan, parameters, data, cloze=cloze, dropout=self._dropout, pool=pool, precision=run.precision
                 )
                 texts.encode(engine, self._runtime)
-                # Load or compile the kernels now, so that no step's time includes that.
-                if first := texts.batch(self._sampler.first, mask_rate=0.0, is_cloze=False):
-                    with parameters.discarding_gradients():
-                        engine.backward(first)
-                        collect_gradients(parameters)
+                engine.start(texts.probe(self._sampler.first))
             self._fused = engine, texts
         except PretrainError:
             raise
-        # The errors of Numba and LLVM have no common base.
+        # The errors of Numba, LLVM and CuPy have no common base.
         except Exception as error:
-            problem = f"The fused engine can't be used on this CPU: {brief(error)}."
+            problem = f"The fused engine can't be used on this {'GPU' if is_on_gpu else 'CPU'}: {brief(error)}."
             is_required = run.engine == "fused"
             warn_of_fallback(problem, replacement="spaCy's update", is_required=is_required, emit=self._runtime.emit)
             self._plan = FusedPlan()
@@ -157,13 +154,14 @@ class Backward:
         columns = texts.batch(batch, mask_rate=self._settings.run.student.mask_rate, is_cloze=self._plan.has_cloze)
         if columns is None:
             return 0.0
-        boundaries = np.cumsum(columns.lengths)[:-1]
 
         def run_spacy(encoded: EncoderStates) -> float:
-            split = partial(np.split, indices_or_sections=boundaries)
-            return self._run_spacy(
-                batch, random, {name: SharedStates(split(a), split(b)) for name, (a, b) in encoded.items()}
-            )
+            rows = [slice(*bounds) for bounds in pairwise([0, *np.cumsum(columns.lengths).tolist()])]
+            shared = {
+                name: SharedStates([states[each] for each in rows], [d_states[each] for each in rows])
+                for name, (states, d_states) in encoded.items()
+            }
+            return self._run_spacy(batch, random, shared)
 
         return engine.backward(columns, run_spacy if self._uses_spacy else None)
 

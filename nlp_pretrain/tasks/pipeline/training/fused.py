@@ -32,12 +32,10 @@ _AUGMENTED_WORDS = 400_000
 _PRESETS: list[int | str] = ["SENT_START", "ENT_IOB", "TAG", "POS", "MORPH", "LEMMA", "DEP"]
 
 
-def refusal(components: Components, labels: Labels, settings: Settings, runtime: Runtime) -> str | None:
+def refusal(components: Components, labels: Labels, settings: Settings) -> str | None:
     """Why no component at all can be fused."""
     if settings.run.engine == "generic":
         return "run.engine asks for it"
-    if runtime.gpu_id >= 0:
-        return "on a GPU, the components train through spaCy"
     if components.annotating:
         return "training.annotating_components need spaCy's Docs"
     if any(example.predicted.to_array(_PRESETS).ravel()[1:].any() for example in labels.train):
@@ -49,7 +47,7 @@ def expected_engine(
     components: Components, labels: Labels, tok2vec: Model | None, settings: Settings, runtime: Runtime
 ) -> str:
     """Before there is a student: that which will do most of its work, going by the tok2vec that is pretrained."""
-    is_fused = not refusal(components, labels, settings, runtime) and (tok2vec is None or is_fusable(tok2vec))
+    is_fused = not refusal(components, labels, settings) and (tok2vec is None or is_fusable(tok2vec))
     return "fused" if is_fused else "generic"
 
 
@@ -122,6 +120,11 @@ class FusedTexts:
                 groups.append([numbers[position] for numbers in outputs if position < len(numbers)])
         groups += [[self._chunk_starts[number] + index] for number, index in batch.annotated]
         return self._store.batch(groups, mask_rate=mask_rate, key=batch.seed, is_cloze=is_cloze) if groups else None
+
+    def probe(self, batch: ExampleBatch) -> LabelledBatch:
+        """The batch with no word masked or, if an augmenter has left it empty, the first text."""
+        found = self.batch(batch, mask_rate=0.0, is_cloze=False)
+        return found or self._store.batch([[0]], mask_rate=0.0, key=batch.seed, is_cloze=False)
 
     def _encode_labels(self, engine: PipelineEngine, runtime: Runtime) -> Iterator[EncodedText]:
         layers = list(filter(None, self._student.roles.layers.values()))

@@ -10,7 +10,7 @@ from .....jit.arrays import Ints
 from .....jit.calls import Call, recorded
 from .....jit.compiling import inlined
 from ...components.base import ABSENT, UNKNOWN
-from ...components.transitions import BEGIN, INSIDE, IS_SPACE, LAST, NO_MOVE, OUTSIDE, TRUE_CLASS, UNIT
+from ...components.transitions import BEGIN, INSIDE, IS_SPACE, LAST, NO_MOVE, OUTSIDE, TRUE_CLASS, UNIT, Entities
 from .base import Texts
 from .transitions import (
     INVALID,
@@ -25,11 +25,10 @@ from .transitions import (
 
 
 class RecognizerOp(TransitionOp):
+    _spec: Entities
+
     def train(self, texts: Texts, scorer: Scorer) -> Call:
-        spec = self._spec
-        by_label = np.zeros((len(spec.moves), NO_MOVE + 1), np.int64)
-        by_label[spec.labels, spec.moves] = np.arange(len(spec.moves))
-        return _train_recognizer(texts, scorer, by_label[spec.labels])
+        return _train_recognizer(texts, scorer, self._spec.same_label)
 
 
 @recorded

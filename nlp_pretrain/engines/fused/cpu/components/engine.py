@@ -17,7 +17,7 @@ from .....jit.calls import CallSequence, Phase
 from .....jit.thread_pool import ThreadPool
 from .....objectives import Targets, TrainingData
 from ....parameters import Parameters
-from ...components.base import TokenComponent
+from ...components.base import TokenComponent, op_for
 from ...components.softmax import TokenSoftmax
 from ...components.spans import Spans
 from ...components.transitions import Dependencies, Entities
@@ -82,7 +82,7 @@ class CpuComponentEngine:
         context = Context(network=spec, packer=packer, data=data, only_masked=False)
         self._embed = EMBED_OPS[type(spec.embed)](spec.embed, context)
         self._layers = [LAYER_OPS[type(layer)](layer, context) for layer in spec.layers]
-        self._ops = [(_build_op(component, packer), column) for component, column in components]
+        self._ops = [(op_for(component, _OPS)(component, packer), column) for component, column in components]
         self._packed = [*self._embed.packed, *(each for layer in self._layers for each in layer.packed)]
         self._packed += [each for op, _ in self._ops for each in op.packed]
         self._cloze_targets = None
@@ -97,16 +97,15 @@ class CpuComponentEngine:
         self._final_phases: dict[int, tuple[Phase, Phase]] = {}
         # For each shard, its tokens' positions in the current batch.
         self._positions: list[Ints] = []
+        self._loss = 0.0
 
-    def forward(self, batch: LabelledBatch) -> float:
-        """Run the encoder forward, and the components both ways. Returns their summed loss."""
+    def forward(self, batch: LabelledBatch) -> None:
         layout, lengths = self._pool.run(self._packing, meanwhile=lambda: self._plan(batch))
-        return sum(
+        self._loss = sum(
             self._pool.map(lambda index: self._run_shard(index, batch, layout, lengths[index]), range(len(lengths)))
         )
 
     def states(self) -> Floats:
-        """(n_tokens, width): a copy of the encoder's output."""
         width = self._spec.embed.width
         states = np.empty((sum(map(len, self._positions)), width), np.float32)
         for recording, positions in zip(self._recordings, self._positions, strict=False):
@@ -114,7 +113,6 @@ class CpuComponentEngine:
         return states
 
     def backward(self, d_states: Floats | None) -> None:
-        """Add the gradients to the store's. `d_states` is from whatever has used `states`."""
         if d_states is not None:
             for recording, positions in zip(self._recordings, self._positions, strict=False):
                 recording.d_states[: len(positions), : d_states.shape[1]] += d_states[positions]
@@ -128,6 +126,9 @@ class CpuComponentEngine:
             )
         for phase in self._final_phases[n_shards]:
             self._pool.run(phase)
+
+    def loss(self) -> float:
+        return self._loss
 
     def _plan(self, batch: LabelledBatch) -> tuple[BatchLayout, list[Ints]]:
         """Prepare the batch, and return its layout and the lengths of each shard's texts."""
@@ -222,10 +223,6 @@ class CpuComponentEngine:
             cloze_backward=cloze_backward,
             backward=CallSequence(shard.take_calls()),
         )
-
-
-def _build_op(spec: TokenComponent, packer: Packer) -> ComponentOp:
-    return next(build for kind, build in _OPS.items() if isinstance(spec, kind))(spec, packer)
 
 
 def _balance(lengths: Ints, n_shards: int) -> NDArray[np.int64]:

@@ -135,7 +135,7 @@ class HashEmbedOp:
         masks = shard.dropout.embedding_masks
         embedded = shard.buffers.get("embedded", (n_slots, shard.max_rows, round_up(spec.width, PANEL)))
         for slot, table in enumerate(spec.tables):
-            weights = table.get_param("E")
+            weights = self._parameters.find(table, "E").view(self._parameters.values)
             shard.record(_embed(weights, types.values[slot], types.table_rows[slot], masks[slot], embedded[slot]))
         static_vectors, backprop_projection = self._project(shard, types.values[-1], masks[-1], embedded[-1])
         self._inputs[shard.index] = _ShardInputs(types, embedded, static_vectors)

@@ -170,11 +170,10 @@ KERNEL cast_and_sum(const float* values, Int n_rows, Int width, Int format, void
     }
 }
 
-// A thread for each parameter. A shard's gradient is in `gemm_results` or else in `fixed`, which is cleared.
-KERNEL add_gradients(const float* gemm_results, Bits* fixed, Int count, double scale, const float* level,
-                     float* gradients) {
+// A thread for each parameter. A shard's gradient is in `gemm_results` or else in `fixed`. Both are cleared.
+KERNEL add_gradients(float* gemm_results, Bits* fixed, Int count, double scale, const float* level, float* gradients) {
     Int i = thread_item();
     if (i >= count) return;
     gradients[i] += (gemm_results[i] + float(Int(fixed[i])) / FIXED_ONE) * (float(scale) / loss_scale(level));
-    fixed[i] = 0;
+    gemm_results[i] = 0, fixed[i] = 0;
 }
