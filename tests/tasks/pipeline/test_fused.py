@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from nlp_pretrain import ConfigError
+from nlp_pretrain.engines.fused.cpu import packer
 from nlp_pretrain.engines.fused.cpu.components import transitions
 
 from . import toy
@@ -77,6 +78,21 @@ CASES = {
 def test_the_loss_and_gradients_are_spacys(trial, seed, case):
     each = trial(CASES[case](), seed=seed)
     assert_equal_to_spacy(each, each.backward("fused"))
+
+
+def test_no_two_tasks_add_to_one_gradient(trial, monkeypatch):
+    """The threads would race. A parser's upper layer is packed twice."""
+    each = trial(toy.config(["ner"]))
+    add, written = packer._add_vector_gradients, {}
+
+    def noted(store, sources, destinations, shares, by_shard):
+        if store is each.parameters.gradients:
+            written[by_shard.ctypes.data] = sources
+        return add(store, sources, destinations, shares, by_shard)
+
+    monkeypatch.setattr(packer, "_add_vector_gradients", noted)
+    each.backward("fused")
+    assert np.bincount(np.concatenate(list(written.values()))).max() == 1
 
 
 def test_a_component_that_is_not_fused_trains_beside_those_that_are(trial):

@@ -21,16 +21,25 @@ class PackedVectors:
     """A layer's biases and gains, copied from the store into one padded array, with a gradient for each shard."""
 
     def __init__(
-        self, parameters: Parameters, shape: tuple[int, int], *, sources: Ints, destinations: Ints, n_shards: int
+        self,
+        parameters: Parameters,
+        shape: tuple[int, int],
+        *,
+        sources: Ints,
+        destinations: Ints,
+        n_shards: int,
+        trained: slice,
     ) -> None:
         """`values.flat[destinations] = parameters.values[sources]`.
 
         A destination with n sources is the bias of a folded class. It is raised by log(n), and they share its gradient.
+        Only the `trained` sources get a gradient from here. Two copies that both added one would race.
         """
         self._parameters = parameters
         self._sources = sources.astype(np.int64)
         self._destinations = destinations.astype(np.int64)
         self._counts = np.bincount(destinations)[destinations]
+        self._trained = trained
         self.values = aligned_zeros(shape)
         self.gradients = aligned_zeros((n_shards, *shape))
 
@@ -39,9 +48,10 @@ class PackedVectors:
         return _pack_vectors(self._parameters.values, self._sources, self._destinations, offsets, self.values.ravel())
 
     def add_gradients(self, n_shards: int) -> Call:
-        shares = (1 / self._counts).astype(np.float32)
+        sources, destinations = self._sources[self._trained], self._destinations[self._trained]
+        shares = (1 / self._counts[self._trained]).astype(np.float32)
         by_shard = self.gradients[:n_shards].reshape(n_shards, -1)
-        return _add_vector_gradients(self._parameters.gradients, self._sources, self._destinations, shares, by_shard)
+        return _add_vector_gradients(self._parameters.gradients, sources, destinations, shares, by_shard)
 
 
 @recorded
@@ -109,9 +119,16 @@ class Packer:
             use_winograd=use_winograd,
         )
 
-    def vectors(self, shape: tuple[int, int], *, sources: Ints, destinations: Ints) -> PackedVectors:
+    def vectors(
+        self, shape: tuple[int, int], *, sources: Ints, destinations: Ints, trained: slice = slice(None)
+    ) -> PackedVectors:
         return PackedVectors(
-            self.parameters, shape, sources=sources, destinations=destinations, n_shards=self._n_threads
+            self.parameters,
+            shape,
+            sources=sources,
+            destinations=destinations,
+            n_shards=self._n_threads,
+            trained=trained,
         )
 
     def store_indices(self, node: Model, key: str) -> Ints:

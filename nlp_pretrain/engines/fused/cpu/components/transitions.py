@@ -109,7 +109,12 @@ class TransitionOp(ABC):
             n_padded = len(self._moves)
             transposed = np.concatenate([units * n_padded + classes, width * n_padded + np.arange(n_classes)])
             self._upper = [
-                packer.vectors((width + 1, n_padded), sources=np.append(weights, biases), destinations=transposed),
+                packer.vectors(
+                    (width + 1, n_padded),
+                    sources=np.append(weights, biases),
+                    destinations=transposed,
+                    trained=slice(len(weights), None),
+                ),
                 packer.vectors((n_classes, width), sources=weights, destinations=classes * width + units),
             ]
             self.packed += self._upper
