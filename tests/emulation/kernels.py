@@ -35,6 +35,7 @@ class DeviceArray(np.ndarray):
         return out
 
 
+@cache
 def signatures(source):
     """Each kernel's parameters' types."""
     return {

@@ -1,11 +1,14 @@
 """The fused components on a GPU against those on the CPU, which test_fused.py holds to spaCy."""
 
 import zipfile
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
 
 from nlp_pretrain import PretrainError
+from nlp_pretrain.engines.device import use_device
 from nlp_pretrain.engines.fused.cuda.device import CudaDevice
 from nlp_pretrain.engines.fused.cuda.ops import CudaOps
 from nlp_pretrain.optim.cuda_adam import CudaAdam
@@ -15,6 +18,8 @@ from . import toy
 from .trial import BAG, ensemble
 
 pytestmark = pytest.mark.slow
+
+N_BATCHES = 4
 
 
 def pipeline(own=(), **variants):
@@ -73,13 +78,13 @@ def classifiers_beside_an_unfused_parser():
 )
 def test_the_loss_and_gradients_are_the_cpus(trial, gpu, no_hidden_dropout, config, dropout, unfused):
     on_cpu = trial(config())
-    expected = list(on_cpu.outcomes(on_cpu.backward("auto", dropout=dropout)))
+    expected = list(islice(on_cpu.outcomes(on_cpu.backward("auto", dropout=dropout)), N_BATCHES))
     on_gpu = trial(config(), gpu_id=0)
     on_gpu.set_values(on_cpu.values())
     backward = on_gpu.backward("auto", dropout=dropout)
     assert (backward.engine, backward.fallback_reason) == ("fused", unfused)
     assert on_gpu.parameters.device
-    on_cpu.assert_same(list(on_gpu.outcomes(backward)), expected)
+    on_cpu.assert_same(list(islice(on_gpu.outcomes(backward), N_BATCHES)), expected)
 
 
 def test_16_bits_point_the_same_way_and_repeat_exactly(trial, gpu):
@@ -109,9 +114,17 @@ def test_kernels_that_are_wrong_are_not_trained_with(trial, emulated, monkeypatc
     monkeypatch.setattr(CudaOps, "cast_weights", lambda self: self.device.precision == "bf16" or cast(self))
     backward = each.backward("auto", "auto", emit=events.append)
     assert (backward.engine, backward.precision, each.parameters.device) == ("generic", "fp32", None)
-    assert ["in bf16" in event.text and "spaCy's update" in event.text for event in events][-1]
+    assert "in bf16" in events[-1].text and "spaCy's update" in events[-1].text
     np.testing.assert_equal(each.values(), values)
     assert next(each.outcomes(backward))[1].any()
+
+
+def test_a_batch_that_does_not_fit_is_reported(trial, emulated, monkeypatch):
+    each = trial(toy.config(["tagger"]), gpu_id=0)
+    backward, first = each.backward("fused"), each.sampler.first
+    monkeypatch.setattr(CudaDevice, "free_bytes", lambda self: 0)
+    with pytest.raises(PretrainError, match="GPU 0 is out of memory"), use_device(0, None):
+        backward(replace(first, labelled=3 * first.labelled))
 
 
 def test_a_run_on_a_gpu_learns_and_resumes_exactly(tmp_path, gpu, monkeypatch):

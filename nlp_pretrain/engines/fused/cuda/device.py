@@ -1,5 +1,6 @@
 """All that the fused engine asks of CuPy. Work is queued on the current stream, and only a `Readback` waits for it."""
 
+import re
 from importlib.resources import files
 from typing import Any, TypeAlias
 
@@ -15,15 +16,13 @@ Operand: TypeAlias = NDArray[np.float32] | NDArray[np.uint16]
 # A contiguous array on the GPU, None for a null pointer, or one of Python's own numbers.
 Argument: TypeAlias = NDArray[Any] | int | float | None
 
-# As in common.cu.
+# As in common.cu and network.cu.
 _THREADS = 256
 _WARPS = 8
 _STRIP = 16
 _FORMATS = {"fp32": 0, "bf16": 1, "fp16": 2}
-_SOURCES = (
-    *("common", "batch", "network", "losses", "adam"),
-    *("components", "spans", "oracle", "biluo", "arc_eager", "transitions"),
-)
+_SOURCES = ("common", "batch", "network", "losses", "adam")
+_COMPONENT_SOURCES = ("common", "components", "spans", "oracle", "biluo", "arc_eager", "transitions")
 # The compute capability from which there are tensor cores for each precision, in order of preference.
 _MIN_CAPABILITY = {"bf16": 80, "fp16": 70}
 # From library_types.h and cublas_api.h.
@@ -39,8 +38,17 @@ _MIN_LEVEL = -12
 
 
 def kernel_source() -> str:
+    return _join(_SOURCES)
+
+
+def component_source() -> str:
+    """The kernels that only a pipeline run needs. They take as long to compile as all the others."""
+    return _join(_COMPONENT_SOURCES)
+
+
+def _join(names: tuple[str, ...]) -> str:
     folder = files(__package__) / "kernels"
-    return "\n".join((folder / f"{name}.cu").read_text(encoding="utf-8") for name in _SOURCES)
+    return "\n".join((folder / f"{name}.cu").read_text(encoding="utf-8") for name in names)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -69,9 +77,9 @@ class CudaDevice:
         self.precision = precision
         # The loss scale is 128 * 2^floor(level). The level is at most 0, and only fp16 ever lowers it.
         self.loss_scale_level: Floats = cupy.zeros(1, np.float32)
-        self._module: Any = None
         self._kernels: dict[str, Any] = {}
-        self._compile_error: str | None = None
+        # For each source that has been tried, why it doesn't compile, or None.
+        self._compile_errors: dict[str, str | None] = {}
 
     @property
     def format(self) -> int:
@@ -83,21 +91,22 @@ class CudaDevice:
         """Only kernels and cuBLAS read 16-bit numbers, so to CuPy they are just bits."""
         return np.float32 if self.precision == "fp32" else np.uint16
 
-    def compile(self) -> None:
-        """Compile the kernels once, or raise `KernelError`. CuPy caches the result on disk."""
-        if self._module is None and self._compile_error is None:
+    def compile(self, source: str | None = None) -> None:
+        """Compile a source once, by default `kernel_source`, or raise `KernelError`. CuPy caches the result on disk."""
+        source = source or kernel_source()
+        if source not in self._compile_errors:
             try:
-                module = self.xp.RawModule(code=kernel_source())
+                module = self.xp.RawModule(code=source)
                 module.compile()
-                self._module = module
+                names = re.findall(r"^KERNEL (\w+)", source, re.MULTILINE)
+                self._kernels |= {name: module.get_function(name) for name in names}
+                self._compile_errors[source] = None
             except Exception as error:
-                self._compile_error = f"its kernels don't compile ({brief(error, 300)})"
-        if self._compile_error:
-            raise KernelError(self._compile_error)
+                self._compile_errors[source] = f"its kernels don't compile ({brief(error, 300)})"
+        if reason := self._compile_errors[source]:
+            raise KernelError(reason)
 
     def launch(self, name: str, n_blocks: int, *arguments: Argument) -> None:
-        if name not in self._kernels:
-            self._kernels[name] = self._module.get_function(name)
         if n_blocks:
             self._kernels[name]((n_blocks,), (_THREADS,), arguments)
 

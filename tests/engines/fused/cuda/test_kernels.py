@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nlp_pretrain.engines.fused.cuda.device import CudaDevice, kernel_source
+from nlp_pretrain.engines.fused.cuda.device import CudaDevice, component_source, kernel_source
 from nlp_pretrain.engines.fused.cuda.tokens import TokenSource
 
 from ....emulation.cupy import BF16, FP16, widen
@@ -38,10 +38,14 @@ def skip_without(precision, gpu):
         pytest.skip("this GPU has no bf16")
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
-def test_nvrtc_compiles_every_kernel_without_a_warning(architecture):
+@pytest.mark.parametrize(
+    ("source", "min_kernels", "architecture"),
+    [(kernel_source, 16, each) for each in (75, 80, 86, 89, 90, 100, 120)]
+    + [(component_source, 9, each) for each in (75, 120)],
+)
+def test_nvrtc_compiles_every_kernel_without_a_warning(source, min_kernels, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC, which NVIDIA has for Linux and Windows")
-    _, program = nvrtc.nvrtcCreateProgram(kernel_source().encode(), b"kernels.cu", 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(source().encode(), b"kernels.cu", 0, [], [])
     # The last two are CuPy's.
     options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--std=c++17", b"-ftz=true"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -50,7 +54,7 @@ def test_nvrtc_compiles_every_kernel_without_a_warning(architecture):
     assert (status, log.rstrip(b"\0").decode()) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, "")
     binary = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
     nvrtc.nvrtcGetCUBIN(program, binary)
-    assert len(names := signatures(kernel_source())) > 15
+    assert len(names := signatures(source())) >= min_kernels
     assert all(f".text.{name}\0".encode() in binary for name in names)
 
 

@@ -20,7 +20,7 @@ from ...components.spans import Spans
 from ...components.transitions import Dependencies, Entities
 from ...network import ReceptiveField, encode
 from ...specs import NetworkSpec
-from ..device import CudaDevice, Readback
+from ..device import CudaDevice, Readback, component_source
 from ..layers import EMBED_OPS, HEAD_OPS, LAYER_OPS, Context
 from ..losses import Losses
 from ..ops import CudaOps
@@ -66,6 +66,7 @@ class CudaComponentEngine:
     ) -> None:
         """Each component comes with its first column of targets. `cloze` is for the head of `spec`."""
         device.compile()
+        device.compile(component_source())
         self._spec = spec
         self._device = device
         self._ops = ops = CudaOps(device, parameters)

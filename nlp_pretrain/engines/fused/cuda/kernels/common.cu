@@ -9,9 +9,7 @@ typedef unsigned long long Bits;
 #define KERNEL extern "C" __global__ void
 #define HELPER __device__ inline
 
-constexpr int THREADS = 256, LANES = 32, WARPS = THREADS / LANES;
-// The rows that one block takes, where it also sums over them.
-constexpr int STRIP = 16;
+constexpr int THREADS = 256, LANES = 32;
 enum Format { FP32, BF16, FP16 };
 
 HELPER Int thread_item() { return Int(blockIdx.x) * THREADS + threadIdx.x; }
@@ -69,6 +67,33 @@ HELPER void store_operand(void* array, Int index, Int format, float value) {
     // To the nearest, ties to even. Rounding a NaN could carry it over to zero.
     unsigned bf16 = value != value ? 0x7FC0u : (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;
     static_cast<unsigned short*>(array)[index] = format == BF16 ? (unsigned short)bf16 : half_bits(value);
+}
+
+HELPER unsigned scramble_word(unsigned bits) {
+    bits = (bits ^ bits >> 16) * 0x7FEB352Du;
+    return (bits ^ bits >> 15) * 0x846CA68Bu;
+}
+
+// The same dropout as on a CPU.
+struct RowDropout {
+    unsigned key, threshold;
+    float scale;
+
+    HELPER float of(Int unit) const {
+        return scramble_word(key + unsigned(unit) * 0x9E3779B9u) >= threshold ? scale : 0.0f;
+    }
+};
+
+HELPER RowDropout row_dropout(Int row, Int key, float rate) {
+    unsigned row_key = scramble_word(unsigned(key) + scramble_word(unsigned(row + 1)));
+    return RowDropout{row_key, unsigned(double(rate) * 4294967295.0), 1.0f / (1.0f - rate)};
+}
+
+constexpr float MIN_LOG_PROBABILITY = -30.0f;
+
+// A warp zeroes a row's gradient.
+HELPER void leave_unscored(float* out, Int width) {
+    for (Int j = lane(); j < width; j += LANES) out[j] = 0;
 }
 
 // What each token's gradient is multiplied by, to keep it above fp16's smallest numbers.

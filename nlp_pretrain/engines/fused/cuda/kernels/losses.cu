@@ -1,13 +1,8 @@
 // The objectives' losses. A warp takes a row of the head's output, from this objective's first column on, and
 // overwrites it with its gradient. A row that the objective doesn't score gets zeros.
 
-constexpr float MIN_LOG_PROBABILITY = -30.0f;
 // A row's statistics. The terms of the loss add to them in turn.
 enum { LOSS, IS_SCORED, CORRECT, GUESSES, N_STATS };
-
-HELPER void leave_unscored(float* out, Int width) {
-    for (Int j = lane(); j < width; j += LANES) out[j] = 0;
-}
 
 HELPER void add_loss(float* row_stats, float loss) {
     if (lane() == 0) row_stats[LOSS] += loss, row_stats[IS_SCORED] = 1;

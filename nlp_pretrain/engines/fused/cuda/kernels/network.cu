@@ -1,27 +1,10 @@
 // The passes between the gemms. A warp takes a row, unless a kernel says otherwise. A maxout's pieces
 // are in Thinc's order, (unit, piece).
 
+constexpr int WARPS = THREADS / LANES;
+// The rows that one block takes, where it also sums over them.
+constexpr int STRIP = 16;
 constexpr float NORM_EPSILON = 1e-8f;
-
-HELPER unsigned scramble_word(unsigned bits) {
-    bits = (bits ^ bits >> 16) * 0x7FEB352Du;
-    return (bits ^ bits >> 15) * 0x846CA68Bu;
-}
-
-// The same dropout as on a CPU.
-struct RowDropout {
-    unsigned key, threshold;
-    float scale;
-
-    HELPER float of(Int unit) const {
-        return scramble_word(key + unsigned(unit) * 0x9E3779B9u) >= threshold ? scale : 0.0f;
-    }
-};
-
-HELPER RowDropout row_dropout(Int row, Int key, float rate) {
-    unsigned row_key = scramble_word(unsigned(key) + scramble_word(unsigned(row + 1)));
-    return RowDropout{row_key, unsigned(double(rate) * 4294967295.0), 1.0f / (1.0f - rate)};
-}
 
 // `hashes` has four of the table's rows for each key. `out` starts at this table's first column.
 KERNEL embed(const float* table, const unsigned* hashes, const Int* keys, const float* mask, Int n_rows, Int width,
