@@ -100,7 +100,7 @@ def _plan(inputs: Inputs) -> dict[str, float]:
         "first_fit": self_trains,
         "annotation": inputs.teacher or roles.rehearsed or self_trains,
     }
-    engine = expected_engine(inputs.components, inputs.labels, inputs.tok2vec, settings, inputs.runtime)
+    engine = expected_engine(inputs.components, inputs.labels, inputs.tok2vec, settings)
     shares = (_WITH_TEACHER if inputs.teacher else _WITHOUT_TEACHER)[engine]
     return {name: share for name, share in shares.items() if is_needed[name]}
 

@@ -43,9 +43,7 @@ def refusal(components: Components, labels: Labels, settings: Settings) -> str |
     return None
 
 
-def expected_engine(
-    components: Components, labels: Labels, tok2vec: Model | None, settings: Settings, runtime: Runtime
-) -> str:
+def expected_engine(components: Components, labels: Labels, tok2vec: Model | None, settings: Settings) -> str:
     """Before there is a student: that which will do most of its work, going by the tok2vec that is pretrained."""
     is_fused = not refusal(components, labels, settings) and (tok2vec is None or is_fusable(tok2vec))
     return "fused" if is_fused else "generic"
