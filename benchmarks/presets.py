@@ -5,6 +5,7 @@ All presets learn from the same annotations. Finished runs are kept in the work 
 
 import argparse
 import json
+import shlex
 import subprocess
 import sys
 import time
@@ -60,6 +61,7 @@ def main() -> None:
     parser.add_argument("test", type=Path, help="a .spacy file")
     parser.add_argument("--words", type=int, required=True, help="to pretrain on, and then to train on")
     parser.add_argument("--annotated-words", type=int, required=True)
+    parser.add_argument("--overrides", type=shlex.split, default=[], help="for every run, in quotes")
     parser.add_argument("--metric", default="dep_las")
     parser.add_argument("--title", help="the plot's name for it")
     parser.add_argument("--work", type=Path, default=Path("build/recipes"))
@@ -74,7 +76,7 @@ def main() -> None:
         subprocess.run(init, stdout=subprocess.DEVNULL, check=True)
         budget = ["--run.max_words", words, "--run.student.pretrain_words", words]
         data = ["--run.teacher.max_words", arguments.annotated_words, "--run.student.held_out_share", 0]
-        return train(config, arguments.corpus, arguments.work, *budget, *data, *options)
+        return train(config, arguments.corpus, arguments.work, *budget, *data, *arguments.overrides, *options)
 
     pipelines = {preset: run(preset, arguments.words) / "pipeline" for preset in PRESETS}
     points = {

@@ -58,11 +58,13 @@ class Hyperparameters:
 
     @classmethod
     def choose(cls, settings: Settings, student: Student, *, has_annotations: bool) -> "Hyperparameters":
-        """Trained weights take a low rate. Dropout helps where the same few labels are seen many times."""
+        """Trained weights take a low rate. Dropout helps where the same texts are seen many times."""
         given = settings.run.student
         learn_rate, dropout = (0.005, 0.0) if has_annotations else (0.003, 0.2)
         if student.roles.has_trained_start:
             learn_rate = 0.0005
+        elif has_annotations and settings.run.teacher.model:
+            dropout = 0.1
         return cls(
             learn_rate=given.learn_rate or learn_rate, dropout=dropout if given.dropout is None else given.dropout
         )
