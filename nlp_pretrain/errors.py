@@ -25,7 +25,7 @@ class InputError(PretrainError):
 
 
 class Interrupted(PretrainError):
-    """SIGINT or SIGTERM stopped the run."""
+    """SIGINT, SIGTERM or SIGHUP stopped the run."""
 
     def __init__(self, message: str, signal_number: int = 2) -> None:
         super().__init__(message)

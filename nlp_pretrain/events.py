@@ -154,3 +154,5 @@ class RunFinished(Event):
     summary: Mapping[str, Any]
     train_config: Path
     was_already_finished: bool
+    # False if the time ran out before it had learned anything.
+    is_usable: bool = True

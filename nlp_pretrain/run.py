@@ -20,11 +20,14 @@ from .errors import PretrainError
 from .events import Emit, Event, RunAborted, RunFinished, RunWarning
 from .reporting.dispatch import Reporters
 from .tasks import pipeline, tok2vec
+from .training.budget import CacheFillTimer, short_run_warning
 from .training.build import build_trainer
 from .training.final_evaluation import score_test_corpus
 from .training.task import Runtime
+from .utils import clock
 
 
+@clock.excluding_suspensions()
 def run(options: RunOptions, observer: Emit) -> Summary:
     """Train in this process, on ranks that we spawn, or as one of torchrun's ranks. `observer` gets rank 0's events."""
     if rank_info := rank_from_environment():
@@ -40,8 +43,10 @@ def run(options: RunOptions, observer: Emit) -> Summary:
         reporters = Reporters(observer, options.output_dir, options.code_paths)
         return _train(options, settings, Communicator(), reporters)
     require_torch()
+    # A new process's clock has excluded nothing yet.
+    started_at = options.started_at + clock.suspended_seconds()
     # The ranks get the loaded settings, since the config may be an object, or a stream that is now used up.
-    run_rank = partial(_run_rank, replace(options, config="", overrides={}), settings)
+    run_rank = partial(_run_rank, replace(options, config="", overrides={}, started_at=started_at), settings)
     return spawn_ranks(
         run_rank, world_size=settings.run.workers, hang_seconds=settings.run.hang_seconds, observer=observer
     )
@@ -58,7 +63,8 @@ def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statis
 
 def _train(options: RunOptions, settings: Settings, comm: Communicator, reporters: Reporters) -> Summary:
     reporters.configure(settings.run)
-    emit = reporters.emit
+    cache_timer = CacheFillTimer(reporters.emit)
+    emit = cache_timer.emit
     gpu_id = -1 if options.gpu_id is None else options.gpu_id
     runtime = Runtime(comm=comm, gpu_id=gpu_id, started_at=options.started_at, emit=emit)
     start_options = _start_options(options, settings, emit)
@@ -68,6 +74,7 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
     check_same_settings(comm, settings)
     open_task = pipeline.open_task if settings.run.task == "pipeline" else tok2vec.open_task
     with checkpoints, open_task(settings, runtime, checkpoints.previous_run()) as task:
+        runtime = replace(runtime, cache_fill_seconds=cache_timer.seconds())
         check_ranks_agree(comm, task.identity, differences)
         try:
             trainer = build_trainer(task, checkpoints, settings, runtime)
@@ -85,7 +92,14 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
         for warning in task.exporter.warnings() if task.exporter and comm.is_main else []:
             emit(RunWarning(warning))
         train_config = options.output_dir / TRAIN_CONFIG
-        emit(RunFinished(summary=summary, train_config=train_config, was_already_finished=was_finished))
+        too_short = short_run_warning(summary)
+        emit(
+            RunFinished(
+                summary=summary, train_config=train_config, was_already_finished=was_finished, is_usable=not too_short
+            )
+        )
+        if too_short:
+            emit(RunWarning(too_short))
     # No rank leaves before rank 0 has written everything, so that a failed write fails every rank.
     comm.barrier()
     return summary

@@ -18,6 +18,7 @@ from srsly import msgpack
 
 from nlp_pretrain import ConfigError
 from nlp_pretrain.engines.device import count_gpus
+from nlp_pretrain.utils.signals import STOP_SIGNALS
 
 from .emulation.cupy import emulate
 from .support import ROOT, Project, make_texts, save_vectors
@@ -64,7 +65,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def default_signal_handlers():
     """A script's background job starts with SIGINT ignored. A run leaves it so, and a test's signal would be lost."""
-    defaults = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    defaults = dict.fromkeys(STOP_SIGNALS, signal.SIG_DFL) | {signal.SIGINT: signal.default_int_handler}
     before = {number: signal.signal(number, handler) for number, handler in defaults.items()}
     yield
     for number, handler in before.items():

@@ -1,7 +1,6 @@
 """What the commands share: options, overrides, signals and errors."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ import typer
 from ..distributed.environment import is_under_torchrun
 from ..errors import Interrupted, PretrainError
 from ..reporting.printing import command_line, print_message
-from ..utils.signals import STOP_SIGNALS
+from ..utils.signals import set_stop_handler
 from .parsing import OVERRIDES
 from .startup import import_spacy
 
@@ -54,8 +53,7 @@ def import_user_code(code_paths: list[Path] | None) -> None:
 @contextmanager
 def exit_on_error(*, is_resumable: bool = False) -> Iterator[None]:
     """Turn stop signals and our errors into a message and an exit status."""
-    for signal_number in STOP_SIGNALS:
-        signal.signal(signal_number, partial(_exit_immediately, is_resumable))
+    set_stop_handler(partial(_exit_immediately, is_resumable))
     try:
         yield
     except Interrupted as interruption:

@@ -1,12 +1,12 @@
 """`nlp-pretrain CONFIG OUT`."""
 
-import time
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ..utils import clock
 from .common import CodeOption, ConfigArgument, exit_on_error, load_spacy, parsed_overrides
 
 
@@ -54,8 +54,8 @@ def train(
         nlp-pretrain init config.cfg --lang en --pipeline tagger,parser
         nlp-pretrain config.cfg out --paths.raw_text texts.jsonl --run.max_minutes 10
     """
-    started_at = time.perf_counter()
-    with exit_on_error(is_resumable=True):
+    started_at = clock.now()
+    with exit_on_error(is_resumable=True), clock.excluding_suspensions():
         load_spacy(ctx, config, code_paths, gpu_id)
         from ..config.options import RunOptions
         from ..reporting.terminal import Terminal

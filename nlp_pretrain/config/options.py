@@ -1,12 +1,12 @@
 """A run's arguments and options, from the command line or from `pretrain`."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..errors import ConfigError
+from ..utils import clock
 from .functions import import_code
 from .load import ConfigSource, Settings, load_settings
 
@@ -26,7 +26,7 @@ class RunOptions:
     skip_last: bool = False
     overwrite: bool = False
     # When a time budget starts to count.
-    started_at: float = field(default_factory=lambda: time.perf_counter())
+    started_at: float = field(default_factory=clock.now)
 
     def __post_init__(self) -> None:
         if self.gpu_id is not None and self.gpu_id < -1:

@@ -1,7 +1,6 @@
 """Tokenising corpus files into the cache."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -14,6 +13,7 @@ from ..config.functions import called_functions
 from ..config.tree import Section
 from ..errors import ConfigError, InputError
 from ..events import RunWarning, TokenizerProgress
+from ..utils import clock
 from ..utils.files import digest, file_digest
 from ..utils.process_pool import map_in_workers
 from .cache import CacheEntry
@@ -93,7 +93,7 @@ class FileCorpus:
             if previous.is_truncated:
                 return self._truncated_entry(previous.texts)
             seconds = None
-        deadline = math.inf if seconds is None else time.perf_counter() + seconds
+        deadline = math.inf if seconds is None else clock.now() + seconds
         with _read_errors():
             can_hash = seconds is None or sum(self._sizes) < seconds * _HASHED_BYTES_PER_SECOND
             digests = [file_digest(source.path) for source in self.sources] if can_hash else []
@@ -150,7 +150,7 @@ class FileCorpus:
         )
         with CorpusWriter(folder, nlp.vocab) as writer, closing(results):
             for chunk, tokens in results:
-                if chunk and stats.texts and time.perf_counter() > deadline:
+                if chunk and stats.texts and clock.now() > deadline:
                     is_truncated = True
                     break
                 writer.add(tokens, self._count(chunk, tokens, stats))

@@ -1,6 +1,5 @@
 """Writing the Docs from a custom reader into the cache."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from spacy.training import Example
 
 from ..errors import InputError, brief
 from ..events import TokenizerProgress
+from ..utils import clock
 from .context import ReadingContext
 from .metadata import CorpusMetadata
 from .read_stats import ReadStats
@@ -37,14 +37,14 @@ def write_docs(
     """Write the reader's Docs into `folder`, until its end or a limit. Returns the cache entry's metadata."""
     nlp = context.nlp
     stats = ReadStats()
-    deadline = time.perf_counter() + max_seconds
+    deadline = clock.now() + max_seconds
     arrays: list[NDArray[np.uint64]] = []
     pieces: list[int] = []
     n_written = 0
     is_truncated = False
     with CorpusWriter(folder, nlp.vocab) as writer:
         for doc in _docs(reader, name, nlp):
-            if stats.words >= max_words or (stats.words > 0 and time.perf_counter() > deadline):
+            if stats.words >= max_words or (stats.words > 0 and clock.now() > deadline):
                 is_truncated = True
                 break
             if doc.vocab is not nlp.vocab:

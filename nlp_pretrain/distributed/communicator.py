@@ -1,12 +1,12 @@
 """The collectives between the ranks that train together."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar, cast
 
 from thinc.types import Floats1d
 
+from ..utils import clock
 from ..utils.signals import DeferredSignals
 
 Value = TypeVar("Value")
@@ -42,8 +42,8 @@ class Communicator:
         return self.signals.received
 
     def clock(self) -> float:
-        """Rank 0's `time.perf_counter` at the last `all_reduce_scalars` or `barrier`."""
-        return time.perf_counter()
+        """Rank 0's `clock.now` at the last `all_reduce_scalars` or `barrier`."""
+        return clock.now()
 
     def all_reduce_scalars(self, values: Sequence[float]) -> list[float]:
         """Sum each number over the ranks, on the host. The clock and the stop signal travel with them."""

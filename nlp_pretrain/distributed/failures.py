@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import Interrupted, PretrainError
+from ..utils.signals import STOP_SIGNALS
 
 RESUME_ADVICE = "Run the same command again to continue from the last save, if there is one."
 
@@ -53,7 +54,7 @@ def exit_error(rank: int, exit_code: int) -> PretrainError:
     if exit_code >= 0:
         return PretrainError(f"Worker {rank} exited with status {exit_code}.\n{RESUME_ADVICE}")
     signal_number = -exit_code
-    if signal_number in (signal.SIGINT, signal.SIGTERM):
+    if signal_number in STOP_SIGNALS:
         return Interrupted("Stopped.", signal_number)
     hint = ", perhaps for lack of memory" if signal_number == getattr(signal, "SIGKILL", None) else ""
     return PretrainError(f"Worker {rank} was killed by signal {signal_number}{hint}.\n{RESUME_ADVICE}")

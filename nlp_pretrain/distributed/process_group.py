@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
@@ -17,6 +16,7 @@ from thinc.types import Floats1d
 
 from ..engines.device import current_stream
 from ..errors import ConfigError, brief
+from ..utils import clock
 from ..utils.signals import DeferredSignals
 from .communicator import Communicator, Value
 from .environment import RankInfo
@@ -78,7 +78,7 @@ class ProcessGroup(Communicator):
 
     def all_reduce_scalars(self, values: Sequence[float]) -> list[float]:
         # One all_gather serves three reductions: rank 0's clock, the highest signal, and the sums.
-        own = np.array([time.perf_counter(), self.signals.received or 0, *values], np.float64)
+        own = np.array([clock.now(), self.signals.received or 0, *values], np.float64)
         by_rank = np.empty((self.world_size, len(own)))
         with self._collective():
             dist.all_gather(list(torch.from_numpy(by_rank)), torch.from_numpy(own))

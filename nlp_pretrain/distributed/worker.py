@@ -17,8 +17,9 @@ from typing import Any, Generic, TypeVar
 
 from ..errors import PretrainError
 from ..events import Emit, Event
+from ..utils import clock
 from ..utils.processes import main_hidden
-from ..utils.signals import STOP_SIGNALS
+from ..utils.signals import set_stop_handler
 from .environment import RankInfo
 from .failures import ErrorCallback, Failure, exit_error
 
@@ -77,8 +78,7 @@ class WorkerProcess(Generic[Result]):
 
 def _main(pickled_function: bytes, rank_info: RankInfo, pipe: Connection) -> None:
     # Outside the training loop there is nothing to save, so a signal ends the process, and the launcher says why.
-    for signal_number in STOP_SIGNALS:
-        signal.signal(signal_number, signal.SIG_DFL)
+    set_stop_handler(signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, args=(rank_info.store_path,), daemon=True).start()
     # The watchdog's thread sends too.
     lock = threading.Lock()
@@ -88,8 +88,9 @@ def _main(pickled_function: bytes, rank_info: RankInfo, pipe: Connection) -> Non
             pipe.send(message)
 
     try:
-        function = pickle.loads(pickled_function)
-        send(function(rank_info, send, send))
+        with clock.excluding_suspensions():
+            function = pickle.loads(pickled_function)
+            send(function(rank_info, send, send))
     except BaseException as error:
         send(Failure.from_exception(error, rank_info.rank).error)
 

@@ -1,7 +1,6 @@
 """Formatting events as lines of text, for both the terminal and `run.log`."""
 
 import os
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import singledispatchmethod
@@ -25,6 +24,7 @@ from ..events import (
     TokenizerProgress,
     TrainingStarted,
 )
+from ..utils import clock
 from ..utils.stats import LossStats
 from .printing import command_line
 from .scores import score_table
@@ -59,9 +59,9 @@ class SpeedEstimate:
     def update(self, step: StepFinished) -> None:
         if self._first_step is None:
             self._first_step = step
-            self._started_at = time.perf_counter()
+            self._started_at = clock.now()
         share = step.done - self._first_step.done
-        elapsed = time.perf_counter() - self._started_at
+        elapsed = clock.now() - self._started_at
         if share > 0 and elapsed:
             self.words_per_second = (step.words - self._first_step.words) / elapsed
             self.time_left = format_duration(elapsed * (1 - step.done) / share)
@@ -74,7 +74,7 @@ class StageEstimate:
         self._first: tuple[float, float] | None = None
 
     def describe(self, event: StageProgress) -> str:
-        now = time.perf_counter()
+        now = clock.now()
         started_at, first_done = self._first = self._first or (now, event.done)
         share = event.done - first_done
         stage = f"{format_duration((now - started_at) * (1 - event.done) / share) if share > 0 else '?'} left"
@@ -88,7 +88,7 @@ class ConsoleFormatter:
         self._write_line = write
         self._code_paths = code_paths
         self._interval = _FIRST_INTERVAL
-        self._last_progress_at = time.perf_counter()
+        self._last_progress_at = clock.now()
         self._last_step: StepFinished | None = None
         self._speed = SpeedEstimate()
         self._stage = StageEstimate()
@@ -138,7 +138,7 @@ class ConsoleFormatter:
     def _(self, event: StageStarted) -> None:
         self._stage = StageEstimate()
         self._write(f"Stage {event.number} of {event.n_stages}: {event.title}", "info")
-        self._last_progress_at = time.perf_counter()
+        self._last_progress_at = clock.now()
 
     @report.register
     def _(self, event: StageProgress) -> None:
@@ -164,7 +164,7 @@ class ConsoleFormatter:
         self._write("")
         self._write_cells(list(_COLUMNS))
         self._interval = _FIRST_INTERVAL
-        self._last_progress_at = time.perf_counter()
+        self._last_progress_at = clock.now()
 
     @report.register
     def _(self, event: StepFinished) -> None:
@@ -198,6 +198,11 @@ class ConsoleFormatter:
         if "pipeline" in summary:
             for line in score_table(summary):
                 self._write(line)
+        if event.is_usable:
+            self._write_next_step(event)
+
+    def _write_next_step(self, event: RunFinished) -> None:
+        if "pipeline" in event.summary:
             self._write(f"Use it with: spacy.load({str(event.train_config.with_name('pipeline'))!r})")
             return
         code_options = [argument for path in self._code_paths for argument in ("--code", path)]
@@ -207,7 +212,7 @@ class ConsoleFormatter:
 
     def _write_row(self, *, valid: LossStats) -> None:
         if step := self._last_step:
-            words_per_second = self._row_words / max(time.perf_counter() - self._last_progress_at, 1e-9)
+            words_per_second = self._row_words / max(clock.now() - self._last_progress_at, 1e-9)
             self._write_cells(
                 [
                     str(step.epoch),
@@ -225,13 +230,13 @@ class ConsoleFormatter:
         self._restart_interval()
 
     def _is_progress_due(self) -> bool:
-        return time.perf_counter() - self._last_progress_at >= self._interval
+        return clock.now() - self._last_progress_at >= self._interval
 
     def _restart_interval(self) -> None:
         # A row that a validation brings forward doesn't lengthen the interval.
         if self._is_progress_due():
             self._interval = min(self._interval * _INTERVAL_GROWTH, _MAX_INTERVAL)
-        self._last_progress_at = time.perf_counter()
+        self._last_progress_at = clock.now()
 
     def _write_cells(self, cells: Sequence[str]) -> None:
         self._write(row(cells, widths=list(_COLUMNS.values()), aligns=["r"] * len(cells), spacing=1).rstrip())

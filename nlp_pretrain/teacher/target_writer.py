@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from ..data.corpus import Corpus, Part
 from ..errors import InputError
 from ..events import Emit, Notice, RunWarning, TeacherFinished, TeacherProgress
 from ..objectives.teacher import TeacherSettings
+from ..utils import clock
 from ..utils.files import format_size
 from .projection import Projection
 from .target_cache import CHUNK_WORDS, TargetCache
@@ -40,7 +40,7 @@ class EncodeLimits:
     words: float = math.inf
     # It includes the time that cached chunks once took, so that a second run leaves its time to the student.
     seconds: float = math.inf
-    # By `time.perf_counter`.
+    # By `clock.now`.
     deadline: float = math.inf
 
 
@@ -108,10 +108,10 @@ class TargetWriter:
         limits = self._limits
         weights = self._corpus.weights or [len(part.tokens) for part in self._corpus.train]
         active = dict(zip(self._train_caches, weights, strict=True))
-        verify_deadline = max(limits.deadline, time.perf_counter() + _VERIFY_SECONDS)
+        verify_deadline = max(limits.deadline, clock.now() + _VERIFY_SECONDS)
         while active:
             cache = min(active, key=lambda each: each.words / active[each])
-            now = time.perf_counter()
+            now = clock.now()
             is_over_limit = self._words >= limits.words or now >= verify_deadline
             may_encode = not cache.words or (self._seconds < limits.seconds and now < limits.deadline)
             is_done = cache.words == len(cache.part.tokens) or (cache.words and is_over_limit)
@@ -148,9 +148,9 @@ class TargetWriter:
             sample = [passage for each in self._train_caches for passage in each.passages(0, lexicon)[:16]]
             self._encoder.calibrate(sample)
             self._is_calibrated = True
-        started_at = time.perf_counter()
+        started_at = clock.now()
         states = self._encoder.states(cache.passages(chunk, lexicon))
-        return states, time.perf_counter() - started_at
+        return states, clock.now() - started_at
 
     def _fit_projection(self) -> Projection:
         for cache in self._train_caches:
@@ -166,7 +166,7 @@ class TargetWriter:
         """Report the time and disk space that encoding will take, and raise if the disk has too little."""
         limits = self._limits
         encoder = self._encoder
-        seconds_left = max(0.0, min(limits.seconds - self._seconds, limits.deadline - time.perf_counter()))
+        seconds_left = max(0.0, min(limits.seconds - self._seconds, limits.deadline - clock.now()))
         words_in_time = self._words + max(CHUNK_WORDS, words_per_second * seconds_left)
         words = min(self._corpus_words, limits.words, words_in_time)
         self._planned_words = words

@@ -1,20 +1,24 @@
 """The stopping rules: when a run is over, and how much of it is done."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 
+from ..checkpoint.results import Summary
 from ..checkpoint.schema import Progress
 from ..checkpoint.start import StartPoint
 from ..config.load import Settings
 from ..errors import ConfigError, InputError
+from ..events import Emit, Event, StageProgress, TeacherProgress, TokenizerProgress
 from ..optim.schedules import Plateau
+from ..utils import clock
 from .task import DataSizes
 
 # The time to evaluate a word, as a share of the time to train on one.
 _EVALUATION_COST = 0.4
 # How far evaluation may overrun a time budget before it is given up.
 _GRACE_SECONDS = 2
+# After fewer steps, weights are little better than their initial values.
+_MIN_USEFUL_STEPS = 20
 _SETTING_OF_REASON = {"max_epochs": "--pretraining.max_epochs", "min_learn_rate": "the schedule's min_rate"}
 
 
@@ -87,8 +91,8 @@ class Budget:
     def overrun_check(self, progress: Progress) -> Callable[[], bool]:
         """A function that tells whether an evaluation that starts now has overrun the time budget."""
         seconds_left = 60 * (self._max_minutes or math.inf) - progress.prepare_seconds - progress.seconds
-        end = time.perf_counter() + max(0, seconds_left) + _GRACE_SECONDS
-        return lambda: time.perf_counter() > end
+        end = clock.now() + max(0, seconds_left) + _GRACE_SECONDS
+        return lambda: clock.now() > end
 
     def _share_of_time(self, progress: Progress) -> float:
         """Of the time that is left after preparation, less an estimate for the last validation and the test."""
@@ -99,3 +103,31 @@ class Budget:
             return 1.0
         evaluation = _EVALUATION_COST * self._final_words * progress.seconds / max(progress.words, 1)
         return progress.seconds / (allowed - min(evaluation, allowed / 2))
+
+
+class CacheFillTimer:
+    """Passes events on, and tells from them how long preparation spent on work that the cache lacked."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._started_at = clock.now()
+        self._has_filled = False
+
+    def emit(self, event: Event) -> None:
+        self._has_filled |= isinstance(event, TokenizerProgress | TeacherProgress | StageProgress)
+        self._emit(event)
+
+    def seconds(self) -> float:
+        return clock.now() - self._started_at if self._has_filled else 0.0
+
+
+def short_run_warning(summary: Summary) -> str | None:
+    """Only a time budget gives one. With any other, the user has chosen the number of steps."""
+    steps = summary["steps"]
+    if summary["stop_reason"] != "max_minutes" or steps >= _MIN_USEFUL_STEPS:
+        return None
+    return (
+        f"run.max_minutes left time for only {steps} {'step' if steps == 1 else 'steps'}, too few to be of use. "
+        f"Preparation took {summary['prepare_seconds']:,.0f} s, and training {summary['seconds']:,.0f} s.\n"
+        "Run it again with a larger --run.max_minutes and --overwrite. What was compiled or downloaded is kept."
+    )

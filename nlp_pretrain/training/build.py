@@ -1,5 +1,7 @@
 """Putting a trainer together for a task and its output folder."""
 
+from dataclasses import replace
+
 from ..checkpoint.folder import BEST, CONFIG, TRAIN_CONFIG
 from ..checkpoint.manager import CheckpointManager
 from ..config.load import Settings
@@ -20,6 +22,9 @@ def build_trainer(task: Task, checkpoints: CheckpointManager, settings: Settings
     has_spike_guard = bool(settings.run.spike_factor) and task.has_steady_loss
     state = TrainerState.at(start, has_spike_guard=has_spike_guard)
     hooks = default_hooks(settings, checkpoints, has_spike_guard=has_spike_guard)
+    if start.is_continuation:
+        # The run has already paid for all that its cache held.
+        runtime = replace(runtime, started_at=runtime.started_at + runtime.cache_fill_seconds)
     trainer = Trainer(task, state, budget, hooks, runtime)
     # A run that was interrupted in mid-epoch, and is now beyond its budget, still has to validate and save.
     if (reason := budget.stop_reason(state)) and (start.metadata.is_final or state.batch == 0):

@@ -29,9 +29,11 @@ class Runtime:
     comm: Communicator
     # -1 for the CPU.
     gpu_id: int
-    # When a time budget started to count, by `time.perf_counter`.
+    # When a time budget started to count, by `clock.now`.
     started_at: float
     emit: Emit
+    # How much of the time since then went on filling the cache.
+    cache_fill_seconds: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

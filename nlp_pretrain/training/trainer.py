@@ -5,7 +5,6 @@ and its stop signal. So all ranks reach each collective in the same order.
 """
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +14,7 @@ from ..data.sampler import StepBatches
 from ..errors import Interrupted, PretrainError
 from ..events import RunWarning
 from ..optim.base import GradNorm, PendingGradNorm
+from ..utils import clock
 from ..utils.stats import LossStats
 from .budget import Budget
 from .state import TrainerState
@@ -79,7 +79,7 @@ class Trainer:
         self._fixed_loss: tuple[int, LossStats] | None = None
         self._was_fixed_loss_finite = math.isfinite(self.fixed_batch_loss().loss)
         self.comm.barrier()
-        state.prepare_seconds += self.comm.broadcast_object(time.perf_counter() - runtime.started_at)
+        state.prepare_seconds += self.comm.broadcast_object(clock.now() - runtime.started_at)
         self._clock = self.comm.clock()
 
     def train(self) -> None:

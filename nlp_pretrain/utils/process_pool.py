@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from ..errors import PretrainError
 from .imports import torch_hidden
 from .processes import main_hidden
+from .signals import set_stop_handler
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -126,8 +127,8 @@ def _ignore_fork_warning() -> Iterator[None]:
 def _initialize_worker(task: Task[Any, Any]) -> None:
     global _task
     _task = task
-    # The parent handles Ctrl-C. A worker exits when the parent does, even if the parent is killed.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The parent handles the terminal's signals. A worker exits when the parent does, even if the parent is killed.
+    set_stop_handler(signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -1,4 +1,4 @@
-"""Deferring SIGINT and SIGTERM until the trainer can save."""
+"""Deferring SIGINT, SIGTERM and SIGHUP until the trainer can save."""
 
 import signal
 import threading
@@ -6,13 +6,22 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Windows has no SIGHUP.
+_SIGHUP = getattr(signal, "SIGHUP", None)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *([_SIGHUP] if _SIGHUP else []))
 # Signals this close together count as one: `timeout` and some shells signal both the process and its group.
 _DEBOUNCE_SECONDS = 0.02
 # Within this time, a launcher forwards a signal that its ranks may have had already.
 _FORWARDING_SECONDS = 1.0
 
 _Handler = Callable[[int, FrameType | None], object] | int | None
+
+
+def set_stop_handler(handler: _Handler) -> None:
+    """For all stop signals, except a SIGHUP that is ignored, as it is under `nohup`."""
+    for signal_number in STOP_SIGNALS:
+        if signal_number != _SIGHUP or signal.getsignal(signal_number) != signal.SIG_IGN:
+            signal.signal(signal_number, handler)
 
 
 class DeferredSignals:
@@ -49,6 +58,9 @@ class DeferredSignals:
         if self.received is None:
             self._received_at = time.monotonic()
             self.received = signal_number
+        elif signal_number == _SIGHUP:
+            # A closing terminal sends it twice, from the shell and from the kernel. It never means "stop at once".
+            return
         elif not self._ignore_repeats and time.monotonic() - self._received_at > _DEBOUNCE_SECONDS:
             self._restore_handlers()
             signal.raise_signal(signal_number)

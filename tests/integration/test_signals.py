@@ -1,10 +1,12 @@
 """The command under real signals, kills and failed writes."""
 
+import json
 import os
 import random
 import signal
 import time
 
+import psutil
 import pytest
 
 from nlp_pretrain import InputError
@@ -21,11 +23,16 @@ SIGNALLING = ["--code", CUSTOM_CODE, "--pretraining.optimizer.learn_rate.@schedu
 def test_real_signals_in_mid_epoch(project, engine):
     project.run({"run.engine": engine}, out=project.folder / "whole")
     options = [*SIGNALLING, "--run.engine", engine, "--run.save_every_minutes", "1e-9"]
-    for plan, status in [("2 SIGTERM", 143), ("5 SIGINT", 130), ("7 SIGKILL", -9), ("8 SIGINT SIGTERM SIGKILL", 143)]:
+    for plan, status, was_graceful in [
+        ("2 SIGTERM", 143, True),
+        ("3 SIGHUP SIGHUP", 129, True),
+        ("5 SIGINT", 130, True),
+        ("7 SIGKILL", -9, False),
+        ("8 SIGINT SIGTERM SIGKILL", 143, False),
+    ]:
         result = run_training(project, *options, env={"TEST_SIGNAL": plan})
         assert result.returncode == status
         assert "Traceback" not in result.stderr
-        was_graceful = len(plan.split()) == 2 and status > 0
         assert ("The state is saved.\nTo continue, run the same command" in result.stdout) == was_graceful
     # The timer had saved up to the step before the last signals. A new interpreter shares nothing with those runs.
     last = run_training(project, *options, fresh=engine == "fused")
@@ -77,3 +84,37 @@ def test_a_real_failed_write_exits_1_plainly(project):
     assert "Can't write" in result.stderr
     assert "Traceback" not in result.stderr
     assert outcome(project.out)[:2] == before[:2]
+
+
+def test_a_closed_terminal_saves_the_run(project):
+    terminal, child_end = os.openpty()
+    arguments = training_arguments(project, "--pretraining.max_epochs", 100_000)
+    with start_program(*arguments, stdout=child_end) as program:
+        os.close(child_end)
+        shown = b""
+        while b"Training" not in shown:
+            shown += os.read(terminal, 4096)
+        os.close(terminal)
+        os.killpg(program.pid, signal.SIGHUP)
+        result = program.wait()
+    assert (result.returncode, result.stderr) == (129, "")
+    assert list(project.out.glob("state/*"))
+
+
+def test_a_run_under_nohup_goes_on(project):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    result = run_training(project, *SIGNALLING, env={"TEST_SIGNAL": "2 SIGHUP"})
+    assert (result.returncode, "Finished (max_epochs)" in result.stdout) == (0, True)
+
+
+def test_a_suspended_run_keeps_its_budget(project):
+    project.run({"run.max_steps": 1}, out=project.folder / "warm-up")
+    options = [*SIGNALLING, "--run.max_steps", 4, "--run.max_minutes", 10]
+    started_at = time.monotonic()
+    with start_program(*training_arguments(project, *options), env={"TEST_SIGNAL": "2 SIGSTOP"}) as program:
+        program.wait_until(lambda: psutil.Process(program.pid).status() == psutil.STATUS_STOPPED)
+        time.sleep(2)
+        os.kill(program.pid, signal.SIGCONT)
+        assert program.wait().returncode == 0
+    summary = json.loads((project.out / "summary.json").read_text())
+    assert summary["prepare_seconds"] + summary["seconds"] < time.monotonic() - started_at - 1.8

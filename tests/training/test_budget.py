@@ -10,7 +10,8 @@ import pytest
 from nlp_pretrain import ConfigError
 from nlp_pretrain.data import from_files
 from nlp_pretrain.engines.fused.cpu.engine import CpuEngine
-from nlp_pretrain.events import StepFinished
+from nlp_pretrain.events import CorpusReady, StepFinished
+from nlp_pretrain.reporting.console import ConsoleLine
 
 from ..support import (
     json_lines,
@@ -118,3 +119,31 @@ def test_scoring_that_overruns_the_time_is_given_up_with_a_warning(project, cloc
     assert (summary["stop_reason"], summary["best"]["valid_loss"], summary["test"]) == ("max_minutes", None, None)
     assert project.warnings.count("The time ran out") == 2
     assert project.run(overrides)["test"]["loss"] > 0
+
+
+def test_a_continued_run_does_not_pay_again_for_a_lost_cache(project, clock):
+    def observe(event):
+        clock.seconds += {"StepFinished": 1, "TokenizerProgress": 5}.get(type(event).__name__, 0)
+
+    first = project.run(LONG | {"run.max_minutes": 0.5}, observe=observe)
+    shutil.rmtree(project.cache)
+    second = project.run(LONG | {"run.max_minutes": 1}, observe=observe)
+    assert second["prepare_seconds"] == first["prepare_seconds"] >= 5
+
+
+def test_only_a_time_budget_warns_of_too_few_steps(project, clock):
+    def lines(overrides, **options):
+        def observe(event):
+            clock.seconds += 60 * isinstance(event, CorpusReady)
+
+        project.events.clear()
+        project.run(LONG | overrides, observe=observe, **options)
+        return "\n".join(event.text for event in project.events if isinstance(event, ConsoleLine))
+
+    for _ in range(2):
+        text = lines({"run.max_minutes": 0.5})
+        assert "left time for only 1 step," in text
+        assert "spacy train" not in text
+        assert (project.out / "model-best.bin").exists()
+    text = lines({"run.max_minutes": 5, "run.max_steps": 1}, overwrite=True)
+    assert ("too few" in text, "spacy train" in text) == (False, True)

@@ -1,7 +1,6 @@
 """The stage in which models annotate the raw text, a chunk at a time, with the chunks divided among the ranks."""
 
 import math
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from ...errors import InputError
 from ...events import Notice
 from ...teacher.spacy_pipeline import bounded_vocab
 from ...training.task import Runtime
+from ...utils import clock
 from ...utils.files import digest, write_file
 from .scoring import Annotate
 from .stage_runner import StageRunner
@@ -82,7 +82,7 @@ class ChunkAnnotator:
         return chunks(annotation_order(self.corpus, self._labelled))
 
     def annotate(self, spans: Sequence[Span], number: int) -> Chunk:
-        started_at = time.perf_counter()
+        started_at = clock.now()
         random = np.random.default_rng(number)
         with ExitStack() as zones:
             vocabs = [self.corpus.lexicon.vocab, *(annotator.nlp.vocab for annotator in self._annotators)]
@@ -90,7 +90,7 @@ class ChunkAnnotator:
                 zones.enter_context(bounded_vocab(vocab))
             texts = list(self._cut(spans, random))
             pieces = list(self._annotate(texts, random)) if texts else []
-        return Chunk(pieces, time.perf_counter() - started_at)
+        return Chunk(pieces, clock.now() - started_at)
 
     def _cut(self, spans: Sequence[Span], random: np.random.Generator) -> Iterator[AnnotatedText]:
         corpus = self.corpus

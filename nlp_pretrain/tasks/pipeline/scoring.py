@@ -1,6 +1,5 @@
 """Scoring annotations with the components' own scorers, and weighing the metrics by `training.score_weights`."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from spacy.training import Example
 
 from ...checkpoint.results import Scores
 from ...data.annotation import Layer
+from ...utils import clock
 from .roles import with_categories
 
 Annotate = Callable[[Sequence[Doc]], list[Doc]]
@@ -92,9 +92,9 @@ def words_per_second(nlp: Language, examples: Sequence[Example]) -> float:
     """From text to annotations, on the first of these."""
     count = 1 + int(np.searchsorted(np.cumsum([len(example) for example in examples]), _TIMED_WORDS))
     texts = [example.text for example in examples[:count]]
-    started_at = time.perf_counter()
+    started_at = clock.now()
     words = sum(map(len, nlp.pipe(texts)))
-    return round(words / (time.perf_counter() - started_at))
+    return round(words / (clock.now() - started_at))
 
 
 def hardened(example: Example, layers: Sequence[Layer]) -> Example:

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from ...data.cache import Cache
 from ...events import Event, Notice, RunWarning, StageFinished, StageProgress, StageStarted, StepFinished
 from ...training.build import build_trainer
 from ...training.task import Runtime, Task
+from ...utils import clock
 from ...utils.files import digest
 
 # Raise it when a stage would give another result from the same inputs.
@@ -79,7 +79,7 @@ class StageRunner:
 
     @property
     def elapsed(self) -> float:
-        return time.perf_counter() - self._runtime.started_at
+        return clock.now() - self._runtime.started_at
 
     def seconds(self, name: str) -> float:
         return self.run_seconds * self.shares[name]

@@ -1,6 +1,5 @@
 """The two kinds of teacher in a pipeline run, and which components each can teach."""
 
-import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,7 @@ from ...events import Emit, RunWarning
 from ...teacher import open_finetuner
 from ...teacher.spacy_pipeline import PipelineAnnotator, pipeline_origin
 from ...training.task import Runtime
+from ...utils import clock
 from ...utils.files import digest
 from .export import Origin
 from .labels import Labels
@@ -80,12 +80,12 @@ class EncoderTeacher(Teacher):
         def train(folder: Path) -> StageOutput | None:
             if not self._comm.is_main:
                 return None
-            started_at = time.perf_counter()
+            started_at = clock.now()
             result = self._model.train(folder, seconds=seconds, progress=runner.progress)
             return StageOutput(
                 content=result.weights,
                 words=self._labels.words,
-                seconds=time.perf_counter() - started_at,
+                seconds=clock.now() - started_at,
                 details={},
                 is_unlimited=result.is_complete,
             )

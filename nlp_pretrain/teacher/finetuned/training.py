@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from time import monotonic
 
 import torch
 
 from ...errors import PretrainError
+from ...utils.clock import now
 from ..transformer import model_errors
 from .batching import Batch, Example, epoch_batches
 from .network import Network
@@ -29,7 +29,7 @@ def fine_tune(
     progress: Callable[[float], None],
 ) -> bool:
     """Train in place, from the state in `folder` if it has this `identity`. Return whether all steps were made."""
-    started = last_save = monotonic()
+    started = last_save = now()
     optimizer = _make_optimizer(network, recipe)
     state = StateFile(folder, identity, network.trained_parameters(), optimizer)
     position = state.restore()
@@ -41,7 +41,7 @@ def fine_tune(
             yield from epoch_batches(examples, recipe.batch_words, epoch)
 
     def share_of_time() -> float:
-        return (monotonic() - started) / seconds if seconds > 0 else 1.0
+        return (now() - started) / seconds if seconds > 0 else 1.0
 
     n_steps = sum(1 for _ in all_batches())
     for batch in islice(all_batches(), step, None):
@@ -54,8 +54,8 @@ def fine_tune(
         with seeded(step, network.transformer.device), model_errors("in fine-tuning"):
             _train_step(network, optimizer, batch, recipe)
         step += 1
-        if step < n_steps and monotonic() - last_save >= _SAVE_EVERY_SECONDS:
-            last_save = monotonic()
+        if step < n_steps and now() - last_save >= _SAVE_EVERY_SECONDS:
+            last_save = now()
             state.save(Position(step, last_save - started))
         progress(min(1.0, max(step / n_steps, share_of_time())))
     state.remove()

@@ -71,7 +71,7 @@ def trained(tiny, tmp_path_factory):
 @pytest.fixture
 def clock(monkeypatch):
     """It advances by a second each time that it is read, and every step is saved."""
-    monkeypatch.setattr(training, "monotonic", itertools.count().__next__)
+    monkeypatch.setattr(training, "now", itertools.count().__next__)
     monkeypatch.setattr(training, "_SAVE_EVERY_SECONDS", 0)
 
 
