@@ -49,6 +49,8 @@ class CorpusReady(Event):
     words: int
     split: int
     skipped: dict[str, int]
+    # Whether the batcher may yet leave out more.
+    may_discard: bool = False
 
 
 @dataclass(frozen=True)

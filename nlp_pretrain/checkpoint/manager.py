@@ -32,7 +32,7 @@ from .folder import BEST, LAST, LOG, METRICS, NUMBERED, PIPELINE, SUMMARY, RunFo
 from .identity import differences
 from .results import Summary, TaskSummary, log_entry, summarise
 from .resume_path import ResumePath
-from .retention import CHECKPOINTS_KEPT, expired_files, peak_disk_use
+from .retention import CHECKPOINTS_KEPT, SavePlan, expired_files, peak_disk_use
 from .schema import INTERRUPTED, BestWeights, CorpusIdentity, FlatConfig, Metadata, Progress, RunIdentity, StartOptions
 from .start import StartPoint, another_run_error, continue_from
 
@@ -154,25 +154,24 @@ class CheckpointManager:
             self._write_configs()
             self._emit_opened()
 
-    def warn_of_disk_use(self, task: Saveable, *, epochs: int) -> None:
-        """For a run that has up to `epochs` left."""
+    def warn_of_disk_use(self, task: Saveable, plan: SavePlan) -> None:
         if not self._comm.is_main:
             return
         needed = peak_disk_use(
-            self._settings, epochs=epochs, weights_bytes=len(task.export()), state_dict_bytes=task.state_dict_bytes()
+            self._settings, plan, weights_bytes=len(task.export()), state_dict_bytes=task.state_dict_bytes()
         )
         free = shutil.disk_usage(self._folder.path).free
-        writes = f"writes up to {format_size(needed)}"
+        writes = f"writes about {format_size(needed)}" + (" unless it stops early" if plan.may_stop_early else "")
         advice = "To write less, set run.keep_last, run.keep_best or pretraining.n_save_epoch."
         if needed > free:
             self._emit(
                 RunWarning(f"This run may fill the disk: it {writes}, and {format_size(free)} are free. {advice}")
             )
-        elif needed > _LARGE_OUTPUT_BYTES and not self._settings.run.max_minutes:
+        elif needed > _LARGE_OUTPUT_BYTES and not plan.may_stop_early:
             self._emit(Notice(f"This run {writes}. {advice}"))
 
     def add_log_entry(self, progress: Progress, file: str | None, valid: LossStats) -> None:
-        """It reaches `log.jsonl` with the next save."""
+        """It reaches `log.jsonl` with the next `save` or `save_weights`."""
         self.metadata.log.append(json.dumps(log_entry(progress, file, valid)))
 
     def save(
@@ -209,6 +208,19 @@ class CheckpointManager:
         self._write_derived_files(weights)
         if stop_reason == INTERRUPTED:
             self.write_summary(cast(Summary, metadata.summary))
+
+    def save_weights(self, task: Saveable, file: str) -> None:
+        """Write a mid-epoch weights file and the newest log entry, but no checkpoint. A `save` must come first."""
+        if not self._comm.is_main:
+            return
+        folder = self._folder.path
+        is_new = not (folder / file).exists()
+        write_file(folder / file, task.export())
+        with writing(folder / LOG), (folder / LOG).open("ab") as log:
+            log.write(f"{self.metadata.log[-1]}\n".encode())
+        for name in expired_files(self.metadata, self._settings.run) if is_new else []:
+            with writing(folder / name):
+                (folder / name).unlink(missing_ok=True)
 
     def final_summary(self) -> Summary:
         """The last checkpoint's summary, with the test score of an earlier command that ended at the same step."""

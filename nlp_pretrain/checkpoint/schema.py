@@ -95,6 +95,7 @@ class SpikeStats:
     snapshot_step: Annotated[int, key("snapshot_step")] = 0
     snapshot_mean: Annotated[float, key("snapshot_mean")] = 0.0
     snapshot_variance: Annotated[float, key("snapshot_variance")] = 0.0
+    snapshot_fixed_loss: Annotated[float | None, key("snapshot_fixed_loss")] = None
     n_recent_spikes: Annotated[int, key("count")] = 0
     last_spike_step: Annotated[int, key("last_step")] = 0
 

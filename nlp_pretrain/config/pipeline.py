@@ -46,6 +46,26 @@ class Pipeline:
             )
         return None
 
+    def damage_warning(self, config: Config) -> str | None:
+        """A warning, if trained or frozen components depend on this layer's present weights."""
+        pipe = self.nlp.get_pipe(self.component)
+        frozen = lookup(config, "training.frozen_components") or []
+        kinds = {
+            name: "frozen" if name in frozen else "sourced"
+            for name in (pipe.listening_components if isinstance(pipe, Tok2Vec) else [self.component])
+            if name in frozen or "source" in config["components"][name]
+        }
+        if not kinds:
+            return None
+        blocks = [config["components"][name] for name in kinds]
+        source = next((block["source"] for block in blocks if "source" in block), "PIPELINE")
+        return (
+            f"New weights in {self.section} damage the components that rely on it: "
+            f"{', '.join(f'{name} ({kind})' for name, kind in kinds.items())}. "
+            "A frozen one never recovers, and a sourced one only by training again on all its labels.\n"
+            f"To adapt a trained pipeline and keep its accuracy, use: nlp-pretrain init adapt.cfg --from {source}"
+        )
+
     @property
     def other_trainable(self) -> list[str]:
         """The trainable components that are not a shared tok2vec."""

@@ -132,7 +132,9 @@ def _read_part(where: str, block: Section, settings: Settings, context: ReadingC
     label = "" if where == settings.pretraining.corpus else where
     for description in stats.describe_bad_lines(file_names):
         context.emit(RunWarning(f"Skipped {description}"))
-    context.emit(CorpusReady(label, stats.texts, stats.words, stats.split, stats.skipped))
+    batcher = settings.batcher
+    may_discard = bool(batcher.get("discard_oversize")) or not batcher.get("@batchers", "").startswith("spacy.")
+    context.emit(CorpusReady(label, stats.texts, stats.words, stats.split, stats.skipped, may_discard))
     if part.provenance.is_truncated:
         remedy = " For them all, run `nlp-pretrain prepare` first, and use a new folder." if file_names else ""
         warning = f"To keep within its budget, this run uses only the first {stats.texts:,} texts of {where}."

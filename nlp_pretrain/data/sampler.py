@@ -1,8 +1,9 @@
 """Grouping texts into batches and steps. Every batch is a function of the seed, the epoch and its number."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..config.functions import called_functions, is_stock, resolve
 from ..config.load import Settings
 from ..config.tree import function_calls
 from ..errors import ConfigError
+from ..events import Emit, RunWarning, ignore
 from .batch import Batch, mask_batch
 from .corpus import Corpus, Part, Span, read_spans
 from .mix import Mix
@@ -52,8 +54,9 @@ _SINGLE_RANK = Partition()
 
 
 class Sampler:
-    def __init__(self, corpus: Corpus, settings: Settings) -> None:
+    def __init__(self, corpus: Corpus, settings: Settings, emit: Emit = ignore) -> None:
         self._corpus = corpus
+        self._emit = emit
         self._seed = settings.seed
         self._run = settings.run
         block = settings.batcher
@@ -62,6 +65,8 @@ class Sampler:
         # A custom batcher, or one with a size schedule, carries state from one epoch to the next.
         self._is_stateful = self._needs_docs or len(list(function_calls(block, ""))) > 1
         self._next_epoch = 0
+        # How many texts the batcher leaves out of an epoch. For a user's own, it is known once an epoch is over.
+        self.n_discarded = 0
 
         self._mix = Mix(corpus, self._run.valid_share, self._run.shuffle, self._random)
         self.train_words = self._mix.epoch_words
@@ -73,6 +78,9 @@ class Sampler:
         self._batcher: Callable[[Iterable[Any]], Iterable[Any]] = resolve(block, "pretraining.batcher")
         self.first = self._masked(next(self._groups(0)), _MASKS, 0, 0)
         self._batcher = resolve(block, "pretraining.batcher")
+        if block.get("discard_oversize"):
+            deque(self._groups(0), maxlen=0)
+            self._batcher = resolve(block, "pretraining.batcher")
 
     def steps(self, epoch: int, start: int, partition: Partition = _SINGLE_RANK) -> Iterator[StepBatches[Batch]]:
         """An epoch's batches from number `start` on, grouped into optimizer steps. The last may be short."""
@@ -123,22 +131,34 @@ class Sampler:
 
     def _groups(self, epoch: int) -> Iterator[list[Span]]:
         """Run the batcher over an epoch. spaCy's own need only lengths, so they get spans in place of Docs."""
-        spans = self._mix.epoch(epoch)
+        n_given = count()
+        spans = (span for span, _ in zip(self._mix.epoch(epoch), n_given, strict=False))
         if self._needs_docs:
             groups = ([_span_of(doc) for doc in group] for group in self._doc_groups(spans, epoch))
         else:
             groups = (group for group in self._batcher(spans))
-        is_empty = True
+        n_batched = 0
         try:
             for group in filter(None, groups):
-                is_empty = False
+                n_batched += len(group)
                 yield group
         except RuntimeError as error:
             if not isinstance(error.__cause__, StopIteration):
                 raise
             raise ConfigError("pretraining.batcher: its sizes ran out. Give a number or an endless schedule.") from None
-        if is_empty:
+        if not n_batched:
             raise ConfigError("pretraining.batcher gives no batches. Raise its size, or turn discard_oversize off.")
+        self._note_discarded(next(n_given) - n_batched)
+
+    def _note_discarded(self, n_texts: int) -> None:
+        if n_texts > 0 and not self.n_discarded:
+            self.n_discarded = n_texts
+            self._emit(
+                RunWarning(
+                    f"pretraining.batcher leaves out {n_texts:,} {'text' if n_texts == 1 else 'texts'} in an epoch.\n"
+                    "To train on them all, turn its discard_oversize off, raise its size, or lower max_length."
+                )
+            )
 
     def _doc_groups(self, spans: Iterable[Span], epoch: int) -> Iterator[list[Doc]]:
         """Run a user's batcher with the global generators seeded, so that a replay draws the same numbers."""

@@ -43,6 +43,8 @@ def _warnings(weights: Path, settings: Settings, original: Mapping[str, Any], pi
     named = lookup(settings.config, "initialize.init_tok2vec")
     if pipeline.unused_warning:
         yield pipeline.unused_warning
+    if warning := pipeline.damage_warning(settings.config):
+        yield warning
     if not original.get("pretraining"):
         yield (
             "spacy train would ignore these weights in silence, since the config's [pretraining] block is empty.\n"

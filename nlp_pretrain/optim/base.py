@@ -85,6 +85,10 @@ class FlatOptimizer(ABC):
             arrays[_LOSS_SCALE_KEY] = to_numpy(device.loss_scale_level)
         return arrays
 
+    def state_dict_bytes(self) -> int:
+        """Once every tensor has been updated: the values, Adam's two moments and any averages, in fp32."""
+        return 4 * self.parameters.size * (3 + (getattr(self.optimizer, "averages", None) is not None))
+
     def load_state_dict(self, arrays: StateDict, *, with_optimizer: bool = True) -> None:
         for tensor in self.parameters.tensors:
             tensor.view(self.parameters.values)[...] = self.parameters.ops.asarray(arrays[f"values/{tensor.name}"])

@@ -118,10 +118,11 @@ class ConsoleFormatter:
     @report.register
     def _(self, event: CorpusReady) -> None:
         reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in event.skipped.items())
-        left_out = f"Left out {sum(event.skipped.values()):,} ({reasons})" if reasons else "None left out"
+        none = "" if event.may_discard else " None left out."
+        left_out = f" Left out {sum(event.skipped.values()):,} ({reasons})." if reasons else none
         split = f" Split {event.split:,} at max_length." if event.split else ""
         name = event.name or "Corpus"
-        self._write(f"{name}: {event.texts:,} texts, {event.words:,} words. {left_out}.{split}", "good")
+        self._write(f"{name}: {event.texts:,} texts, {event.words:,} words.{left_out}{split}", "good")
 
     @report.register
     def _(self, event: TeacherProgress) -> None:

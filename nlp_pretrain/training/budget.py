@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..checkpoint.results import Summary
+from ..checkpoint.retention import SavePlan
 from ..checkpoint.schema import Progress
 from ..checkpoint.start import StartPoint
 from ..config.load import Settings
@@ -79,14 +80,20 @@ class Budget:
         ]
         return min(1.0, max(shares))
 
-    def max_epochs_left(self, progress: Progress) -> int:
-        """By the budgets in epochs, words and steps."""
+    def save_plan(self, progress: Progress) -> SavePlan:
         words_left = min(
             (self._max_epochs - progress.epoch) * self._sizes.epoch,
             self._max_words - progress.words if self._max_words else math.inf,
             (self._max_steps - progress.step) * self._sizes.step if self._max_steps else math.inf,
         )
-        return math.ceil(words_left / self._sizes.epoch)
+        epochs, rest = divmod(int(words_left), self._sizes.epoch)
+        return SavePlan(
+            words=words_left,
+            epochs=epochs,
+            saved_epochs=math.ceil(epochs / max(1, math.ceil(self._sizes.min_valid_interval / self._sizes.epoch))),
+            ends_in_mid_epoch=rest > 0,
+            may_stop_early=bool(self._max_minutes or self._patience or self._plateaus),
+        )
 
     def overrun_check(self, progress: Progress) -> Callable[[], bool]:
         """A function that tells whether an evaluation that starts now has overrun the time budget."""

@@ -32,5 +32,5 @@ def build_trainer(task: Task, checkpoints: CheckpointManager, settings: Settings
         checkpoints.mark_finished(task, state, reason)
     checkpoints.open(start, {CONFIG: settings.written, TRAIN_CONFIG: task.training_config(checkpoints.path / BEST)})
     if not state.stop_reason:
-        checkpoints.warn_of_disk_use(task, epochs=budget.max_epochs_left(state))
+        checkpoints.warn_of_disk_use(task, budget.save_plan(state))
     return trainer

@@ -31,7 +31,8 @@ RECORD = {
     " grad_norm valid_losses validated_words bad_steps spikes",
     "progress/this_epoch": TOTALS,
     "progress/since_report": TOTALS,
-    "progress/spikes": "seen mean variance snapshot_step snapshot_mean snapshot_variance count last_step",
+    "progress/spikes": "seen mean variance snapshot_step snapshot_mean snapshot_variance snapshot_fixed_loss count"
+    " last_step",
     "best": "epoch step words valid_loss weights_digest serial",
 }
 SUMMARY = {

@@ -304,7 +304,8 @@ def test_a_damaged_state_falls_back_to_the_one_before(project, damage):
     project.run()
     newest = max((project.out / "state").iterdir())
     content = bytearray(newest.read_bytes())
-    content[len(content) // 2] ^= 1
+    # In a member, since nothing reads some fields of a zip's headers.
+    content[content.index(project.weights()) + 1000] ^= 1
     newest.write_bytes({"cut": content[:-100], "flip": content, "empty": b""}[damage])
     project.run(FIVE)
     assert f"{newest.name} is damaged" in project.warnings

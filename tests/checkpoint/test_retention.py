@@ -3,6 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from nlp_pretrain.checkpoint import manager
+
 from ..support import (
     interrupt,
     script_validation,
@@ -29,3 +31,30 @@ def test_a_run_that_would_fill_the_disk_says_so(project, monkeypatch):
     assert "may fill the disk" in project.warnings
     interrupt(project, 1, LONG | {"run.keep_last": 3})
     assert not project.warnings
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"run.max_steps": 1},
+        {"pretraining.max_epochs": 1},
+        {"pretraining.max_epochs": 12},
+        {"pretraining.max_epochs": 12, "pretraining.n_save_every": 1, "pretraining.optimizer.use_averages": False},
+    ],
+)
+def test_the_estimate_is_near_what_a_run_writes(project, monkeypatch, overrides):
+    estimates = []
+    estimate = manager.peak_disk_use
+    monkeypatch.setattr(manager, "peak_disk_use", lambda *a, **k: estimates.append(estimate(*a, **k)) or estimates[-1])
+    project.run(overrides)
+    written = sum(path.stat().st_size for path in project.out.rglob("*") if path.suffix in (".bin", ".zip"))
+    assert 0.8 < estimates[0] / written < 1.6
+
+
+def test_n_save_every_writes_weights_and_no_more_state(project, monkeypatch):
+    checkpoints = []
+    write = manager.write_checkpoint
+    monkeypatch.setattr(manager, "write_checkpoint", lambda path, content: checkpoints.append(write(path, content)))
+    summary = project.run({"pretraining.max_epochs": 2, "pretraining.n_save_every": 1})
+    assert (len(checkpoints), len(project.log)) == (3, summary["steps"] + 2)
+    assert project.weights("model1.temp.bin") == project.weights("model1.bin")

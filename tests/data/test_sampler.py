@@ -104,3 +104,14 @@ def test_run_prefetch_changes_nothing_and_a_samplers_failure_surfaces(project, m
     monkeypatch.setattr(sampler, "mask_batch", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         project.run({"run.prefetch": 2}, overwrite=True)
+
+
+@pytest.mark.parametrize("batcher", ["spacy.batch_by_words.v1", "spacy.batch_by_padded.v1"])
+def test_texts_that_the_batcher_discards_are_counted_and_named(project, batcher):
+    project.write("corpus.jsonl", json_lines(["a short text"] * 50 + ["word " * 400] * 2))
+    block = {"@batchers": batcher, "size": 200, "discard_oversize": True}
+    block |= {"tolerance": 0.2} if "words" in batcher else {"buffer": 16}
+    overrides = {"pretraining.batcher": block, "run.valid_share": 0, "run.max_steps": 1}
+    assert project.run(overrides)["corpus"]["skipped"] == {"discard_oversize": 2}
+    assert "leaves out 2 texts" in project.warnings
+    assert "None left out" not in (project.out / "run.log").read_text(encoding="utf-8")

@@ -8,6 +8,7 @@ from ..support import (
     interrupt,
     json_lines,
     make_texts,
+    metrics,
     outcome,
     tensors,
 )
@@ -88,3 +89,15 @@ def test_all_of_it_together_resumes_exactly_after_every_step(project, monkeypatc
         interrupt(project, 1, overrides)
     assert project.run(overrides)["test"] == whole["test"]
     assert outcome(project.out) == outcome(project.folder / "whole")
+
+
+def test_real_texts_among_boilerplate_are_no_spikes(project):
+    texts = ["This page was left blank on purpose , and is kept for the record ."] * 3000
+    for index, text in enumerate(make_texts(40)):
+        texts[300 + 400 * (index // 8)] += f" {text}"
+    project.write("corpus.jsonl", json_lines(texts))
+    overrides = {"pretraining.max_epochs": 1, "run.shuffle": False, "run.report_every": 1, RATE: 0.03}
+    assert project.run(overrides)["stop_reason"] == "max_epochs"
+    losses = [entry["loss"] for entry in metrics(project) if entry["loss"]][50:]
+    assert max(losses) > 4 * np.median(losses)
+    assert not project.warnings

@@ -39,9 +39,6 @@ from .model import build_model
 from .stages import DataStages
 from .weights import load_weights
 
-# The values, Adam's two moments and the averages, in fp32.
-_STATE_BYTES_PER_PARAMETER = 16
-
 
 @contextmanager
 def open_task(
@@ -106,6 +103,9 @@ class Tok2VecTask(Task[Batch]):
         pipeline = build_pipeline(settings)
         if pipeline.unused_warning:
             runtime.emit(RunWarning(pipeline.unused_warning))
+        # A pipeline run goes on to train the components.
+        if settings.run.task != "pipeline" and (warning := pipeline.damage_warning(settings.config)):
+            runtime.emit(RunWarning(warning))
         self.model = build_model(settings, pipeline, resolve(settings.objective, "pretraining.objective"))
         check_engine(self.model.network, settings)
         if self.model.parameters.shims and comm.world_size > 1:
@@ -120,7 +120,7 @@ class Tok2VecTask(Task[Batch]):
         self._prepared = stages.tokenize_only() if previous is None else stages.run(previous)
         self.data = self._prepared.data
         self.identity = self._prepared.identity
-        self.sampler = Sampler(self.data.corpus, settings)
+        self.sampler = Sampler(self.data.corpus, settings, runtime.emit)
         # Rank 0 alone scores the test corpus, so the other machines need not have it.
         test = self.data.corpus.test
         self.test_digest, test_words = comm.broadcast_object(
@@ -222,7 +222,7 @@ class Tok2VecTask(Task[Batch]):
         self.optimizer.load_state_dict(state_dict)
 
     def state_dict_bytes(self) -> int:
-        return _STATE_BYTES_PER_PARAMETER * self.model.parameters.size
+        return self.optimizer.state_dict_bytes()
 
     def export(self) -> bytes:
         with self.optimizer.averaged():
@@ -245,10 +245,13 @@ class Tok2VecTask(Task[Batch]):
         )
 
     def summary(self) -> TaskSummary:
+        corpus = self._prepared.summary(self.sizes.valid)
+        if self.sampler.n_discarded:
+            corpus["skipped"]["discard_oversize"] = self.sampler.n_discarded
         return {
             "engine": self.engine.name,
             "precision": self.engine.precision,
             "threads": self._pool.size,
             "workers": self._comm.world_size,
-            "corpus": self._prepared.summary(self.sizes.valid),
+            "corpus": corpus,
         }

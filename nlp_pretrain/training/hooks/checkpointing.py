@@ -10,7 +10,10 @@ from ..trainer import Hook, Trainer, Validation
 
 
 class CheckpointHook(Hook):
-    """Saves after each validation, every `n_save_every` batches, every `save_every_minutes`, and on a signal."""
+    """Saves after each validation, every `save_every_minutes`, and on a signal.
+
+    Every `n_save_every` batches it writes the weights alone, since the whole state is up to ten times their size.
+    """
 
     def __init__(self, checkpoints: CheckpointManager, settings: Settings) -> None:
         self._checkpoints = checkpoints
@@ -19,6 +22,7 @@ class CheckpointHook(Hook):
         self._every_seconds = 60 * settings.run.save_every_minutes
         # The clock after the last save, or else before the first step.
         self._saved_at: float | None = None
+        self._has_saved = False
         # From an epoch's validation, for its save.
         self._is_epoch_validated = False
         self._epoch_file: str | None = None
@@ -31,12 +35,19 @@ class CheckpointHook(Hook):
     def after_step(self, trainer: Trainer, step: StepBatches, stats: LossStats) -> None:
         state = trainer.state
         every = self._every_batches
+        file = None
         if every and state.batch // every > (state.batch - step.n_batches) // every:
             file = epoch_file(state.epoch, is_complete=False)
             self._checkpoints.add_log_entry(state, file, LossStats())
+        is_due = self._saved_at is not None and trainer.comm.clock() - self._saved_at >= self._every_seconds
+        # Weights with no state beside them would pass for another run's.
+        if is_due or (file and not self._has_saved):
             self._save(trainer, file=file)
-        elif self._saved_at is not None and trainer.comm.clock() - self._saved_at >= self._every_seconds:
-            self._save(trainer)
+        elif file:
+            trainer.raise_if_diverged(is_final=False)
+            with trainer.comm.unmonitored():
+                self._checkpoints.save_weights(trainer.task, file)
+            trainer.comm.barrier()
 
     def after_validation(self, trainer: Trainer, validation: Validation) -> None:
         state = trainer.state
@@ -77,3 +88,4 @@ class CheckpointHook(Hook):
             )
         trainer.comm.barrier()
         self._saved_at = trainer.comm.clock()
+        self._has_saved = True

@@ -13,12 +13,15 @@ _WINDOW = 20
 _MIN_STEPS = 3
 # Small batches are noisy, so a spike must also be this many standard deviations above the mean.
 _MIN_DEVIATIONS = 6
+# The loss on the fixed batch must have risen by this share of the step's excess.
+_MIN_FIXED_RISE = 1 / 3
 # Spikes count towards `max_spikes` only while each is within this many steps of the one before.
 _MAX_STEPS_APART = 500
 
 
 class SpikeGuard(Hook):
-    """A loss is a spike if `loss - mean > max((spike_factor - 1) * |mean|, 6 * deviation)`.
+    """A loss is a spike if `loss - mean > max((spike_factor - 1) * |mean|, 6 * deviation)`, and the loss on a
+    fixed batch has risen too since the snapshot. If that has not, the weights are sound and the batch is merely hard.
 
     The weights and the optimizer then return to the snapshot. The counters do not, so training goes on with the next
     batch. Snapshots are taken at points that depend only on the step, so that a resumed run has the same ones.
@@ -32,7 +35,7 @@ class SpikeGuard(Hook):
     def allows_update(self, trainer: Trainer, loss: float) -> bool:
         state = trainer.state
         spikes = state.spikes
-        if state.snapshot and self._is_spike(spikes, loss):
+        if state.snapshot and self._is_spike(spikes, loss) and self._have_weights_worsened(trainer, loss):
             self._roll_back(trainer, loss)
             return False
         spikes.n_steps += 1
@@ -57,12 +60,21 @@ class SpikeGuard(Hook):
         limit = max((self._factor - 1) * abs(spikes.mean), _MIN_DEVIATIONS * math.sqrt(spikes.variance))
         return spikes.n_steps >= _MIN_STEPS and loss - spikes.mean > limit
 
+    def _have_weights_worsened(self, trainer: Trainer, loss: float) -> bool:
+        spikes = trainer.state.spikes
+        now = trainer.fixed_batch_loss().mean
+        if now is None or spikes.snapshot_fixed_loss is None or not math.isfinite(now):
+            return True
+        return now - spikes.snapshot_fixed_loss > _MIN_FIXED_RISE * (loss - spikes.mean)
+
     def _take_snapshot(self, trainer: Trainer) -> None:
         snapshot = trainer.state.snapshot
         spikes = trainer.state.spikes
         spikes.snapshot_step = trainer.state.step
         spikes.snapshot_mean = spikes.mean
         spikes.snapshot_variance = spikes.variance
+        fixed_loss = trainer.fixed_batch_loss().mean
+        spikes.snapshot_fixed_loss = fixed_loss if fixed_loss is not None and math.isfinite(fixed_loss) else None
         # The last snapshot's arrays are reused, since allocating takes longer than copying.
         for name, array in trainer.task.state_dict().items():
             if name in snapshot and snapshot[name].shape == array.shape:
