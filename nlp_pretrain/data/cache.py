@@ -57,7 +57,7 @@ class Cache:
     """Entries are named by their kind and a hash of their key. `close` removes this instance's scratch folders."""
 
     def __init__(self, folder: str | None, emit: Emit) -> None:
-        self._emit = emit
+        self.emit = emit
         self._cleanup = ExitStack()
         self.root = cache_root(folder)
         try:
@@ -79,7 +79,7 @@ class Cache:
             if folder.exists():
                 if entry := self.find(kind, key):
                     return entry
-                self._emit(RunWarning(f"The cache in {folder} is damaged. Building it again."))
+                self.emit(RunWarning(f"The cache in {folder} is damaged. Building it again."))
                 shutil.rmtree(folder)
             self._build(build).folder.rename(folder)
             return CacheEntry(folder)
@@ -154,7 +154,7 @@ class Cache:
             try:
                 stack.enter_context(lock.acquire(timeout=2))
             except Timeout:
-                self._emit(Notice("Waiting for another run, which is preparing the same corpus"))
+                self.emit(Notice("Waiting for another run, which is preparing the same corpus"))
                 stack.enter_context(lock)
             yield
 

@@ -24,8 +24,9 @@ from .fingerprint import source_digest
 from .metadata import CorpusMetadata
 from .read_stats import ReadStats, strict_error
 from .readers import TextFiles, check_encoding, read_records
-from .readers.formats import FORMAT_NAMES, detect_format
+from .readers.formats import detect_format
 from .readers.lines import read_plain
+from .readers.prose import non_prose_warning
 from .readers.records import BadLine, Record, Source
 from .readers.sources import find_files, readable_copy
 from .tokenise import Tokens
@@ -33,6 +34,8 @@ from .transforms import apply_transforms, join_lines
 from .writer import CorpusWriter
 
 CHUNK_CHARACTERS = 400_000
+# Raise it when a reader would give other texts for the same file.
+_READERS_VERSION = 2
 _HASHED_BYTES_PER_SECOND = 2e8
 # A cached truncation is reused for time budgets within a factor of 2 ** 4 = 16. Tokenising is more than that much
 # faster than the stage that follows it.
@@ -70,11 +73,15 @@ class FileCorpus:
         formats = [detect_format(source) for source in self.sources]
         if join_lines in reader.transforms.values() and set(formats) != {read_plain}:
             context.emit(RunWarning("JoinLines is for plain text. Here it joins whole records, up to each empty one."))
+        plain = [source for source, read in zip(self.sources, formats, strict=True) if read is read_plain]
+        if warning := non_prose_warning(plain):
+            context.emit(RunWarning(warning))
         transforms = block.get("transforms") or {}
         # Everything that the tokens depend on, apart from the files' content.
         self._settings_key = [
+            _READERS_VERSION,
             context.tokenizer_fingerprint,
-            [FORMAT_NAMES[read] for read in formats],
+            [read.__name__ for read in formats],
             [reader.min_length, reader.max_length, reader.limit],
             list(transforms.items()),
             [source_digest(function) for _, _, function in called_functions(transforms, "transforms")],

@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
+from ..events import StageFinished, StageProgress, ignore
 from .cache import Cache, CacheEntry
 
 MASK_TEXT = "[MASK]"
 MASK_WORD = 0
 _BLOCK = 2048
+# From here on a table takes seconds to build, and shows its progress.
+_MANY_WORDS = 200_000
 
 Ids = NDArray[np.integer[Any]]
 
@@ -59,6 +62,8 @@ class Lexicon:
 
     def table(self, kind: str, key: Any, dtype: DTypeLike, rows_of: Callable[[Doc], ArrayLike]) -> NDArray[Any]:
         """A cached, memory-mapped (n_words, width) table. `key` must cover what else `rows_of` depends on."""
+        emit = self._cache.emit if len(self) >= _MANY_WORDS else ignore
+        title = f"Looking up the {kind} of {len(self):,} distinct words"
 
         def build(folder: Path) -> dict[str, Any]:
             with (folder / "rows").open("wb") as file:
@@ -66,6 +71,8 @@ class Lexicon:
                     with self.vocab.memory_zone():
                         rows = rows_of(self.doc(words))
                     file.write(np.asarray(rows, dtype).tobytes())
+                    emit(StageProgress(title=title, done=int(words[-1] + 1) / len(self), run_seconds_left=None))
+            emit(StageFinished(f"Looked up the {kind} of {len(self):,} distinct words"))
             return {}
 
         return self._cache.get(kind, [self._key, key], build).array("rows", dtype).reshape(len(self), -1)

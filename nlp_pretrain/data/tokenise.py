@@ -12,6 +12,7 @@ from spacy.tokenizer import Tokenizer
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
+from .punctuation import tokenizer_for
 from .readers.records import Text
 
 # Sudachi, the Japanese tokenizer, takes 49,149 bytes at most.
@@ -46,7 +47,8 @@ def tokenise(nlp: Language, texts: Sequence[Text], min_length: int) -> Tokens:
     def attributes(text: Text) -> NDArray[np.uint64]:
         if isinstance(text, list):
             return token_attributes(Doc(nlp.vocab, words=text))
-        return np.concatenate([token_attributes(nlp.tokenizer(part)) for part in split_text(text, is_rule_based)])
+        parts = split_text(text, is_rule_based)
+        return np.concatenate([token_attributes(tokenizer_for(part, nlp.tokenizer)(part)) for part in parts])
 
     return encode(nlp.vocab, map(attributes, texts), min_length)
 

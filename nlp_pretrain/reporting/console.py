@@ -150,6 +150,7 @@ class ConsoleFormatter:
 
     @report.register
     def _(self, event: StageFinished) -> None:
+        self._stage = StageEstimate()
         self._write(event.text, "good")
 
     @report.register

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from nlp_pretrain.config.functions import import_code
-from nlp_pretrain.events import TokenizerProgress
+from nlp_pretrain.events import StageProgress, TokenizerProgress
 
 from ..support import CUSTOM_CODE, Project, make_texts
 
@@ -76,3 +76,11 @@ def test_what_a_killed_run_left_in_the_cache_is_removed(project):
     left = project.write("cache/nlp-pretrain-scratch-abc/files/tokens", "half")
     project.docs()
     assert not left.parent.parent.exists()
+
+
+def test_tables_of_many_distinct_words_show_progress(project, monkeypatch):
+    monkeypatch.setattr("nlp_pretrain.data.lexicon._MANY_WORDS", 10)
+    monkeypatch.setattr("nlp_pretrain.data.lexicon._BLOCK", 8)
+    project.run({"run.max_steps": 1})
+    shares = [event.done for event in project.events if isinstance(event, StageProgress)]
+    assert 0 < shares[0] < shares[1] < shares[-1] == 1

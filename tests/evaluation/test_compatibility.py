@@ -66,7 +66,7 @@ def test_a_run_and_check_warn_of_listeners_that_new_weights_would_damage(project
         nlp.to_disk(project.folder / "trained")
         config["components"] = {name: {"source": str(project.folder / "trained")} for name in nlp.pipe_names}
     config.to_disk(project.config)
-    project.run({"run.max_steps": 1})
+    project.run({"run.max_steps": 1}, overwrite=True)
     checked = check_compatibility(project.out / "model-best.bin", str(project.config), {})
     for warnings in (project.warnings, "\n".join(checked.warnings)):
         assert f"tagger ({kind})" in warnings

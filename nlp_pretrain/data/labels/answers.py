@@ -12,8 +12,8 @@ from spacy.tokens import Doc
 from spacy.util import get_words_and_spaces
 
 from ...errors import InputError, some_names
-from ..readers.binary import parquet_rows
-from ..readers.json_records import find_key, parse_value, repair_surrogates
+from ..readers.arrow import arrow_rows
+from ..readers.json_records import enclosing_object, find_key, parse_value, repair_surrogates
 from ..readers.records import BadLine, Source, same_name
 from ..readers.streams import UNDECODABLE
 from ..readers.tables import table_rows
@@ -41,9 +41,18 @@ def read_json_answers(
             yield from _read_answer(value, Place(source.name, line), source.text_field, nlp, problems)
 
 
-def read_parquet_answers(source: Source, nlp: Language, problems: Problems) -> Iterator[Labelled]:
-    for number, row in enumerate(parquet_rows(source, _KEYS), start=1):
-        yield from _read_answer(row, Place(source.name, number, "row"), source.text_field, nlp, problems)
+def read_arrow_answers(source: Source, nlp: Language, problems: Problems) -> Iterator[Labelled]:
+    return read_row_answers(arrow_rows(source, _KEYS), source, nlp, problems)
+
+
+def read_row_answers(
+    rows: Iterable[Fields | BadLine], source: Source, nlp: Language, problems: Problems
+) -> Iterator[Labelled]:
+    for number, row in enumerate(rows, start=1):
+        if isinstance(row, BadLine):
+            problems.add(row.reason, Place(source.name, row.line, "row"))
+        else:
+            yield from _read_answer(row, Place(source.name, number, "row"), source.text_field, nlp, problems)
 
 
 def read_table_answers(source: Source, nlp: Language, problems: Problems) -> Iterator[Labelled]:
@@ -76,7 +85,8 @@ def _read_answer(value: Any, place: Place, text_field: str, nlp: Language, probl
         return
     fields = {key: value[name] for key in _KEYS if (name := find_key(value, key)) and value[name] is not None}
     # The setting may be meant for the raw text alone.
-    text = value.get(find_key(value, text_field) or find_key(value, "text"))
+    found = enclosing_object(value, text_field) or enclosing_object(value, "text")
+    text = found[0][found[1]] if found else None
     keys = f"its keys are {some_names([repr(key[:40]) for key in value], 12)}"
     verdict = _verdict(fields)
     if not isinstance(text, str) and not (text is None and fields.get("tokens")):

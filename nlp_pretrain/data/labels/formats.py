@@ -8,15 +8,17 @@ from pathlib import PurePath
 from spacy.language import Language
 
 from ...errors import InputError
-from ..readers.binary import docbin_docs, read_docbin, read_parquet
+from ..readers.arrow import read_arrow
+from ..readers.docbin import docbin_docs, read_docbin
 from ..readers.formats import detect_format, format_by_name
+from ..readers.json_columns import json_column_rows, read_json_columns
 from ..readers.json_records import json_lines, read_json_lines
 from ..readers.json_stream import json_elements, read_json_stream
 from ..readers.lines import CONLLU_ROW
 from ..readers.records import Source
 from ..readers.streams import read_lines
 from ..readers.tables import HEADER_SEARCH_LINES, find_header, read_table
-from .answers import read_json_answers, read_parquet_answers, read_table_answers
+from .answers import read_arrow_answers, read_json_answers, read_row_answers, read_table_answers
 from .conllu import read_treebank
 from .iob import looks_like_iob, read_iob
 from .problems import Problems
@@ -34,8 +36,10 @@ def read_file(source: Source, nlp: Language, problems: Problems) -> Iterator[Lab
     if form is read_docbin:
         docs = enumerate(docbin_docs(source, nlp.vocab), start=1)
         return (Labelled(Place(source.name, number, "Doc"), doc, cats=doc.cats) for number, doc in docs)
-    if form is read_parquet:
-        return read_parquet_answers(source, nlp, problems)
+    if form is read_arrow:
+        return read_arrow_answers(source, nlp, problems)
+    if form is read_json_columns:
+        return read_row_answers(json_column_rows(source), source, nlp, problems)
     if form in (read_json_lines, read_json_stream):
         elements = json_lines(source) if form is read_json_lines else json_elements(source)
         return read_json_answers(elements, source, nlp, problems)

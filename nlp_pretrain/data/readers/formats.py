@@ -6,26 +6,20 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from ...errors import InputError
-from .binary import read_docbin, read_parquet
+from .arrow import ARROW_FILE_MAGIC, ARROW_STREAM_MAGIC, PARQUET_MAGIC, read_arrow
+from .compression import COMPRESSED_SUFFIXES
+from .docbin import read_docbin
+from .json_columns import is_by_column, read_json_columns
 from .json_records import is_too_deep, read_json_lines
 from .json_stream import read_json_stream
-from .lines import CONLLU_ROW, read_conllu, read_plain
+from .lines import CONLLU_ROW, NUMBERED_LINE, WIKI_START, read_conllu, read_numbered, read_plain, read_wiki
 from .records import Record, Source
-from .streams import COMPRESSED_SUFFIXES, first_bytes, open_text
+from .streams import first_bytes, open_text
 from .tables import HEADER_SEARCH_LINES, consistency, find_header, read_table
+from .token_columns import has_token_columns, read_token_columns
 
 Reader = Callable[[Source], Iterator[Record]]
 
-# These names are part of the token cache's key.
-FORMAT_NAMES: dict[Reader, str] = {
-    read_json_lines: "read_json_lines",
-    read_json_stream: "read_json_stream",
-    read_plain: "read_plain",
-    read_table: "read_table",
-    read_conllu: "read_conllu",
-    read_docbin: "read_docbin",
-    read_parquet: "read_parquet",
-}
 _BY_SUFFIX: dict[str, Reader] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".jl"], read_json_lines),
     ".json": read_json_stream,
@@ -33,12 +27,13 @@ _BY_SUFFIX: dict[str, Reader] = {
     **dict.fromkeys([".csv", ".tsv", ".tab"], read_table),
     **dict.fromkeys([".conllu", ".conll"], read_conllu),
     ".spacy": read_docbin,
-    ".parquet": read_parquet,
+    **dict.fromkeys([".parquet", ".arrow", ".feather"], read_arrow),
 }
 # Zip, PDF, PNG, JPEG, old Microsoft Office files, 7z and tar.
 _BINARY_MAGIC = re.compile(rb"PK\x03\x04|%PDF-|\x89PNG|\xff\xd8\xff|\xd0\xcf\x11\xe0|7z\xbc\xaf|.{257}ustar", re.DOTALL)
 _JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
 _HEAD_SIZE = 1 << 18
+_TOKEN_SAMPLE_LINES = 500
 
 
 def format_by_name(name: str) -> Reader | None:
@@ -49,10 +44,10 @@ def format_by_name(name: str) -> Reader | None:
 def detect_format(source: Source) -> Reader:
     by_name = format_by_name(source.name)
     start = first_bytes(source, 512)
-    if by_name in (read_docbin, read_parquet):
+    if by_name in (read_docbin, read_arrow):
         return by_name if start else read_plain
-    if start.startswith(b"PAR1\x15"):
-        return read_parquet
+    if start.startswith((PARQUET_MAGIC + b"\x15", ARROW_FILE_MAGIC, ARROW_STREAM_MAGIC)):
+        return read_arrow
     # A DocBin is a zlib stream.
     if start.startswith(b"\x78\x9c"):
         return read_docbin
@@ -63,8 +58,17 @@ def detect_format(source: Source) -> Reader:
             f"{source.name} is not a text file. Unpack an archive, or export the text as JSON lines, CSV or plain text."
         )
     lines = [line.strip() for line in head.split("\n", 200)[:200] if line.strip()] or [""]
+    has_json_lines = len(lines) > 1 and any(map(_is_object, lines[:2]))
+    if head.lstrip().startswith("{") and not has_json_lines and is_by_column(head, _parse(head), source.text_field):
+        return read_json_columns
     if by_name in (read_json_lines, read_json_stream):
         return _json_layout(lines, by_name)
+    # The last line may be cut off.
+    top = head.split("\n", _TOKEN_SAMPLE_LINES)[:-1]
+    is_conllu = any(map(CONLLU_ROW.fullmatch, lines))
+    has_header = by_name is read_table and find_header(top[:HEADER_SEARCH_LINES], source.text_field)
+    if not is_conllu and not has_header and has_token_columns(top, is_conll=by_name is read_conllu):
+        return read_token_columns
     return by_name if by_name in (read_table, read_conllu) else _format_by_content(head, lines, source, by_name)
 
 
@@ -94,7 +98,11 @@ def _format_by_content(head: str, lines: list[str], source: Source, by_name: Rea
     # Excel's "Unicode text", for one, is a tab-separated .txt.
     if header and header.line <= 5 and len(header.names) > 1 and consistency(header, top) > 0.8:
         return read_table
-    return read_plain
+    if WIKI_START.fullmatch(lines[0]):
+        return read_wiki
+    numbered = [NUMBERED_LINE.fullmatch(line) for line in lines[:20]]
+    is_numbered = len(numbered) > 2 and all(numbered) and any(" " in match[1] for match in numbered if match)
+    return read_numbered if is_numbered else read_plain
 
 
 def _is_object(line: str) -> bool:

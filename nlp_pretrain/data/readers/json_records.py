@@ -87,6 +87,7 @@ def extract_text(value: Any, text_field: str, line: int) -> Record:
         return repair_surrogates(value)
     if not isinstance(value, dict):
         return BadLine("not_text", line)
+    value, text_field = enclosing_object(value, text_field) or (value, text_field)
     text_key = find_key(value, text_field)
     tokens_key = find_key(value, "tokens")
     if text_key is not None and isinstance(text := value[text_key], str):
@@ -104,3 +105,25 @@ def extract_text(value: Any, text_field: str, line: int) -> Record:
 
 def find_key(record: dict[str, Any], wanted: str) -> str | None:
     return wanted if wanted in record else next((key for key in record if same_name(key, wanted)), None)
+
+
+def path_splits(path: str) -> list[tuple[str, str]]:
+    """Each way to split a dotted path in two, the longest head first."""
+    return [(path[:index], path[index + 1 :]) for index in reversed(range(len(path))) if path[index] == "."]
+
+
+def enclosing_object(value: Any, path: str) -> tuple[dict[str, Any], str] | None:
+    """The object that has the last key of a path such as `data.text` or `turns.0.text`, and that key.
+
+    At each level, a key with the dots in its name comes first.
+    """
+    if isinstance(value, list):
+        value = {str(index): item for index, item in enumerate(value)}
+    if not isinstance(value, dict):
+        return None
+    if (key := find_key(value, path)) is not None:
+        return value, key
+    for head, rest in path_splits(path):
+        if (key := find_key(value, head)) is not None and (found := enclosing_object(value[key], rest)):
+            return found
+    return None

@@ -42,7 +42,7 @@ def _split(stream: TextIO, source: Source) -> Iterator[str]:
     depth = 0
     # 1 inside a top-level array, and 0 otherwise.
     element_depth = 0
-    for block, marks, line in _scan(stream):
+    for block, marks, line in scan(stream):
         start = 0
         for position in marks:
             mark = block[position]
@@ -67,14 +67,18 @@ def _split(stream: TextIO, source: Source) -> Iterator[str]:
         if sum(map(len, parts)) > MAX_TEXT_BYTES:
             raise too_long_error(source, line)
     if depth:
-        raise InputError(
-            f"{source.name} is incomplete: its JSON is never closed.\n"
-            "The file is cut off, or a quotation mark or bracket in it has no partner."
-        )
+        raise unclosed_error(source)
     yield "".join(parts)
 
 
-def _scan(stream: TextIO) -> Iterator[tuple[str, list[int], int]]:
+def unclosed_error(source: Source) -> InputError:
+    return InputError(
+        f"{source.name} is incomplete: its JSON is never closed.\n"
+        "The file is cut off, or a quotation mark or bracket in it has no partner."
+    )
+
+
+def scan(stream: TextIO) -> Iterator[tuple[str, list[int], int]]:
     """Yield blocks of text, each with the positions of its brackets and commas outside strings, and its line number."""
     in_string = False
     is_escaped = False

@@ -1,6 +1,7 @@
 """Expanding a corpus's paths into a list of files."""
 
 import glob
+import json
 import os
 import re
 import shutil
@@ -53,6 +54,9 @@ def _matches(pattern: str, noun: str) -> list[Path]:
 
 
 def _corpus_files(folder: Path, emit: Emit, is_known: Callable[[str], object]) -> list[Path]:
+    if (folder / "dataset_dict.json").is_file() and len(splits := sorted(folder.glob("*/state.json"))) > 1:
+        names = some_names([path.parent.name for path in splits])
+        emit(RunWarning(f"Reading every split of {folder}: {names}. For one alone, name its folder."))
     visible = sorted(_walk(folder, set()), key=_natural_order)
     candidates = [path for path in visible if not _DOCUMENTATION.match(path.name)]
     # Dumps such as wiki_00 have no suffix: if no file has a known one, all are read and detected by content.
@@ -69,10 +73,13 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
+    if (shards := _dataset_shards(folder)) is not None:
+        yield from shards
+        return
     for path in sorted(folder.iterdir()):
         if (
             path.name.startswith((".", "~$"))
-            or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+            or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini", "dataset_dict.json", "dataset_info.json")
             or _is_our_output(path)
         ):
             continue
@@ -82,6 +89,19 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield path
         elif not path.exists():
             raise InputError(f"{path} is a link to a file that does not exist.")
+
+
+def _dataset_shards(folder: Path) -> list[Path] | None:
+    """The data files, if Hugging Face's `save_to_disk` wrote the folder. Its other Arrow files are caches."""
+    if not ((folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()):
+        return None
+    try:
+        shards = [folder / each["filename"] for each in json.loads((folder / "state.json").read_bytes())["_data_files"]]
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{folder / 'state.json'} is damaged: it doesn't list the dataset's files.") from None
+    if missing := [path.name for path in shards if not path.is_file()]:
+        raise InputError(f"The dataset in {folder} is incomplete: it lacks {some_names(missing)}.")
+    return shards
 
 
 def _is_our_output(path: Path) -> bool:

@@ -1,39 +1,20 @@
-"""From a file's bytes to its lines: compression, encodings and line endings."""
+"""From a file's bytes to its lines: read errors, encodings and line endings."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
-import re
-import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, TextIO
+from typing import IO, TextIO
 
 from ...errors import InputError, brief
 from ...utils.encoding import SAMPLE_BYTES, detect_encoding
+from .compression import DECOMPRESSION_ERRORS, decompressed
 from .records import MAX_TEXT_BYTES, BadLine, Source, check_size
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 # Replaces bytes that can't be decoded. No decoder returns a lone surrogate for valid input. Of the built-in error
 # handlers, "replace" can't be told from a real U+FFFD, and "surrogateescape" raises on damaged UTF-16.
 UNDECODABLE = "\udcff"
 codecs.register_error("nlp_pretrain.mark", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
-
-# By magic number, since a suffix may be missing or wrong: a download is often decompressed but not renamed.
-_DECOMPRESSORS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
-}
 
 
 @contextmanager
@@ -41,16 +22,13 @@ def open_bytes(source: Source) -> Iterator[IO[bytes]]:
     """The file's content, decompressed if it is compressed."""
     try:
         with source.path.open("rb") as raw:
-            start = raw.read(10)
-            raw.seek(0)
             if source.on_open:
                 source.on_open(raw)
-            opener = next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, start)), None)
-            with opener(raw) if opener else raw as stream:
+            with decompressed(raw) as stream:
                 yield stream
     except EOFError:
         raise InputError(f"{source.name} is incomplete: it is cut off. Copy or download it again.") from None
-    except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+    except DECOMPRESSION_ERRORS as error:
         problem = getattr(error, "strerror", None) or f"it is damaged or incomplete ({brief(error)})"
         raise InputError(f"Can't read {source.name}: {problem}.") from None
 

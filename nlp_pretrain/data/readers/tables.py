@@ -21,6 +21,8 @@ from .streams import read_lines, text_or_bad_line
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 50
+# So many lines of one quoted cell don't each have the header's number of commas by chance.
+_MANY_LINES = 10
 # In a table of one column, a comma is part of the text.
 _NO_SEPARATOR = "\x1f"
 
@@ -113,13 +115,37 @@ def _rows(source: Source, header: Header, is_padded: bool) -> Iterator[tuple[int
         row_lines.clear()
         try:
             cells: list[str] | None = next(reader)
+            is_malformed = _are_separate_rows(row_lines, header)
         except StopIteration:
             return
         except csv.Error as error:
-            if "field limit" in str(error):
+            if "field limit" in str(error) and not _are_separate_rows(row_lines, header):
                 raise too_long_error(source, row_lines[0][0]) from None
+            is_malformed = True
+        if is_malformed:
             pushed_back.extendleft(reversed(row_lines[1:]))
             reader = new_reader()
             # Many programs write tab-separated text with no quoting at all.
             cells = row_lines[0][1].split(header.separator) if header.separator in ("\t", _NO_SEPARATOR) else None
         yield row_lines[0][0], cells
+
+
+def _are_separate_rows(lines: Sequence[tuple[int, str]], header: Header) -> bool:
+    """Whether lines that quotation marks join are rows of their own, joined by two stray marks.
+
+    They are if nearly all have the header's number of cells, with numbers and gaps where the first has them. Prose has
+    commas, so a table that is not tab-separated also needs a column of numbers, or many such lines.
+    """
+    if len(lines) < 2 or len(header.names) < 2:
+        return False
+
+    def shape(line: str) -> list[tuple[bool, bool]]:
+        cells = [cell.strip() for cell in line.split(header.separator)]
+        others = cells[: header.text_column] + cells[header.text_column + 1 :]
+        return [(cell.isdecimal(), not cell) for cell in others]
+
+    first, *rest = (shape(line) for _, line in islice(lines, 1000) if line.strip())
+    is_many = len(rest) >= _MANY_LINES
+    n_alike = sum(len(each) == len(first) if is_many else each == first for each in rest)
+    is_distinctive = is_many or header.separator == "\t" or any(is_number for is_number, _ in first)
+    return len(first) == len(header.names) - 1 and n_alike > 0.75 * len(rest) and is_distinctive

@@ -16,8 +16,8 @@ import spacy
 from spacy.tokens import DocBin
 
 from nlp_pretrain.data.readers import read_records
+from nlp_pretrain.data.readers.compression import zstd
 from nlp_pretrain.data.readers.records import Source
-from nlp_pretrain.data.readers.streams import zstd
 
 from ...support import json_lines, make_texts
 

@@ -1,0 +1,91 @@
+"""Parquet and Arrow files."""
+
+import io
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import IO, Any
+
+from ...errors import InputError, brief, install_extra
+from .json_records import extract_text, path_splits
+from .records import BadLine, Record, Source, check_size, missing_column_error, same_name
+from .streams import open_bytes
+
+PARQUET_MAGIC = b"PAR1"
+ARROW_FILE_MAGIC = b"ARROW1\0\0"
+ARROW_STREAM_MAGIC = b"\xff\xff\xff\xff"
+_BATCH_ROWS = 256
+
+
+def read_arrow(source: Source) -> Iterator[Record]:
+    for number, row in enumerate(arrow_rows(source), start=1):
+        record = row if isinstance(row, BadLine) else extract_text(row, source.text_field, number)
+        if isinstance(record, str):
+            check_size(record, source, number)
+        yield record
+
+
+def arrow_rows(source: Source, others: Sequence[str] = ()) -> Iterator[dict[str, Any] | BadLine]:
+    """Each row's text column, and those of the `others` that the file has. Binary values are decoded."""
+    try:
+        import pyarrow
+    except ImportError:
+        raise InputError(f"Reading {source.name} needs an extra. {install_extra('parquet')}") from None
+
+    def decoded(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: decoded(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [decoded(each) for each in value]
+        return value.decode(source.encoding or "utf-8-sig") if isinstance(value, bytes) else value
+
+    with open_bytes(source) as stream, ExitStack() as stack:
+        if not isinstance(getattr(stream, "raw", None), io.FileIO):
+            # These formats are read from the end, and a compressed stream can't seek.
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            stream = copy
+        try:
+            rows = (row for batch in _batches(stream, source, others) for row in batch.to_pylist())
+            for number, row in enumerate(rows, start=1):
+                try:
+                    yield decoded(row)
+                except UnicodeError:
+                    yield BadLine("encoding", number)
+        except (pyarrow.ArrowException, UnicodeError) as error:
+            raise InputError(f"{source.name} is damaged or incomplete: {brief(error)}") from None
+
+
+def _batches(file: IO[bytes], source: Source, others: Sequence[str]) -> Iterator[Any]:
+    import pyarrow.ipc
+    import pyarrow.parquet
+
+    start = file.read(8)
+    file.seek(0)
+    if start.startswith(ARROW_STREAM_MAGIC):
+        batches = reader = pyarrow.ipc.open_stream(file)
+    elif start.startswith(ARROW_FILE_MAGIC):
+        reader = pyarrow.ipc.open_file(file)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20)
+        columns = _columns(table.schema_arrow.names, source, others)
+        yield from table.iter_batches(batch_size=_BATCH_ROWS, columns=columns, use_threads=False)
+        return
+    columns = _columns(reader.schema.names, source, others)
+    for batch in batches:
+        # A damaged offset would otherwise be followed out of its buffer.
+        (selected := batch.select(columns)).validate(full=True)
+        yield from (selected.slice(start, _BATCH_ROWS) for start in range(0, len(selected), _BATCH_ROWS))
+
+
+def _columns(names: list[str], source: Source, others: Sequence[str]) -> list[str]:
+    wanted = [source.text_field, *(head for head, _ in path_splits(source.text_field)), "tokens"]
+    matches = (
+        name for each in wanted for name in names if name == each or (each not in names and same_name(name, each))
+    )
+    if (text := next(matches, None)) is None:
+        raise missing_column_error(source, names)
+    return [text, *(name for name in names if name != text and any(same_name(name, each) for each in others))]
