@@ -3,8 +3,12 @@ VENV := .venv
 BIN := $(VENV)/bin
 # The teacher's tests need torch. To choose its build: make test TORCH='torch --index-url ...'
 TORCH ?= torch==2.13.0
-# The extra that matches the CUDA version which nvidia-smi shows.
+# The extra that matches the CUDA version which nvidia-smi shows. A V100 or P100 needs cuda12x whatever it shows.
 CUDA ?= cuda13x
+GPU_VENV := $(VENV)-$(CUDA)
+# PyPI's builds of torch are for CUDA 13 from 2.11 on.
+GPU_TORCH_cuda12x := 'torch<2.11'
+GPU_TORCH_cuda13x := 'torch>=2.11'
 # More than two cores' worth, since tests spend time waiting for ranks, timeouts and each other's compiling.
 JOBS ?= 3
 
@@ -30,10 +34,12 @@ benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/speed.py $(CORPUS) $(CONFIG)
 
 # make gpu CORPUS=english.jsonl.gz CONFIG=spacy-small.cfg
-gpu: $(VENV)/installed-dev
-	$(BIN)/python -m pip install --quiet --editable '.[$(CUDA)]'
-	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/speed.py $(CORPUS) $(CONFIG) --gpu-id 0 --epochs 5
+# It has an environment of its own, resolved in one go, so that CuPy, NVRTC and torch are for the same CUDA.
+gpu:
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/python -m pip install --quiet --editable '.[test,$(CUDA)]' $(GPU_TORCH_$(CUDA))
+	$(GPU_VENV)/bin/pytest -m gpu
+	$(GPU_VENV)/bin/python benchmarks/speed.py $(CORPUS) $(CONFIG) --gpu-id 0 --epochs 5
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

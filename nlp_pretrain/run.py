@@ -9,6 +9,7 @@ from .checkpoint.manager import CheckpointManager
 from .checkpoint.results import Summary
 from .checkpoint.schema import StartOptions
 from .config.load import Settings, check_functions, load_settings
+from .config.memory import memory_errors
 from .config.options import RunOptions
 from .data.statistics import Statistics
 from .distributed.communicator import Communicator
@@ -58,7 +59,8 @@ def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statis
     emit = Reporters(observer, options.output_dir, options.code_paths).emit
     runtime = Runtime(comm=Communicator(), gpu_id=-1, started_at=options.started_at, emit=emit)
     # No run has begun, so the time budget doesn't limit how much is read.
-    return tok2vec.prepare(settings.with_run(max_minutes=None), runtime, n_samples), settings
+    with memory_errors(settings):
+        return tok2vec.prepare(settings.with_run(max_minutes=None), runtime, n_samples), settings
 
 
 def _train(options: RunOptions, settings: Settings, comm: Communicator, reporters: Reporters) -> Summary:
@@ -73,7 +75,7 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
     )
     check_same_settings(comm, settings)
     open_task = pipeline.open_task if settings.run.task == "pipeline" else tok2vec.open_task
-    with checkpoints, open_task(settings, runtime, checkpoints.previous_run()) as task:
+    with memory_errors(settings), checkpoints, open_task(settings, runtime, checkpoints.previous_run()) as task:
         runtime = replace(runtime, cache_fill_seconds=cache_timer.seconds())
         check_ranks_agree(comm, task.identity, differences)
         try:

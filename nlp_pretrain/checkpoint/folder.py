@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
 from ..errors import InputError
 from ..events import Emit, RunWarning
 from ..utils.files import digest
+from ..utils.locks import acquire
 from .archive import Checkpoint, DamagedCheckpoint, read_checkpoint, read_metadata
 from .schema import Metadata
 
@@ -132,19 +133,17 @@ class RunFolder:
                 self._lock_path.unlink()
             lock.release()
 
-    def _acquire(self) -> FileLock:
+    def _acquire(self) -> BaseFileLock:
         # The system drops the lock when its process dies, so a leftover file means nothing.
-        lock = FileLock(self._lock_path, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            return acquire(self._lock_path, timeout=0)
         except Timeout:
             raise InputError(
                 f"Another run is in progress in {self.path}. Wait for it, or use another folder."
             ) from None
         except OSError as error:
             raise InputError(f"Can't write to the output folder {self.path}: {error.strerror}.") from None
-        return lock
 
 
 def epoch_file(epoch: int, *, is_complete: bool) -> str:

@@ -11,6 +11,7 @@ from spacy.vocab import Vocab
 from thinc.api import Config, Model, fix_random_seed
 
 from ..errors import ConfigError, suggest
+from . import memory
 from .functions import config_errors
 from .load import Settings
 from .tree import lookup
@@ -75,8 +76,11 @@ class Pipeline:
 
 def build_pipeline(settings: Settings) -> Pipeline:
     fix_random_seed(settings.seed)
+    memory.check_settings(settings)
     nlp = build_nlp(settings.config)
+    models = [model for _, pipe in nlp.components if isinstance(model := getattr(pipe, "model", None), Model)]
     component, layer, saved = locate_layer(nlp, settings)
+    memory.check_models(models if settings.run.task == "pipeline" else [saved], settings)
     if has_static_vectors(saved):
         require_vectors(nlp.vocab, f"The {component} component uses static vectors")
     docs = sample_docs(nlp)

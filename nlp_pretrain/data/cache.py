@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from numpy.typing import DTypeLike, NDArray
 from platformdirs import user_cache_path
 
 from ..errors import ConfigError
 from ..events import Emit, Notice, RunWarning
 from ..utils.files import digest, file_digest, writing
+from ..utils.locks import locked
 
 # Part of every key. Raise it when the files, or what goes into them, change.
 CACHE_VERSION = 1
@@ -120,10 +121,10 @@ class Cache:
 
     def scratch(self) -> Path:
         """A new temporary folder. It stays locked, so that other runs don't remove it as abandoned."""
-        with writing(self.root), FileLock(self.root / "scratch.lock"):
+        with writing(self.root), locked(self.root / "scratch.lock"):
             parent = Path(tempfile.mkdtemp(prefix="nlp-pretrain-scratch-", dir=self.root))
             self._cleanup.callback(shutil.rmtree, parent, ignore_errors=True)
-            self._cleanup.enter_context(FileLock(parent / "lock"))
+            self._cleanup.enter_context(locked(parent / "lock"))
             (parent / "files").mkdir()
         return parent / "files"
 
@@ -142,7 +143,7 @@ class Cache:
         """Delete the entries that aren't locked. A running process keeps the files that it has memory-mapped."""
         for folder in self.entries(kinds):
             lock = folder.with_suffix(".lock")
-            with writing(folder), suppress(Timeout), FileLock(lock, timeout=0):
+            with writing(folder), suppress(Timeout), locked(lock, timeout=0):
                 shutil.rmtree(folder)
                 with suppress(OSError):
                     lock.unlink()
@@ -150,12 +151,12 @@ class Cache:
     @contextmanager
     def _locked(self, folder: Path) -> Iterator[None]:
         with writing(folder), ExitStack() as stack:
-            lock = FileLock(folder.with_suffix(".lock"))
+            lock = folder.with_suffix(".lock")
             try:
-                stack.enter_context(lock.acquire(timeout=2))
+                stack.enter_context(locked(lock, timeout=2, outwait_lease=False))
             except Timeout:
                 self.emit(Notice("Waiting for another run, which is preparing the same corpus"))
-                stack.enter_context(lock)
+                stack.enter_context(locked(lock))
             yield
 
     def _folder(self, kind: str, key: Any) -> Path:
@@ -170,10 +171,10 @@ class Cache:
         return CacheEntry(folder)
 
     def _remove_abandoned_scratch(self) -> None:
-        with suppress(OSError), FileLock(self.root / "scratch.lock"):
+        with suppress(OSError), locked(self.root / "scratch.lock"):
             for parent in self.root.glob("nlp-pretrain-scratch-*"):
                 with suppress(OSError):
-                    with FileLock(parent / "lock", timeout=0):
+                    with locked(parent / "lock", timeout=0, outwait_lease=False):
                         pass
                     shutil.rmtree(parent)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from thinc.api import Model
 
+from ..config import memory
 from ..config.load import Settings
 from ..data.batch import Batch
 from ..errors import ConfigError, PretrainError, brief
@@ -68,6 +69,8 @@ def _choose_engine(
     lexicon = data.corpus.lexicon
     parameters = network.parameters
     spec, fallback_reason = _match(network, settings)
+    if not parameters.device:
+        memory.check_batch([network.encoder], len(probe), "pretraining.batcher.size", is_fused=spec is not None)
     if network.has_custom_objective:
         return CustomObjectiveEngine(network, lexicon, fallback_reason)
     generic = GenericEngine(network, targets, lexicon, fallback_reason)

@@ -1,7 +1,8 @@
 """Tools for writing CPU kernels with Numba, and for running them on several threads.
 
 internals    every import of Numba and llvmlite
-compiling    the `kernel` and `inlined` decorators, and the cache on disk
+compiling    the `kernel` and `inlined` decorators
+cache        compiled kernels on disk
 target       the features of the processor that is compiled for
 intrinsics   defining kernel functions by emitting LLVM IR
 simd         SIMD vectors as values

@@ -9,8 +9,9 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
-from ..events import Emit, Notice
+from ..events import Emit, Event, Notice, RunWarning
 from ..utils.files import digest
+from .cache import checked_cache
 from .internals import VERSIONS, event, njit, register_jitable
 from .target import TARGET
 
@@ -41,10 +42,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls."""
     # Numba's cache only notices changes to the kernel's own file, but it is also keyed by this name.
     function.__qualname__ += f"_{source_checksum(function):x}"
-    uncached = compiled = njit(**_OPTIONS)(function)
-    # Raised if neither the package's folder nor the user's cache folder can be written.
+    uncached = njit(**_OPTIONS)(function)
+    compiled = njit(**_OPTIONS)(function)
     with suppress(RuntimeError):
-        compiled = njit(cache=True, **_OPTIONS)(function)
+        compiled._cache = checked_cache(function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -56,7 +57,7 @@ def kernel(function: Callable[..., Any]) -> Any:
             if not any(name.startswith("numba.") for name in modules):
                 # For example from a signal handler. The kernel has run, and must not run again.
                 raise
-            # The cache is damaged, or its disk is full.
+            # The cache can't be read, or its disk is full.
             compiled = uncached
             return compiled(*arguments)
 
@@ -73,13 +74,25 @@ def announce_compilation(emit: Emit) -> Iterator[None]:
         def on_start(self, _: object) -> None:
             if not self.has_announced:
                 self.has_announced = True
-                emit(Notice("Compiling for this processor. It takes about half a minute, and is done only once."))
+                emit(_compilation_message())
 
         def on_end(self, _: object) -> None:
             pass
 
     with event.install_listener("numba:compile", Listener()):
         yield
+
+
+def _compilation_message() -> Event:
+    try:
+        checked_cache(kernel)
+    except RuntimeError:
+        return RunWarning(
+            "Compiling for this processor, which takes about half a minute. Every run will have to, since neither "
+            "the package's folder nor the cache folder in your home can be written.\n"
+            "To keep the result, set the environment variable NUMBA_CACHE_DIR to a folder that can be."
+        )
+    return Notice("Compiling for this processor. It takes about half a minute, and is done only once.")
 
 
 def check_once(check: Callable[..., None], *arguments: object) -> None:

@@ -8,11 +8,14 @@ import numba
 from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils, event
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
 __all__ = [
     "VERSIONS",
+    "FunctionCache",
+    "IndexDataCacheFile",
     "binding",
     "cgutils",
     "cpu_target",

@@ -121,11 +121,14 @@ class Objective(ABC):
 
     def head(self, input_width: int, output_width: int) -> Model:
         """A maxout layer, unless `hidden_size` is 0, and a linear layer that starts at zero."""
+        return self.uninitialized_head(input_width, output_width).initialize()
+
+    def uninitialized_head(self, input_width: int, output_width: int) -> Model:
         if not self.hidden_size:
-            return Linear(output_width, input_width, init_W=zero_init).initialize()
+            return Linear(output_width, input_width, init_W=zero_init)
         dropout = 0.0 if self.head_has_dropout else None
         hidden = Maxout(self.hidden_size, input_width, self.maxout_pieces, normalize=True, dropout=dropout)
-        return chain(hidden, Linear(output_width, self.hidden_size, init_W=zero_init)).initialize()
+        return chain(hidden, Linear(output_width, self.hidden_size, init_W=zero_init))
 
     def __call__(self, vocab: Vocab, tok2vec: Model) -> Model:
         # `spacy train` wants [pretraining.objective] to be callable, though it never calls it.

@@ -2,21 +2,27 @@
 
 import json
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers
+from huggingface_hub import get_session, hf_hub_url, is_offline_mode, try_to_load_from_cache
 from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers.utils import is_protobuf_available, is_sentencepiece_available
 
-from ..errors import ConfigError, PretrainError, brief
+from ..errors import ConfigError, PretrainError, brief, install_extra
 from ..utils.files import digest
 
 # Syntax is clearest near an encoder's middle. Later layers give no better targets, and take longer.
 _DEFAULT_DEPTH = 0.5
+_PROBE_SECONDS = 5
 # A model's config may also name kernels on the hub, for its attention or its experts.
 _NO_REMOTE_CODE: Any = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
 
@@ -35,16 +41,39 @@ class LoadedModel:
 def load_description(name: str) -> tuple[Any, "transformers.PreTrainedTokenizerBase"]:
     """A model's config and tokenizer, checked as far as they can be without its weights."""
     with _loading_errors(name), suppress_warnings():
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = _from_pretrained(AutoConfig, name, trust_remote_code=False)
         if not hasattr(config, "num_hidden_layers"):
             raise ConfigError(f"The teacher {name} is not a text encoder.")
         if getattr(config, "quantization_config", None):
             raise ConfigError(f"The teacher {name} is quantised, which needs outside code. Use the original model.")
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, split_special_tokens=True)
+        tokenizer = _from_pretrained(AutoTokenizer, name, trust_remote_code=False, split_special_tokens=True)
     # Transformers gives a folder with no tokenizer an empty vocabulary.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ConfigError(f"The teacher {name} has no tokenizer. Save it in the same folder as the model.")
     return config, tokenizer
+
+
+def _from_pretrained(kind: Any, name: str, **options: Any) -> Any:
+    # Given a `.bin` model, Transformers would ask the hub to convert it, which opens a pull request there.
+    with patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"):
+        return kind.from_pretrained(name, local_files_only=is_cached_and_offline(name), **options)
+
+
+def is_cached_and_offline(name: str) -> bool:
+    """If so, the hub's client would retry for minutes over each optional file that the model doesn't have."""
+    if os.path.isdir(name) or not isinstance(try_to_load_from_cache(name, "config.json"), str):
+        return False
+    return is_offline_mode() or not _is_reachable(hf_hub_url(name, "config.json"), int(time.time() // 60))
+
+
+@lru_cache(maxsize=8)
+def _is_reachable(url: str, minute: int) -> bool:
+    """`minute` makes the remembered answer expire."""
+    try:
+        return bool(get_session().head(url, timeout=_PROBE_SECONDS, follow_redirects=False).status_code < 500)
+    # The hub's HTTP client differs between its versions, and so do the errors.
+    except Exception:
+        return False
 
 
 def _middle_layer(depth: int) -> int:
@@ -63,8 +92,8 @@ def load_model(name: str, layer: int | None, default_layer: Callable[[int], int]
         if layer > depth:
             raise ConfigError(f"The teacher {name} has {depth} layers, so it has no layer {layer}.")
         _truncate_layers(config, depth, layer)
-        model, report = AutoModel.from_pretrained(
-            name, config=config, dtype=torch.float32, output_loading_info=True, **_NO_REMOTE_CODE
+        model, report = _from_pretrained(
+            AutoModel, name, config=config, dtype=torch.float32, output_loading_info=True, **_NO_REMOTE_CODE
         )
     # Transformers fills in what a folder lacks with random weights.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
@@ -122,6 +151,12 @@ def _loading_errors(name: str) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             raise ConfigError(
                 f"The teacher {name} needs code of its own, which is never run. Choose another."
+            ) from None
+        # Transformers tries tiktoken on a SentencePiece model that it can't read, and reports only that failure.
+        if "tiktoken" in str(error).lower() and not (is_sentencepiece_available() and is_protobuf_available()):
+            raise ConfigError(
+                f"The teacher {name} needs the packages sentencepiece and protobuf for its tokenizer.\n"
+                f"{install_extra('teacher')}"
             ) from None
         hint = (
             "The folder must hold a text encoder and its tokenizer, as save_pretrained writes them."

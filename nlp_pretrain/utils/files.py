@@ -119,6 +119,8 @@ def digest(*parts: Any) -> str:
 
 
 def format_size(count: float) -> str:
+    if count >= 10**18:
+        return f"{count / 10**9:.2g} GB"
     for unit, size in (("GB", 10**9), ("MB", 10**6)):
         if count >= size:
             return f"{count / size:,.1f} {unit}"

@@ -1,4 +1,4 @@
-"""Counting the available CPUs, and spawning processes."""
+"""The available CPUs and memory, and spawning processes."""
 
 import math
 import os
@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
+import psutil
+
 
 def available_cpus() -> int:
     """How many CPUs this process may use, given its affinity and its container's quota."""
@@ -15,14 +17,31 @@ def available_cpus() -> int:
     return min([count, *cpu_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
 
 
-def cpu_quotas(root: Path, membership: Path) -> Iterator[int]:
-    """The quotas, in whole CPUs, of the process's cgroup and its ancestors."""
+def memory_limit() -> int:
+    """The most bytes that this process could get: the machine's memory and swap, its container's, or its `ulimit`."""
+    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    root = Path("/sys/fs/cgroup")
+    for group in _cgroups(Path("/proc/self/cgroup")):
+        for file in (root / group / "memory.max", root / "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int(file.read_text()))
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
+
+
+def _cgroups(membership: Path) -> set[Path]:
     groups = {Path()}
     with suppress(OSError):
         for line in membership.read_text().splitlines():
             group = Path(line.split(":", 2)[-1].lstrip("/"))
             groups.update([group, *group.parents])
-    for group in groups:
+    return groups
+
+
+def cpu_quotas(root: Path, membership: Path) -> Iterator[int]:
+    """The quotas, in whole CPUs, of the process's cgroup and its ancestors."""
+    for group in _cgroups(membership):
         version_1 = [root / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
         for files in ([root / group / "cpu.max"], version_1):
             # No limit is spelt "max" in cgroup v2 and -1 in v1.

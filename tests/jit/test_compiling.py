@@ -23,8 +23,16 @@ def test_kernels_compile_again_if_their_cache_is_damaged_or_a_neighbour_changes(
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     (tmp_path / "kernels.py").write_text(KERNEL)
     (cached,) = run()
-    cached.write_bytes(b"damaged")
+    content = cached.read_bytes()
+    # LLVM would abort on this object file.
+    damaged = re.sub(rb"(?s)\x7fELF.{60}", b"\x7fELF" + b"\xff" * 60, content) + b"damaged" * (sys.platform != "linux")
+    cached.write_bytes(damaged)
     assert run() == [cached]
+    assert cached.read_bytes() != damaged
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"damaged")
+    assert run() == [cached]
+    assert index.read_bytes() != b"damaged"
     (tmp_path / "helpers.py").write_text("CHANGED = True")
     assert len(run()) == 2
 
@@ -89,3 +97,9 @@ def test_only_one_file_imports_numba_or_llvmlite():
     imports = re.compile(r"^\s*(from|import) (numba|llvmlite)\b", re.MULTILINE)
     found = [path for path in (ROOT / "nlp_pretrain").rglob("*.py") if imports.search(path.read_text(encoding="utf-8"))]
     assert found == [ROOT / "nlp_pretrain" / "jit" / "internals.py"]
+
+
+def test_a_run_says_why_it_will_compile_again(monkeypatch):
+    assert "only once" in compiling._compilation_message().text
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    assert "NUMBA_CACHE_DIR" in compiling._compilation_message().text

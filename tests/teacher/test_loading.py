@@ -1,10 +1,13 @@
 import json
+import os
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from nlp_pretrain import ConfigError
+from nlp_pretrain.teacher import loading
 from nlp_pretrain.teacher.loading import load_model
 
 from ..support import OBJECTIVE
@@ -48,3 +51,32 @@ def test_a_teacher_that_cannot_be_loaded(project, with_teacher, monkeypatch):
     monkeypatch.setitem(sys.modules, "nlp_pretrain.teacher.loading", None)
     with pytest.raises(ConfigError, match=r"pip install '\.\[teacher\]'"):
         project.run(with_teacher)
+
+
+@pytest.mark.parametrize("status", [None, 503, 200], ids=["offline", "hub down", "online"])
+def test_a_cached_model_loads_without_the_hub_and_none_is_sent_for_conversion(monkeypatch, status):
+    def head(url, **options):
+        if status is None:
+            raise OSError("no route")
+        return SimpleNamespace(status_code=status)
+
+    def from_pretrained(name, *, local_files_only):
+        return local_files_only, os.environ["DISABLE_SAFETENSORS_CONVERSION"]
+
+    monkeypatch.setattr(loading, "get_session", lambda: SimpleNamespace(head=head))
+    monkeypatch.setattr(loading, "is_offline_mode", lambda: False)
+    monkeypatch.setattr(loading, "try_to_load_from_cache", lambda name, file: "path" if "cached" in name else None)
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    kind = SimpleNamespace(from_pretrained=from_pretrained)
+    assert loading._from_pretrained(kind, f"org/cached-{status}") == (status != 200, "1")
+    assert loading._from_pretrained(kind, "org/new") == (False, "1")
+    assert "DISABLE_SAFETENSORS_CONVERSION" not in os.environ
+
+
+def test_a_missing_sentencepiece_is_named(project, monkeypatch):
+    project.write("deberta/config.json", '{"model_type": "deberta-v2", "num_hidden_layers": 2}')
+    project.write("deberta/spm.model", "unread")
+    monkeypatch.setitem(sys.modules, "sentencepiece", None)
+    monkeypatch.setattr(loading, "is_sentencepiece_available", lambda: False)
+    with pytest.raises(ConfigError, match="needs the packages sentencepiece"):
+        load_model(str(project.folder / "deberta"), None)

@@ -14,6 +14,7 @@ from thinc.types import Floats1d
 from ...checkpoint.results import TaskSummary
 from ...checkpoint.schema import RunIdentity
 from ...checkpoint.start import StartPoint
+from ...config import memory
 from ...config.handoff import training_config
 from ...config.load import Settings
 from ...data.annotation.store import AnnotatedCorpus
@@ -113,6 +114,9 @@ class PipelineTask(Task[ExampleBatch]):
 
         layers = [layer for layer in student.roles.layers.values() if layer]
         self._sampler = ExampleSampler(labels, annotated, layers, settings)
+        if not student.parameters.device:
+            models = [student.pipeline.tok2vec]
+            memory.check_batch(models, self._sampler.batch_words, "run.student.batch_words", is_fused=True)
         self._backward = Backward(
             student, labels, annotated, self._sampler, settings, runtime, dropout=chosen.dropout, objective=objective
         )

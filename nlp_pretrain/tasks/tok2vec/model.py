@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from spacy.vocab import Vocab
 from thinc.api import Model, fix_random_seed
 
+from ...config import memory
 from ...config.functions import config_errors
 from ...config.load import Settings
 from ...config.pipeline import Pipeline, has_static_vectors, sample_docs
@@ -58,7 +59,9 @@ def build_model(settings: Settings, pipeline: Pipeline, objective: Objective | C
     fix_random_seed((settings.seed + 1) % 2**32)
     if isinstance(objective, Objective):
         width = tok2vec.predict(docs)[0].shape[1]
-        head = objective.head(width, objective.output_width(pipeline.nlp.vocab))
+        head = objective.uninitialized_head(width, objective.output_width(pipeline.nlp.vocab))
+        memory.check_models([tok2vec, head], settings)
+        head.initialize()
     else:
         # Initializing the user's model would also reset the tok2vec inside it.
         weights = tok2vec.to_bytes()

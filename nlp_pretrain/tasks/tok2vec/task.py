@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from ...checkpoint.manager import PreviousRun
 from ...checkpoint.results import TaskSummary
 from ...checkpoint.start import StartPoint
+from ...config import memory
 from ...config.functions import resolve
 from ...config.handoff import training_config
 from ...config.load import Settings
@@ -132,6 +133,7 @@ class Tok2VecTask(Task[Batch]):
             valid=self.sampler.valid_words,
             test=test_words,
         )
+        memory.check_step(min(self.sizes.step, self.sizes.epoch) // comm.world_size, settings)
 
     def setup(self, start: StartPoint) -> None:
         parameters = self.model.parameters

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download, metadata_load, try_to_load_from_cache
 
-from ..loading import suppress_warnings
+from ..loading import is_cached_and_offline, suppress_warnings
 
 _CARD = "README.md"
 
@@ -21,7 +21,9 @@ def describe_origin(name: str, fingerprint: str) -> dict[str, str | None]:
     license = None
     # A model needs no card, and the hub, its HTTP client and YAML each have errors of their own.
     with suppress(Exception), suppress_warnings():
-        card = Path(name, _CARD) if is_folder else hf_hub_download(name, _CARD, revision=revision)
+        card: str | Path = Path(name, _CARD)
+        if not is_folder:
+            card = hf_hub_download(name, _CARD, revision=revision, local_files_only=is_cached_and_offline(name))
         found = (metadata_load(card) or {})["license"]
         license = found if isinstance(found, str) else ", ".join(found)
     return {
