@@ -34,8 +34,12 @@ class RunWarning(Event):
     text: str
 
 
+class PreparationProgress(Event):
+    """Progress in work whose result goes into the cache."""
+
+
 @dataclass(frozen=True)
-class TokenizerProgress(Event):
+class TokenizerProgress(PreparationProgress):
     words: int
     # The share of the files that is read, where there are files.
     done: float | None
@@ -54,7 +58,7 @@ class CorpusReady(Event):
 
 
 @dataclass(frozen=True)
-class TeacherProgress(Event):
+class TeacherProgress(PreparationProgress):
     words: int
     done: float
 
@@ -74,7 +78,7 @@ class StageStarted(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StageProgress(Event):
+class StageProgress(PreparationProgress):
     title: str
     done: float
     # Of the whole run's time budget, if it has one.

@@ -20,11 +20,11 @@ from thinc.api import Config
 
 from nlp_pretrain.config.functions import import_code
 from nlp_pretrain.config.tree import config_text
-from nlp_pretrain.data.chunks import tokenise_chunk
-from nlp_pretrain.data.fingerprint import RULES, source_digest
 from nlp_pretrain.data.readers import read_records
 from nlp_pretrain.data.readers.records import Source
 from nlp_pretrain.data.readers.streams import UNDECODABLE
+from nlp_pretrain.data.tokenising.chunks import tokenise_chunk
+from nlp_pretrain.data.tokenising.fingerprint import RULES, source_digest
 from nlp_pretrain.utils.files import file_digest
 
 from .support import ROOT

@@ -92,6 +92,7 @@ class SpikeStats:
     n_steps: Annotated[int, key("seen")] = 0
     mean: Annotated[float, key("mean")] = 0.0
     variance: Annotated[float, key("variance")] = 0.0
+    peak_mean: Annotated[float, key("peak_mean")] = 0.0
     snapshot_step: Annotated[int, key("snapshot_step")] = 0
     snapshot_mean: Annotated[float, key("snapshot_mean")] = 0.0
     snapshot_variance: Annotated[float, key("snapshot_variance")] = 0.0

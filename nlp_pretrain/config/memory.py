@@ -90,7 +90,7 @@ def memory_errors(settings: Settings) -> Iterator[None]:
             raise
         raise ConfigError(
             f"The run needs more memory than it can get ({brief(error, 150)}).\n"
-            f"Lower the batch size, or the model's size. Its largest setting is {_largest_setting(settings)}."
+            f"Make the batches smaller, or the model, which has {_largest_setting(settings)}."
         ) from None
 
 

@@ -17,10 +17,8 @@ from ..utils import clock
 from ..utils.files import digest, file_digest
 from ..utils.process_pool import map_in_workers
 from .cache import CacheEntry
-from .chunks import Chunk, PortableTokenizer, chunks, has_text, tokenise_chunk
 from .context import ReadingContext
 from .corpus import Provenance
-from .fingerprint import source_digest
 from .metadata import CorpusMetadata
 from .read_stats import ReadStats, strict_error
 from .readers import TextFiles, check_encoding, read_records
@@ -29,7 +27,9 @@ from .readers.lines import read_plain
 from .readers.prose import non_prose_warning
 from .readers.records import BadLine, Record, Source
 from .readers.sources import find_files, readable_copy
-from .tokenise import Tokens
+from .tokenising.chunks import Chunk, PortableTokenizer, chunks, has_text, tokenise_chunk
+from .tokenising.fingerprint import source_digest
+from .tokenising.tokenise import Tokens
 from .transforms import apply_transforms, join_lines
 from .writer import CorpusWriter
 

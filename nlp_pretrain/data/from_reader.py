@@ -16,7 +16,7 @@ from ..utils import clock
 from .context import ReadingContext
 from .metadata import CorpusMetadata
 from .read_stats import ReadStats
-from .tokenise import encode, token_attributes
+from .tokenising.tokenise import encode, token_attributes
 from .writer import CorpusWriter
 
 _CHUNK_TOKENS = 50_000

@@ -17,12 +17,12 @@ from ..events import CorpusReady, Emit, Notice, RunWarning, ignore
 from .cache import Cache, CacheEntry
 from .context import ReadingContext
 from .corpus import Corpus, Part, Provenance
-from .fingerprint import tokenizer_fingerprint
 from .from_files import FileCorpus
 from .from_reader import write_docs
 from .lexicon import Lexicon
 from .mix import MAX_VALID_WORDS
 from .readers import TextFiles
+from .tokenising.fingerprint import tokenizer_fingerprint
 from .writer import write_union
 
 # The share of a time budget that tokenising may take. It is several times as fast as training, so this yields more

@@ -21,7 +21,7 @@ from spacy.vocab import Vocab
 from ..utils.files import digest
 from .cache import Cache, CacheEntry
 from .lexicon import MASK_TEXT, Ids, Lexicon
-from .tokenise import Tokens, encode, token_attributes
+from .tokenising.tokenise import Tokens, encode, token_attributes
 
 _FILES = ("tokens", "starts", "strings", "string_ends", "keys")
 

@@ -9,7 +9,7 @@ from ..checkpoint.schema import Progress
 from ..checkpoint.start import StartPoint
 from ..config.load import Settings
 from ..errors import ConfigError, InputError
-from ..events import Emit, Event, StageProgress, TeacherProgress, TokenizerProgress
+from ..events import Emit, Event, PreparationProgress
 from ..optim.schedules import Plateau
 from ..utils import clock
 from .task import DataSizes
@@ -121,7 +121,7 @@ class CacheFillTimer:
         self._has_filled = False
 
     def emit(self, event: Event) -> None:
-        self._has_filled |= isinstance(event, TokenizerProgress | TeacherProgress | StageProgress)
+        self._has_filled |= isinstance(event, PreparationProgress)
         self._emit(event)
 
     def seconds(self) -> float:

@@ -32,7 +32,7 @@ RECORD = {
     "progress/this_epoch": TOTALS,
     "progress/since_report": TOTALS,
     "progress/spikes": "seen mean variance snapshot_step snapshot_mean snapshot_variance snapshot_fixed_loss count"
-    " last_step",
+    " last_step peak_mean",
     "best": "epoch step words valid_loss weights_digest serial",
 }
 SUMMARY = {

@@ -33,7 +33,7 @@ def test_out_of_memory_anywhere_else_is_a_plain_error(project, emulated, monkeyp
         project.run({"run.engine": "generic"}, gpu_id=0)
     monkeypatch.setattr(GenericEngine, "evaluate", raising(MemoryError("Unable to allocate 9 GiB on the host")))
     monkeypatch.setattr(device, "fix_random_seed", int)
-    with pytest.raises(MemoryError):
+    with pytest.raises(PretrainError, match=r"^The run needs more memory.*on the host"):
         project.run({"run.engine": "generic"}, project.folder / "other", gpu_id=0)
 
 

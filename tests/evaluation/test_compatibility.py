@@ -55,7 +55,8 @@ def test_check_warns_when_spacy_train_would_not_load_the_weights(project):
 
 
 @pytest.mark.parametrize("kind", ["frozen", "sourced"])
-def test_a_run_and_check_warn_of_listeners_that_new_weights_would_damage(project, kind):
+def test_a_run_and_check_warn_of_listeners_that_new_weights_would_damage(tmp_path, kind):
+    project = Project(tmp_path, make_texts(60))
     config = spacy.util.load_config(project.config)
     if kind == "frozen":
         config["training"] = {"frozen_components": ["tagger"]}
@@ -66,7 +67,7 @@ def test_a_run_and_check_warn_of_listeners_that_new_weights_would_damage(project
         nlp.to_disk(project.folder / "trained")
         config["components"] = {name: {"source": str(project.folder / "trained")} for name in nlp.pipe_names}
     config.to_disk(project.config)
-    project.run({"run.max_steps": 1}, overwrite=True)
+    project.run({"run.max_steps": 1})
     checked = check_compatibility(project.out / "model-best.bin", str(project.config), {})
     for warnings in (project.warnings, "\n".join(checked.warnings)):
         assert f"tagger ({kind})" in warnings

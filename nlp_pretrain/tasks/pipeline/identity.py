@@ -14,7 +14,7 @@ from ...config.handoff import PATH_KEY
 from ...config.load import Settings
 from ...config.schema import RunSettings
 from ...config.tree import flatten, lookup
-from ...data.fingerprint import source_digest, tokenizer_settings
+from ...data.tokenising.fingerprint import source_digest, tokenizer_settings
 from ...utils.files import digest, file_digest
 from .labels import Labels
 from .roles import Components, model_of

@@ -8,7 +8,7 @@ from ...config.functions import default_arguments
 from ...config.load import Settings
 from ...config.schema import RunSettings
 from ...config.tree import flatten, lookup
-from ...data.fingerprint import tokenizer_settings
+from ...data.tokenising.fingerprint import tokenizer_settings
 from ...objectives import TrainingData
 from .model import PretrainingModel
 

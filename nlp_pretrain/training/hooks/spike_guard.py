@@ -15,6 +15,8 @@ _MIN_STEPS = 3
 _MIN_DEVIATIONS = 6
 # The loss on the fixed batch must have risen by this share of the step's excess.
 _MIN_FIXED_RISE = 1 / 3
+# No text is so much harder than the texts were at their hardest, which is usually at the start.
+_MAX_HARDNESS = 5
 # Spikes count towards `max_spikes` only while each is within this many steps of the one before.
 _MAX_STEPS_APART = 500
 
@@ -35,13 +37,14 @@ class SpikeGuard(Hook):
     def allows_update(self, trainer: Trainer, loss: float) -> bool:
         state = trainer.state
         spikes = state.spikes
-        if state.snapshot and self._is_spike(spikes, loss) and self._have_weights_worsened(trainer, loss):
+        if state.snapshot and self._is_spike(spikes, loss) and not self._is_hard_batch(trainer, loss):
             self._roll_back(trainer, loss)
             return False
         spikes.n_steps += 1
         weight = 1 / min(spikes.n_steps, _WINDOW)
         excess = loss - spikes.mean
         spikes.mean += weight * excess
+        spikes.peak_mean = max(spikes.peak_mean, abs(spikes.mean))
         spikes.variance = (1 - weight) * (spikes.variance + weight * excess**2)
         # Before the update, the weights are those whose loss has just been seen to be no spike.
         if not state.snapshot or state.step - spikes.snapshot_step >= self._snapshot_every:
@@ -60,12 +63,14 @@ class SpikeGuard(Hook):
         limit = max((self._factor - 1) * abs(spikes.mean), _MIN_DEVIATIONS * math.sqrt(spikes.variance))
         return spikes.n_steps >= _MIN_STEPS and loss - spikes.mean > limit
 
-    def _have_weights_worsened(self, trainer: Trainer, loss: float) -> bool:
+    def _is_hard_batch(self, trainer: Trainer, loss: float) -> bool:
         spikes = trainer.state.spikes
+        if loss > _MAX_HARDNESS * spikes.peak_mean:
+            return False
         now = trainer.fixed_batch_loss().mean
         if now is None or spikes.snapshot_fixed_loss is None or not math.isfinite(now):
-            return True
-        return now - spikes.snapshot_fixed_loss > _MIN_FIXED_RISE * (loss - spikes.mean)
+            return False
+        return now - spikes.snapshot_fixed_loss <= _MIN_FIXED_RISE * (loss - spikes.mean)
 
     def _take_snapshot(self, trainer: Trainer) -> None:
         snapshot = trainer.state.snapshot

@@ -14,7 +14,7 @@ from ....data.annotation.columns import ColumnStore, EncodedText, LabelledBatch
 from ....data.annotation.store import AnnotatedCorpus
 from ....data.cache import Cache
 from ....data.corpus import Corpus
-from ....data.fingerprint import tokenizer_fingerprint
+from ....data.tokenising.fingerprint import tokenizer_fingerprint
 from ....data.writer import append_docs
 from ....engines.pipeline import FusedPlan, PipelineEngine, is_fusable
 from ....teacher.spacy_pipeline import bounded_vocab

@@ -3,8 +3,8 @@ import random
 import pytest
 import spacy
 
-from nlp_pretrain.data.punctuation import tokenizer_for
-from nlp_pretrain.data.tokenise import token_attributes
+from nlp_pretrain.data.tokenising.punctuation import tokenizer_for
+from nlp_pretrain.data.tokenising.tokenise import token_attributes
 
 
 @pytest.mark.parametrize("lang", ["en", "de"])

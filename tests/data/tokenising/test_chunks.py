@@ -7,10 +7,11 @@ import pytest
 import spacy
 from spacy.attrs import NORM
 
-from nlp_pretrain.data import chunks, from_files
+from nlp_pretrain.data import from_files
+from nlp_pretrain.data.tokenising import chunks
 from nlp_pretrain.utils import process_pool
 
-from ..support import json_lines, make_texts
+from ...support import json_lines, make_texts
 
 READER = "corpora.pretrain"
 

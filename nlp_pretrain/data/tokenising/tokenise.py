@@ -12,8 +12,8 @@ from spacy.tokenizer import Tokenizer
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
+from ..readers.records import Text
 from .punctuation import tokenizer_for
-from .readers.records import Text
 
 # Sudachi, the Japanese tokenizer, takes 49,149 bytes at most.
 MAX_PART = 10_000

@@ -9,9 +9,9 @@ import spacy
 from spacy.attrs import LOWER, NORM, ORTH, PREFIX, SHAPE, SUFFIX
 from spacy.language import Language
 
-from ..config.functions import called_functions, is_stock
-from ..config.tree import Section, leaves
-from ..utils.files import digest, file_digest
+from ...config.functions import called_functions, is_stock
+from ...config.tree import Section, leaves
+from ...utils.files import digest, file_digest
 
 # Its tokens reveal changes that nothing else does, as in a module that the user's tokenizer imports.
 _PROBE = "Don't re-run Dr. O'Neil's 2 tests (e.g. https://a.org/b?c=1), U.S.-made; l'été, 東京に行く, $3.50! :)"

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from spacy.tokens import Doc, DocBin
 
-from nlp_pretrain.data import tokenise
+from nlp_pretrain.data.tokenising import tokenise
 
-from ..support import json_lines, make_texts
+from ...support import json_lines, make_texts
 
 READER = "corpora.pretrain"
 

@@ -10,10 +10,10 @@ import spacy
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
 
-from ..config.functions import is_stock
-from ..errors import InputError
+from ...config.functions import is_stock
+from ...errors import InputError
+from ..readers.records import BadLine, Record, Text
 from .fingerprint import RULES, describe_tokenizer
-from .readers.records import BadLine, Record, Text
 from .tokenise import Tokens, tokenise
 
 # With spaCy's default of 10,000, the cache is full long before it has a corpus's common words. `spacy.Tokenizer.v1`

@@ -1,0 +1,1 @@
+"""From texts to tokens, in chunks that workers can share."""
