@@ -3,21 +3,31 @@
 The names in `__all__` are the public Python interface. Every submodule is private.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import ConfigError, InputError, Interrupted, PretrainError
 
 if TYPE_CHECKING:
-    from .api import pretrain
+    from .api import check, evaluate, init, pretrain, report
 
 __version__ = "0.1.0"
-__all__ = ["ConfigError", "InputError", "Interrupted", "PretrainError", "__version__", "pretrain"]
+__all__ = [
+    "ConfigError",
+    "InputError",
+    "Interrupted",
+    "PretrainError",
+    "__version__",
+    "check",
+    "evaluate",
+    "init",
+    "pretrain",
+    "report",
+]
 
 
 def __getattr__(name: str) -> Any:
     # spaCy takes a second to import, which `--help` and `--version` should not pay.
-    if name == "pretrain":
-        from .api import pretrain
-
-        return pretrain
+    if name in __all__:
+        return getattr(import_module(".api", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,47 +1,184 @@
-"""The Python interface."""
+"""The Python interface. The keywords are the commands' options, and failures are raised as `PretrainError`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from spacy.language import Language
+from spacy.tokens import Doc
+from thinc.api import Config
+
+from .checkpoint.folder import CONFIG
+from .config.functions import import_code
 from .config.load import ConfigSource
 from .config.options import RunOptions
-from .reporting.log import log_event
+from .config.tree import assign, lookup
+from .config.upgrade import OUR_READER
+from .data.in_memory import store_texts
+from .errors import ConfigError, InputError
+from .evaluation.comparison import EvaluationOptions, compare_weights
+from .evaluation.compatibility import check_compatibility
+from .events import Emit
+from .recipes import InitOptions, write_config
+from .recipes.language import language_config
+from .reporting.console import ConsoleFormatter
+from .reporting.log import log_event, observing
+from .reporting.page import write_report
 from .run import run
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 
 
 def pretrain(
-    config: ConfigSource,
+    config: ConfigSource | Language,
     output_dir: PathLike,
     *,
+    texts: Iterable[str | Doc] | None = None,
     overrides: Mapping[str, Any] | None = None,
-    code_paths: PathLike | Sequence[PathLike] = (),
+    code_paths: Paths = (),
     gpu_id: int | None = None,
     resume_path: PathLike | None = None,
     epoch_resume: int | None = None,
     skip_last: bool = False,
     overwrite: bool = False,
+    progress: bool | None = None,
 ) -> dict[str, Any]:
-    """Pretrain the config's tok2vec layer, write the results to `output_dir`, and return the summary.
+    """Make the config's run, write the results to `output_dir`, and return the summary.
 
-    `config` is a path or a loaded config, and `overrides` maps dotted names to values. The other arguments
-    are the command's options. Nothing is printed: warnings go to the `nlp_pretrain` logger, and failures
-    are raised as `PretrainError`.
+    `config` is a path, a loaded config or a pipeline, and `overrides` maps dotted names to values. `texts` replace
+    the config's raw text. Warnings go to the `nlp_pretrain` logger. Progress is printed only in a notebook, unless
+    `progress` says otherwise.
     """
-    if isinstance(code_paths, str | os.PathLike):
-        code_paths = [code_paths]
     options = RunOptions(
-        config=config,
+        config=language_config(config, Path(output_dir)) if isinstance(config, Language) else config,
         output_dir=Path(output_dir),
-        overrides=overrides or {},
-        code_paths=[Path(path) for path in code_paths],
+        overrides=_plain(overrides),
+        code_paths=_paths(code_paths),
         gpu_id=gpu_id,
         resume_path=None if resume_path is None else Path(resume_path),
         epoch_resume=epoch_resume,
         skip_last=skip_last,
         overwrite=overwrite,
     )
-    return dict(run(options, log_event))
+    with observing(progress) as observer:
+        return dict(run(options if texts is None else _with_texts(options, texts, log_event), observer))
+
+
+def init(
+    path: PathLike,
+    *,
+    source: PathLike | None = None,
+    lang: str | None = None,
+    pipeline: str | Sequence[str] | None = None,
+    train: PathLike | None = None,
+    dev: PathLike | None = None,
+    teacher: PathLike | None = None,
+    preset: str = "small",
+    encoding: str | None = None,
+    text_field: str | None = None,
+    overwrite: bool = False,
+    code_paths: Paths = (),
+) -> Config:
+    """Write a config with the best recipe that we know, and return it. `source` is the command's `--from`."""
+    _import_code(code_paths)
+    names = {"source": source, "train": train, "dev": dev, "teacher": teacher}
+    options = InitOptions.of(
+        lang=lang,
+        pipeline=pipeline,
+        preset=preset,
+        encoding=encoding,
+        text_field=text_field,
+        **{name: None if value is None else os.fspath(value) for name, value in names.items()},
+    )
+    return Config().from_str(write_config(Path(path), options, log_event, overwrite=overwrite), interpolate=False)
+
+
+def evaluate(
+    folder: PathLike,
+    *,
+    train: PathLike,
+    dev: PathLike,
+    curve: bool = False,
+    checkpoint: Paths = (),
+    seeds: int = 3,
+    steps: int | None = None,
+    vectors: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    code_paths: Paths = (),
+    gpu_id: int = -1,
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Compare a run's result with its alternatives. It writes `evaluation.json`, and returns its content."""
+    _import_code(code_paths)
+    options = EvaluationOptions(
+        folder=Path(folder),
+        train=Path(train),
+        dev=Path(dev),
+        checkpoints=[str(each) for each in _paths(checkpoint)],
+        seeds=seeds,
+        steps=steps,
+        overrides=_plain(overrides),
+        gpu_id=gpu_id,
+        curve=curve,
+        vectors=None if vectors is None else os.fspath(vectors),
+        code_paths=_paths(code_paths),
+    )
+    with observing(progress) as observer:
+        formatter = ConsoleFormatter(observer)
+
+        def emit(event: Any) -> None:
+            observer(event)
+            formatter.report(event)
+
+        return dict(compare_weights(options, emit))
+
+
+def check(
+    weights: PathLike, config: ConfigSource, *, overrides: Mapping[str, Any] | None = None, code_paths: Paths = ()
+) -> list[str]:
+    """The reasons why `spacy train` would not use the weights. It raises `InputError` if they don't fit the config."""
+    _import_code(code_paths)
+    return check_compatibility(Path(weights), config, _plain(overrides)).warnings
+
+
+def report(*folders: PathLike) -> Path:
+    """Write `report.html` to the first of these runs' folders, and return its path."""
+    if not folders:
+        raise InputError("report needs the folder of at least one run.")
+    return write_report(_paths(folders))
+
+
+def _paths(paths: Paths) -> list[Path]:
+    return [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def _plain(overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {
+        name: os.fspath(each) if isinstance(each, os.PathLike) else each for name, each in (overrides or {}).items()
+    }
+
+
+def _import_code(code_paths: Paths) -> None:
+    for path in _paths(code_paths):
+        import_code(path)
+
+
+def _with_texts(options: RunOptions, texts: Iterable[object], emit: Emit) -> RunOptions:
+    """The config's file reader keeps its settings. Any other reader is replaced."""
+    settings = options.load_settings()
+    where = settings.pretraining.corpus
+    if options.overrides.get("paths.raw_text") or options.overrides.get(f"{where}.path"):
+        raise ConfigError("Give either texts, or the path of the raw text.")
+    earlier = None
+    if not options.overwrite and (options.output_dir / CONFIG).is_file():
+        earlier = lookup(Config().from_disk(options.output_dir / CONFIG, interpolate=False), "paths.raw_text")
+    config = settings.written.copy()
+    if where in (config["training"]["train_corpus"], config["training"]["dev_corpus"]):
+        where = config["pretraining"]["corpus"] = "corpora.pretrain"
+    reader = settings.reader if settings.reader["@readers"] == OUR_READER else {"@readers": OUR_READER}
+    assign(config, where, {**reader, "path": "${paths.raw_text}"})
+    path = store_texts(texts, settings.run, earlier, emit)
+    return replace(options, config=config, overrides={"paths.raw_text": str(path.absolute())})

@@ -12,7 +12,7 @@ from .support import ROOT
 
 # A module may import only from its own layer and those after it.
 LAYERS = [
-    *["__main__", "cli", "__init__", "api", "run", "evaluation", "recipes", "reporting", "tasks", "training"],
+    *["__main__", "cli", "__init__", "api", "evaluation", "run", "recipes", "reporting", "tasks", "training"],
     *["checkpoint", "distributed", "optim", "engines", "teacher", "objectives", "data", "config", "jit", "events"],
     *["utils", "errors"],
 ]

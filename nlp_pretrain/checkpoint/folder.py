@@ -25,6 +25,8 @@ SUMMARY = "summary.json"
 METRICS = "metrics.jsonl"
 EVALUATION = "evaluation.json"
 PIPELINE = "pipeline"
+# Of the folder that holds what a `Language` brought to the run.
+SOURCE_PREFIX = "source-"
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 
 _REPORTS = ("run.log", "tensorboard", "report.html")
@@ -51,6 +53,7 @@ class RunFolder:
 
     def unrelated_files(self) -> list[str]:
         ours = {*self.weights_files(), *_OTHER_OUTPUTS, self.state_folder.name}
+        ours |= {name for name in self.names() if re.fullmatch(f"{SOURCE_PREFIX}[0-9a-f]{{12}}", name)}
         return [
             name for name in self.names() if name not in ours and not name.startswith(".") and not name.endswith(".old")
         ]

@@ -1,13 +1,11 @@
 """`nlp-pretrain init NEW.cfg`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..errors import InputError
 from ..events import Event, Notice, RunWarning
 from ..reporting.printing import command_line, print_message
 from .common import CodeOption, exit_on_error, import_user_code, load_spacy
@@ -75,32 +73,24 @@ def init(
 
     with exit_on_error():
         load_spacy(ctx, teacher or source, code_paths)
-        from ..recipes import InitOptions, make_config
-        from ..utils.files import write_file, writing
+        from ..recipes import InitOptions, make_config, write_config
 
-        if os.path.isdir(path):
-            raise InputError(f"{path} is a folder. Name the config to write, such as config.cfg.")
-        if os.path.lexists(path) and not overwrite:
-            raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
         import_user_code(code_paths)
-        reading = {"encoding": encoding, "text_field": text_field}
-        options = InitOptions(
+        options = InitOptions.of(
             source=source,
             lang=lang,
-            pipeline=None if pipeline is None else pipeline.replace(",", " ").split(),
+            pipeline=pipeline,
             train=train,
             dev=dev,
             teacher=teacher,
             preset=preset,
-            reading={name: value for name, value in reading.items() if value is not None},
+            encoding=encoding,
+            text_field=text_field,
         )
-        text = make_config(options, show)
         if is_piped:
-            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.write(make_config(options, show).encode())
             return
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        write_file(path, text.encode())
+        write_config(path, options, show, overwrite=overwrite)
         print_message(f"Wrote {path}", "good")
         code_options = [argument for each in code_paths or [] for argument in ("--code", str(each))]
         print_message(f"Next: {command_line('nlp-pretrain', path, 'out', *code_options)} --paths.raw_text TEXTS")

@@ -25,7 +25,7 @@ CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
 # The kinds of entry that `data` builds, and those of a pipeline run's stages. Other stages add their own.
 STAGE_KINDS = ("annotations", "stage", "unfinished")
-DATA_KINDS = ("corpus", "cut", "lexicon", "features", "vectors", "vector-rows")
+DATA_KINDS = ("texts", "corpus", "cut", "lexicon", "features", "vectors", "vector-rows")
 
 # Writes an entry's files into a folder, and returns its metadata as JSON values.
 Build = Callable[[Path], dict[str, Any]]

@@ -1,1 +1,1 @@
-"""Evaluating pretrained weights: whether they load into a config's pipeline, and whether they improve its scores."""
+"""Evaluating a run: whether its weights load into a config's pipeline, and whether it beats the alternatives."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..config.load import Settings, load_training_settings
+from ..config.load import ConfigSource, Settings, load_training_settings
 from ..config.pipeline import Pipeline, build_pipeline
 from ..config.schema import PretrainingSettings
 from ..config.tree import lookup
@@ -27,7 +27,7 @@ class Compatibility:
     warnings: list[str]
 
 
-def check_compatibility(weights: Path, config: str, overrides: Mapping[str, Any]) -> Compatibility:
+def check_compatibility(weights: Path, config: ConfigSource, overrides: Mapping[str, Any]) -> Compatibility:
     """Raises `InputError` if the weights don't load."""
     content = read_weights(weights)
     settings, original = load_training_settings(config, overrides)

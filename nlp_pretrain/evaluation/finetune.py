@@ -1,45 +1,45 @@
-"""Training the pipeline for a fixed number of steps with spaCy's own loop, and scoring it."""
+"""Training the pipeline for a fixed number of steps with spaCy's own loop."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
 
+from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
+from spacy.training import Example
 from spacy.training.initialize import init_nlp
-from spacy.training.loop import create_evaluation_callback, create_train_batches, train_while_improving
+from spacy.training.loop import create_train_batches, train_while_improving
 from spacy.util import registry, resolve_dot_names
 from thinc.api import Config, fix_random_seed
 
 from ..config.functions import config_errors
-from ..errors import InputError
-from .results import SCORE
+from .results import Measurement
+from .scorer import DevScorer
 
 # The keys of [training] that spaCy's loop takes under the same names.
 _LOOP_SETTINGS = ("dropout", "accumulate_gradient", "annotating_components", "before_update")
 
 
-@dataclass(frozen=True)
-class Trial:
-    # None for the baseline.
-    weights: Path | None
-    seed: int
-
-
-def finetune(config: Config, trial: Trial, steps: int, gpu_id: int) -> dict[str, float]:
-    """The metrics in `training.score_weights` and their weighted sum, out of 100, after the last step."""
-    config = config.copy()
-    config["training"]["seed"] = trial.seed
-    config["paths"]["init_tok2vec"] = trial.weights and str(trial.weights)
-    with _spacy_errors():
-        nlp = init_nlp(config, use_gpu=gpu_id)
+def open_scorer(config: Config, gpu_id: int) -> DevScorer:
+    with spacy_errors():
+        nlp = init_nlp(config.copy(), use_gpu=gpu_id)
         filled = nlp.config.interpolate()
-        fix_random_seed(trial.seed)
+        (dev,) = resolve_dot_names(filled, [filled["training"]["dev_corpus"]])
+        examples: list[Example] = list(dev(nlp))
+        return DevScorer(nlp, examples)
+
+
+def finetune(config: Config, scorer: DevScorer, *, seed: int, steps: int, gpu_id: int) -> tuple[Measurement, int]:
+    """The pipeline's measurement after the last step, and how many epochs it had finished."""
+    config = config.copy()
+    config["training"]["seed"] = seed
+    with spacy_errors():
+        nlp: Language = init_nlp(config, use_gpu=gpu_id)
+        filled = nlp.config.interpolate()
+        fix_random_seed(seed)
         training = registry.resolve(filled["training"], schema=ConfigSchemaTraining)
-        train, dev = resolve_dot_names(filled, [training["train_corpus"], training["dev_corpus"]])
+        (train,) = resolve_dot_names(filled, [training["train_corpus"]])
         optimizer = training["optimizer"]
-        score_weights = training["score_weights"]
         loop = train_while_improving(
             nlp,
             optimizer,
@@ -52,18 +52,13 @@ def finetune(config: Config, trial: Trial, steps: int, gpu_id: int) -> dict[str,
             exclude=training["frozen_components"],
             **{name: training[name] for name in _LOOP_SETTINGS},
         )
-        for _ in zip(range(steps), loop, strict=False):
-            pass
+        epochs = max((info["epoch"] for _, (_, info, _) in zip(range(steps), loop, strict=False)), default=0)
         with nlp.use_params(optimizer.averages):
-            total, scores = create_evaluation_callback(nlp, dev, score_weights)()
-    metrics = {name: 100 * float(scores[name]) for name, weight in score_weights.items() if weight and name in scores}
-    if not metrics:
-        raise InputError("The development set has none of the labels that training.score_weights scores.")
-    return {**metrics, SCORE: 100 * float(total)}
+            return scorer.measure(nlp), epochs
 
 
 @contextmanager
-def _spacy_errors() -> Iterator[None]:
+def spacy_errors() -> Iterator[None]:
     with config_errors("The pipeline", "can't be trained on this data"), warnings.catch_warnings():
         # Each trial would repeat them. `spacy train` shows them once.
         warnings.simplefilter("ignore")

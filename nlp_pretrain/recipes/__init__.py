@@ -6,8 +6,9 @@ from pathlib import Path
 
 from thinc.api import Config
 
-from ..errors import ConfigError
+from ..errors import ConfigError, InputError
 from ..events import Emit, Notice, RunWarning
+from ..utils.files import write_file, writing
 from .options import InitOptions
 from .pipeline import new_pipeline_config, user_pipeline_config
 from .sourced import sourced_pipeline_config
@@ -15,7 +16,20 @@ from .sources import absolute, is_same_path, names_pipeline
 from .teachers import SpacyTeacher, check_encoder, suggested_encoder
 from .tok2vec import tok2vec_config
 
-__all__ = ["InitOptions", "make_config"]
+__all__ = ["InitOptions", "make_config", "write_config"]
+
+
+def write_config(path: Path, options: InitOptions, emit: Emit, *, overwrite: bool) -> str:
+    """Returns the text that it wrote."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Name the config to write, such as config.cfg.")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+    text = make_config(options, emit)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_file(path, text.encode())
+    return text
 
 
 def make_config(options: InitOptions, emit: Emit) -> str:

@@ -36,6 +36,17 @@ class InitOptions:
     # Settings of `[run]` that say how files are read: `encoding`, `text_field` and `strict`.
     reading: Mapping[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def of(
+        cls, *, pipeline: str | Sequence[str] | None, encoding: str | None, text_field: str | None, **others: Any
+    ) -> "InitOptions":
+        """From the options as a user gives them."""
+        names = pipeline.replace(",", " ").split() if isinstance(pipeline, str) else pipeline
+        reading = {"encoding": encoding, "text_field": text_field}
+        return cls(
+            pipeline=names, reading={key: value for key, value in reading.items() if value is not None}, **others
+        )
+
     @property
     def size(self) -> Preset:
         if self.preset not in PRESETS:

@@ -7,7 +7,7 @@ from typing import Any
 from thinc.api import Config
 
 from ..config.components import tok2vec_place
-from ..config.load import load_training_settings
+from ..config.load import ConfigSource, load_training_settings
 from ..config.tree import Section, assign, inline_references, lookup
 from ..config.upgrade import OUR_READER
 from ..errors import ConfigError
@@ -31,12 +31,12 @@ class UserConfig:
         return add_recipe(task, pipeline, self.place, width, options)
 
 
-def load_user_config(source: str, task: Task) -> UserConfig:
+def load_user_config(source: ConfigSource, task: Task) -> UserConfig:
     """Its corpus and its layer to pretrain are kept."""
     # No component is chosen or checked until the kind of pipeline is known.
     _, original = load_training_settings(source, {"pretraining.component": ""}, use_environment=False)
     if task == "pipeline":
-        refuse_transformer(original, source)
+        refuse_transformer(original, str(source))
     parsed = original if original.get("pretraining") else {**original, "pretraining": find_place(original, task)}
     settings, _ = load_training_settings(parsed, {}, use_environment=False)
     config = settings.written.copy()

@@ -18,7 +18,9 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True, kw_only=True)
 class Series:
-    run_index: int
+    name: str
+    # Its index among the page's colours.
+    colour: int
     points: Sequence[Point]
     # A point to draw a ring around.
     marked: Point | None = None
@@ -38,13 +40,16 @@ class Axis:
 
 
 class Chart:
-    def __init__(self, title: str, series: Sequence[Series], *, max_words: float, from_zero: bool) -> None:
+    def __init__(self, title: str, series: Sequence[Series], *, x_label: str, from_zero: bool) -> None:
         self.title = title
+        self.x_label = x_label
         self.series = [replace(each, points=_downsample(each.points)) for each in series if each.points]
         points = [point for each in self.series for point in each.points]
         points += [each.marked for each in self.series if each.marked]
         values = [y for _, y in points] or [0.0]
-        self.x = Axis(ticks=ticks(0, max_words), start=LEFT, end=RIGHT)
+        self.x = Axis(
+            ticks=ticks(0, max((x for each in series for x, _ in each.points), default=1)), start=LEFT, end=RIGHT
+        )
         self.y = Axis(ticks=ticks(0 if from_zero else min(values), max(values)), start=BOTTOM, end=TOP)
 
     def polyline(self, series: Series) -> str:

@@ -27,7 +27,7 @@ from ..events import (
 from ..utils import clock
 from ..utils.stats import LossStats
 from .printing import command_line
-from .scores import score_table
+from .scores import score_lines
 
 # The training table's headings and widths.
 _COLUMNS = {"Epoch": 5, "Words": 13, "Total loss": 13, "Loss": 8, "Words/s": 9, "Left": 8, "Valid loss": 10, "Acc.": 5}
@@ -198,7 +198,7 @@ class ConsoleFormatter:
             accuracy = "" if test["accuracy"] is None else f", accuracy {test['accuracy']:.1%}"
             self._write(f"Test loss with the best weights: {test['loss']:.4f}{accuracy}", "good")
         if "pipeline" in summary:
-            for line in score_table(summary):
+            for line in score_lines(summary):
                 self._write(line)
         if event.is_usable:
             self._write_next_step(event)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,8 @@ from ..errors import InputError
 from ..utils.files import write_file
 from . import charts
 from .charts import Chart, Point, Series
-from .evaluation import EvaluationTable, evaluation_table
+from .description import Description, describe_run
+from .sections import Sections, run_sections
 
 REPORT = "report.html"
 
@@ -27,14 +28,15 @@ class _Plot:
     # The plotted value's key in `metrics.jsonl`, and in `log.jsonl`.
     key: str
     log_key: str
-    from_zero: bool = False
+    # A loss has no natural zero, and an axis for each objective.
+    is_loss: bool = False
 
 
 _PLOTS = (
-    _Plot(title="Training loss", key="loss", log_key="epoch_loss"),
-    _Plot(title="Validation loss", key="valid_loss", log_key="valid_loss"),
-    _Plot(title="Learning rate", key="learn_rate", log_key="learn_rate", from_zero=True),
-    _Plot(title="Words a second", key="words_per_second", log_key="words_per_second", from_zero=True),
+    _Plot(title="Training loss", key="loss", log_key="epoch_loss", is_loss=True),
+    _Plot(title="Validation loss", key="valid_loss", log_key="valid_loss", is_loss=True),
+    _Plot(title="Learning rate", key="learn_rate", log_key="learn_rate"),
+    _Plot(title="Words a second", key="words_per_second", log_key="words_per_second"),
 )
 
 
@@ -44,7 +46,8 @@ class _Run:
     summary: _JsonObject
     # The (words, value) points of each plot, by its key.
     points: dict[str, list[Point]]
-    evaluation: EvaluationTable | None
+    description: Description
+    sections: Sections
 
     @property
     def best(self) -> Point | None:
@@ -61,8 +64,7 @@ def write_report(folders: Sequence[Path]) -> Path:
     if len(set(names)) < len(names):
         names = [str(folder) for folder in folders]
     runs = [_read_run(folder, name) for folder, name in zip(folders, names, strict=True)]
-    max_words = max(x for run in runs for points in run.points.values() for x, _ in points)
-    plots = [_chart(plot, runs, max_words) for plot in _PLOTS]
+    plots = [chart for plot in _PLOTS for chart in _charts(plot, runs)]
     environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     environment.filters.update(short=charts.short_number, number=_format_number)
     page = environment.get_template("report.html.j2").render(runs=runs, plots=plots, frame=charts)
@@ -70,12 +72,22 @@ def write_report(folders: Sequence[Path]) -> Path:
     return folders[0] / REPORT
 
 
-def _chart(plot: _Plot, runs: Sequence[_Run], max_words: float) -> Chart:
-    series = [
-        Series(run_index=index, points=run.points[plot.key], marked=run.best if plot.key == "valid_loss" else None)
-        for index, run in enumerate(runs)
-    ]
-    return Chart(plot.title, series, max_words=max_words, from_zero=plot.from_zero)
+def _charts(plot: _Plot, runs: Sequence[_Run]) -> Iterator[Chart]:
+    groups: dict[str, list[int]] = {}
+    for index, run in enumerate(runs):
+        groups.setdefault(run.description.loss_key if plot.is_loss else "", []).append(index)
+    for indices in groups.values():
+        series = [
+            Series(
+                name=runs[index].name,
+                colour=index,
+                points=runs[index].points[plot.key],
+                marked=runs[index].best if plot.key == "valid_loss" else None,
+            )
+            for index in indices
+        ]
+        title = f"{plot.title}: {runs[indices[0]].description.objective}" if len(groups) > 1 else plot.title
+        yield Chart(title, series, x_label="words trained", from_zero=not plot.is_loss)
 
 
 def _read_run(folder: Path, name: str) -> _Run:
@@ -88,11 +100,13 @@ def _read_run(folder: Path, name: str) -> _Run:
     }
     if not any(points.values()):
         raise InputError(f"{folder} holds no run to report on: it has no metrics.jsonl or log.jsonl with a loss in it.")
+    summary = _read_json(folder / "summary.json")
     return _Run(
         name=name,
-        summary=_read_json(folder / "summary.json"),
+        summary=summary,
         points=points,
-        evaluation=evaluation_table(_read_json(folder / "evaluation.json"), folder),
+        description=describe_run(folder),
+        sections=run_sections(summary, _read_json(folder / "evaluation.json"), folder),
     )
 
 

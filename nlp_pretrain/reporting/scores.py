@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from wasabi import table
+from .tables import Table
 
 _SCORED_ON = {
-    "dev": "Scores on the {:,} development texts. The run chose by them, so new texts may score lower:",
-    "held_out": "Scores on {:,} held-out texts. The run chose by them, and so few give only a rough figure:",
-    "annotations": "With no labels to score on, this is the agreement with the annotations of {:,} held-out texts:",
+    "dev": "Scores on the {:,} development texts. The run chose by them, so new texts may score lower",
+    "held_out": "Scores on {:,} held-out texts. The run chose by them, and so few give only a rough figure",
+    "annotations": "With no labels to score on, this is the agreement with the annotations of {:,} held-out texts",
 }
 
 
-def score_table(summary: Mapping[str, Any]) -> Iterator[str]:
-    """From the content of `summary.json`."""
+def score_table(summary: Mapping[str, Any]) -> Table:
+    """From the content of `summary.json`. Its note says what the scores are on."""
     pipeline = summary["pipeline"]
     metrics = pipeline["metrics"]
 
@@ -36,10 +36,16 @@ def score_table(summary: Mapping[str, Any]) -> Iterator[str]:
         ]
         if summary[key] or speed
     ]
-    if heading := _SCORED_ON.get(pipeline["scored_on"]):
-        yield heading.format(pipeline["scored_texts"])
-    text = table(rows, header=["", *metrics, "words/s"], aligns=["l", *"r" * (len(metrics) + 1)], spacing=2)
-    yield from (line.rstrip() for line in text.strip("\n").split("\n"))
+    note = _SCORED_ON.get(pipeline["scored_on"], "").format(pipeline["scored_texts"])
+    return Table(["", *metrics, "words/s"], rows, note)
+
+
+def score_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    pipeline = summary["pipeline"]
+    table = score_table(summary)
+    if table.note:
+        yield f"{table.note}:"
+    yield from table.lines()
     if (agreement := pipeline["agreement"]) and pipeline["scored_on"] != "annotations":
         listed = ", ".join(f"{metric} {100 * value:.1f}" for metric, value in agreement.items())
         yield f"The components with no labels agree with the annotations: {listed}"

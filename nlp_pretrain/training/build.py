@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from .. import __version__
 from ..checkpoint.folder import BEST, CONFIG, TRAIN_CONFIG
 from ..checkpoint.manager import CheckpointManager
 from ..config.load import Settings
+from ..config.origin import ORIGIN_SECTION, weights_origin
 from .budget import Budget
 from .hooks import default_hooks
 from .state import TrainerState
@@ -30,7 +32,9 @@ def build_trainer(task: Task, checkpoints: CheckpointManager, settings: Settings
     if (reason := budget.stop_reason(state)) and (start.metadata.is_final or state.batch == 0):
         state.stop_reason = reason
         checkpoints.mark_finished(task, state, reason)
-    checkpoints.open(start, {CONFIG: settings.written, TRAIN_CONFIG: task.training_config(checkpoints.path / BEST)})
+    train_config = task.training_config(checkpoints.path / BEST)
+    train_config[ORIGIN_SECTION] = weights_origin(settings, __version__)
+    checkpoints.open(start, {CONFIG: settings.written, TRAIN_CONFIG: train_config})
     if not state.stop_reason:
         checkpoints.warn_of_disk_use(task, budget.save_plan(state))
     return trainer

@@ -42,8 +42,10 @@ def map_in_workers(
     items: Iterable[Item],
     workers: int,
     portable_task: Callable[[], Task[Item, Result] | None] = lambda: None,
+    *,
+    ahead: int = 0,
 ) -> Generator[tuple[Item, Result], None, None]:
-    """Yield each item with its result, in order, reading at most `2 * workers` items ahead.
+    """Yield each item with its result, in order, reading at most `2 * workers` items ahead, or `ahead` if forked.
 
     Where workers can't be forked, they run what `portable_task` returns: the same task, in a form that can be pickled
     and needs no torch. If it returns None, this process does the work.
@@ -53,7 +55,7 @@ def map_in_workers(
     if multiprocessing.current_process().daemon:
         yield from _map_serially(task, remaining)
     elif START_METHOD == "fork":
-        yield from _map_forked(task, remaining, workers)
+        yield from _map_forked(task, remaining, workers, ahead)
     else:
         yield from _map_serially(task, islice(remaining, ITEMS_BEFORE_SPAWNING))
         head = list(islice(remaining, workers + 1))
@@ -64,12 +66,14 @@ def map_in_workers(
             yield from _map_serially(task, chain(head, remaining))
 
 
-def _map_forked(task: Task[Item, Result], items: Iterator[Item], workers: int) -> Iterator[tuple[Item, Result]]:
+def _map_forked(
+    task: Task[Item, Result], items: Iterator[Item], workers: int, ahead: int
+) -> Iterator[tuple[Item, Result]]:
     """Use a new pool for every `workers * ITEMS_PER_WORKER` items. `max_tasks_per_child` doesn't work with fork."""
     while head := list(islice(items, workers + 1)):
         group = chain(head, islice(items, workers * (ITEMS_PER_WORKER - 1) - 1))
         if len(head) > 1:
-            yield from _map_in_pool(task, group, min(workers, len(head)))
+            yield from _map_in_pool(task, group, min(workers, len(head)), ahead)
         else:
             yield from _map_serially(task, group)
 
@@ -95,7 +99,9 @@ def _map_serially(task: Task[Item, Result], items: Iterable[Item]) -> Iterator[t
     return ((item, task(item)) for item in items)
 
 
-def _map_in_pool(task: Task[Item, Result], items: Iterable[Item], workers: int) -> Iterator[tuple[Item, Result]]:
+def _map_in_pool(
+    task: Task[Item, Result], items: Iterable[Item], workers: int, ahead: int = 0
+) -> Iterator[tuple[Item, Result]]:
     context = multiprocessing.get_context(START_METHOD)
     pool = ProcessPoolExecutor(workers, mp_context=context, initializer=_initialize_worker, initargs=(task,))
     pending: deque[tuple[Item, Future[Result]]] = deque()
@@ -105,7 +111,7 @@ def _map_in_pool(task: Task[Item, Result], items: Iterable[Item], workers: int) 
             with _ignore_fork_warning() if START_METHOD == "fork" else main_hidden():
                 pending.append((item, pool.submit(_run_task, item)))
             # With one worker, this process doesn't read ahead, so that only one CPU is in use.
-            if len(pending) >= 2 * workers - 1:
+            if len(pending) >= max(2 * workers - 1, ahead):
                 oldest, future = pending.popleft()
                 yield oldest, future.result()
         for oldest, future in pending:

@@ -41,6 +41,7 @@ class Inputs:
         cache: Cache,
         resources: ExitStack,
         machine_threads: int,
+        reads_text: bool = True,
     ) -> None:
         """Collective. Closing `resources` frees the teacher."""
         self.settings = settings
@@ -51,6 +52,7 @@ class Inputs:
         emit = runtime.emit
         has_text = has_raw_text(settings)
         _check_settings(settings, has_text=has_text)
+        has_text = has_text and reads_text
         # Of its components, only the sourced ones have weights. Every student shares its vocab.
         self.tok2vec: Model | None = None
         try:

@@ -69,6 +69,7 @@ class EncoderTeacher(Teacher):
         distinct = list(dict.fromkeys(layers.values()))
         self._model = open_finetuner(settings, distinct, docs, gpu_id=runtime.gpu_id, threads=threads)
         self.origin = self._model.origin
+        self.size = self._model.size
         self.fingerprint = self._model.fingerprint
         # Loaded only if something is left to annotate.
         self._weights: bytes | None = None
@@ -90,9 +91,11 @@ class EncoderTeacher(Teacher):
                 is_unlimited=result.is_complete,
             )
 
-        self._weights = runner.cached(
-            "fine_tuning", [self.fingerprint, self._labels.train_digest], seconds, train
-        ).content
+        key = [self.fingerprint, self._labels.train_digest]
+        self.set_weights(runner.cached("fine_tuning", key, seconds, train).content)
+
+    def set_weights(self, weights: bytes) -> None:
+        self._weights = weights
         self.key = digest(self.fingerprint, self._weights, self._settings.precision)
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:

@@ -46,6 +46,8 @@ class FineTuner:
         layers = select_layers(layers, docs)
         with seeded(0, torch.device("cpu")):
             loaded = load_model(settings.model, settings.layers, partial(default_depth, layers))
+        # In bytes, in fp32.
+        self.size = sum(parameter.nbytes for parameter in loaded.model.parameters())
         width = loaded.model.config.hidden_size
         with seeded(0, torch.device("cpu")):
             heads = [build_head(layer, docs, width) for layer in layers]

@@ -1,0 +1,32 @@
+"""The section of `train.cfg` that says where its weights came from. A trained pipeline's config keeps it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .load import Settings
+from .tree import leaves
+
+ORIGIN_SECTION = "nlp_pretrain"
+
+
+def weights_origin(settings: Settings, version: str) -> dict[str, Any]:
+    """It has no path of this machine: files and folders go by their base names."""
+    objective = dict(leaves(settings.objective, "objective"))
+    models = [value for name, value in objective.items() if name.endswith(".model")]
+    teacher = settings.run.teacher.model or next(iter(models), None)
+    values = [value for name, value in leaves(settings.reader, "reader") if name.endswith(".path") and value]
+    paths = [path for value in values for path in (value if isinstance(value, list) else [value])]
+    return {
+        "version": version,
+        "task": settings.run.task,
+        "objective": [value for name, value in objective.items() if name.endswith(".@architectures")],
+        "teacher": teacher and _plain(Path(teacher).resolve().name if os.path.isdir(teacher) else teacher),
+        "corpus": [_plain(Path(path).name) for path in paths],
+        "seed": settings.seed,
+    }
+
+
+def _plain(name: str) -> str:
+    """A dollar sign would start a variable."""
+    return name.replace("$", "_")
