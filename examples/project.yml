@@ -44,7 +44,7 @@ commands:
     help: Train the pipeline. If it is interrupted, this continues it
     script:
       - python -m nlp_pretrain configs/config.cfg out --overwrite --paths.raw_text '${vars.raw_text}' --run.max_minutes ${vars.minutes} ${vars.run_options}
-    deps: [configs/config.cfg, "${vars.train}", "${vars.raw_text}"]
+    deps: [configs/config.cfg, assets]
     outputs: [out/pipeline]
 
   - name: evaluate

@@ -22,6 +22,7 @@ from nlp_pretrain.utils.signals import STOP_SIGNALS
 
 from .emulation.cupy import emulate
 from .support import ROOT, Project, make_texts, save_vectors
+from .tasks.pipeline import toy
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -114,3 +115,19 @@ def labelled(project):
         doc.spans["sc"] = list(doc.ents)
     path = str(project.write("labelled.spacy", DocBin(docs=docs).to_bytes()))
     return {"paths.train": path, "paths.dev": path}
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A pipeline with every kind of component but a second classifier, a rule-based one, and a tokenizer rule."""
+    folder = tmp_path_factory.mktemp("trained")
+    names = [name for name in toy.MODELS if name not in ("senter", "textcat_multilabel")]
+    project = toy.PipelineProject(folder, toy.config(names))
+    project.run({"paths.raw_text": None, "run.max_words": 8000, "run.student.dropout": 0.0})
+    nlp = spacy.load(project.pipeline)
+    nlp.add_pipe("span_ruler").add_patterns([{"label": "PET", "pattern": "cats"}])
+    nlp.tokenizer.add_special_case("gimme", [{"ORTH": "gim"}, {"ORTH": "me"}])
+    nlp.vocab.lookups.add_table("lexeme_norm", {"teas": "tea"})
+    nlp.meta["license"] = "CC0"
+    nlp.to_disk(folder / "toy-pipeline")
+    return folder / "toy-pipeline"

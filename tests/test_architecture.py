@@ -86,7 +86,12 @@ def test_data_and_training_know_nothing_of_teachers():
 
 
 def test_a_runs_options_go_no_deeper_than_run():
-    assert {layer(module) for module in importers_of(r"nlp_pretrain\.config\.options")} == {"api", "cli", "run"}
+    assert {layer(module) for module in importers_of(r"nlp_pretrain\.config\.options")} == {
+        "api",
+        "cli",
+        "evaluation",
+        "run",
+    }
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def evaluate(
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, metavar="N", help="How many times to train from each checkpoint.")] = 3,
     steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="How many steps spaCy trains each time.  [default: 600]")
+        int | None, typer.Option(metavar="N", help="How many steps spaCy trains each time.  [default: 600]")
     ] = None,
     curve: Annotated[
         bool, typer.Option("--curve", help="Also score against the number of labels, with and without the run.")

@@ -16,7 +16,7 @@ from ..events import Emit, ignore
 from ..tasks.pipeline.roles import layer_of
 from ..utils.files import write_file
 
-# Short texts, such as "Thanks!", recur in sets that are independent.
+# Of the characters. Short texts, such as "Thanks!", recur in sets that are independent.
 _MAX_SHARED = 0.1
 
 
@@ -56,18 +56,18 @@ def leak_warnings(dev: Path, texts: list[str], train: Path, run: Settings, nlp: 
     for what, path in seen.items():
         if not path or (resolved := Path(str(path)).resolve()) in warned:
             continue
-        shared = len(texts) if resolved == dev.resolve() else _count_shared(texts, str(path), run, nlp)
-        if shared > _MAX_SHARED * len(texts):
+        shared = texts if resolved == dev.resolve() else _shared(texts, str(path), run, nlp)
+        if sum(map(len, shared)) > _MAX_SHARED * sum(map(len, texts)):
             warned.add(resolved)
             yield (
-                f"{shared:,} of the {len(texts):,} texts in --dev are ones that {what}, so the scores flatter. "
+                f"{len(shared):,} of the {len(texts):,} texts in --dev are ones that {what}, so the scores flatter. "
                 "For scores to rely on, give --dev a set that nothing has seen."
             )
 
 
-def _count_shared(texts: list[str], path: str, run: Settings, nlp: Language) -> int:
+def _shared(texts: list[str], path: str, run: Settings, nlp: Language) -> list[str]:
     # The run's files may be gone, or in a form that only its own reader knows.
     with suppress(PretrainError):
         others = {doc.text.strip() for doc in read_labels(path, nlp, run.run, ignore)}
-        return sum(text.strip() in others for text in texts)
-    return 0
+        return [text for text in texts if text.strip() in others]
+    return []

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from spacy.language import Language
+from spacy.pipeline import TextCategorizer
 from spacy.scorer import PRFScore
 from spacy.tokens import Doc, DocBin
 from spacy.training import Example
@@ -32,8 +33,8 @@ class DevScorer:
         has_user_data = any(example.predicted.user_data for example in examples)
         self._inputs = DocBin(docs=(example.predicted for example in examples), store_user_data=has_user_data)
         weights = nlp.config.interpolate()["training"]["score_weights"]
-        # A metric is None where the references lack its annotation, whatever was predicted.
-        available = self._all_scores(examples)
+        # A metric is None where the references lack its annotation.
+        available = self._all_scores(self._paired([example.reference for example in examples]))
         self._weights = {name: weight for name, weight in weights.items() if weight and name in available}
         if not self._weights:
             raise InputError("The development set has none of the labels that training.score_weights scores.")
@@ -86,7 +87,10 @@ class DevScorer:
         return [Example(doc, example.reference) for doc, example in zip(docs, self.examples, strict=True)]
 
     def _all_scores(self, predicted: Sequence[Example]) -> dict[str, Any]:
-        return {key: value for pipe in self._pipes for key, value in pipe.score(predicted).items() if value is not None}
+        categories = {name for example in predicted for name in example.predicted.cats}
+        # spaCy's scorer fails on a text with none of the classifier's categories, as another pipeline may leave it.
+        pipes = [each for each in self._pipes if not isinstance(each, TextCategorizer) or categories & set(each.labels)]
+        return {key: value for pipe in pipes for key, value in pipe.score(predicted).items() if value is not None}
 
     def _weighted(self, scores: Mapping[str, Any]) -> float:
         return 100 * float(sum(scores.get(name, 0.0) * weight for name, weight in self._weights.items()))

@@ -12,7 +12,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 _COLOURS = ("#7aecec", "#feca74", "#aa9cfc", "#bfeeb7", "#ff9561", "#e4e7d2", "#f0d0ff", "#bfe1d9")
-_ARCS = {"compact": True, "distance": 84, "word_spacing": 24, "offset_x": 44, "color": "#1c2330", "bg": "#fff"}
+_ARCS = {"distance": 84, "word_spacing": 24, "offset_x": 44, "color": "#1c2330", "bg": "#fff"}
 
 
 def draw(annotations: Mapping[str, Any]) -> list[Markup]:

@@ -42,7 +42,7 @@ def results_table(content: Mapping[str, Any], folder: Path) -> Table:
         rows.append(cells)
     note = f"What was trained here had {content['steps']:,} steps"
     if content.get("trainer") == "nlp-pretrain":
-        note = f"Trained as a pipeline run trains, but for spacy train's {content['steps']:,} steps"
+        note = f"Trained as a pipeline run trains (the row for spacy train had {content['steps']:,} steps)"
     note += f"; ± is the standard deviation of {content['seeds']} seeds." if content["seeds"] > 1 else "."
     note += " The score is weighted by training.score_weights." * (len(metrics) > 1)
     note += " The error is the standard error that the development set's size gives." * has_costs

@@ -2,15 +2,20 @@ import json
 from pathlib import Path
 
 import pytest
+import spacy
 import srsly
 from spacy.cli.train import train as spacy_train
 
+import nlp_pretrain
 from nlp_pretrain import InputError, PretrainError
+from nlp_pretrain.evaluation import curve
 from nlp_pretrain.evaluation.comparison import EvaluationOptions, compare_weights
 from nlp_pretrain.events import ignore
+from nlp_pretrain.tasks.pipeline import standalone
 from nlp_pretrain.utils.files import digest
 
-from ..support import ENCODE
+from ..support import ENCODE, save_vectors
+from ..tasks.pipeline import toy
 
 
 def options_for(project, labelled, **changes):
@@ -39,7 +44,7 @@ def test_the_keys_of_evaluation_json(project, labelled):
     returned = compare_weights(options_for(project, labelled, steps=1, overrides={"run.threads": 1}), ignore)
     written = json.loads((project.out / "evaluation.json").read_text())
     assert written == returned
-    assert list(written) == ["train", "dev", "steps", "seeds", "best", "gain", "results"]
+    assert list(written)[:7] == ["train", "dev", "steps", "seeds", "best", "gain", "results"]
     assert [written[key] for key in ("train", "steps", "seeds", "best")] == [
         labelled["paths.train"],
         1,
@@ -48,7 +53,7 @@ def test_the_keys_of_evaluation_json(project, labelled):
     ]
     assert list(written["results"]) == ["none", "model-best.bin"]
     for result in written["results"].values():
-        assert list(result) == ["digest", "scores"]
+        assert list(result)[:2] == ["digest", "scores"]
         assert list(result["scores"]) == ["tag_acc", "score"]
         for stats in result["scores"].values():
             assert list(stats.items()) == [("mean", stats["mean"]), ("deviation", None), ("values", [stats["mean"]])]
@@ -65,7 +70,7 @@ def test_wrong_input_is_refused(project, labelled):
     cases = {
         "does not exist": {"dev": project.folder / "missing.spacy"},
         "is damaged": {"train": project.write("bad.spacy", "text")},
-        "spacy convert": {"train": project.corpus},
+        "holds no labelled example": {"train": project.corpus},
         "Did you mean model-last.bin": {"checkpoints": ["model-lats.bin"]},
         "has only a tok2vec": {"overrides": {"nlp.pipeline": ["tok2vec"]}},
         "don't fit": {"overrides": {f"{ENCODE}.width": 8}},
@@ -75,3 +80,89 @@ def test_wrong_input_is_refused(project, labelled):
         with pytest.raises(PretrainError, match=message):
             compare_weights(options_for(project, labelled, **changes), ignore)
     assert not (project.out / "evaluation.json").exists()
+
+
+def evaluate(project, **options):
+    dev = project.write_labels("test.spacy", toy.sentences(30, seed=9))
+    overrides = {"run.threads": 1, "run.engine": "generic"} | options.pop("overrides", {})
+    options = {"train": project.labels, "dev": dev, "seeds": 1, "steps": 2, "overrides": overrides} | options
+    return nlp_pretrain.evaluate(project.out, **options)
+
+
+@pytest.mark.slow
+def test_a_classifier_is_compared_with_a_bag_of_words_and_vectors_from_any_label_file(tmp_path):
+    project = toy.PipelineProject(tmp_path, toy.config(["textcat"]))
+    project.run({"run.max_words": 600, "paths.dev": project.write_labels("dev.spacy", toy.sentences(9, seed=5))})
+    rows = "".join(f"{doc.text},{max(doc.cats, key=doc.cats.get)}\n" for doc in toy.sentences(60))
+    table = project.write("train.csv", f"text,label\n{rows}")
+    result = evaluate(project, train=table, dev=tmp_path / "dev.spacy", vectors=save_vectors(tmp_path / "v", "default"))
+    results = result["results"]
+    assert list(results) == ["none", "model-best.bin", "bow", "vectors", "pipeline"]
+    assert results["vectors"]["bytes"] > results["none"]["bytes"] != results["bow"]["bytes"]
+    assert all(each["words_per_second"] > 0 for each in results.values())
+    nlp = spacy.load(project.pipeline)
+    expected = nlp.evaluate(toy.examples(nlp, toy.sentences(9, seed=5, vocab=nlp.vocab)))
+    assert results["pipeline"]["scores"]["score"]["mean"] == pytest.approx(100 * expected["cats_score"])
+    good = {key: 100 * value for key, value in expected["cats_f_per_type"]["good"].items()}
+    assert results["pipeline"]["labels"]["cats"]["good"] == pytest.approx(good)
+    assert "9 of the 9 texts in --dev are ones that the run chose by" in " ".join(result["warnings"])
+
+
+@pytest.mark.slow
+def test_the_source_and_a_spacy_teacher_have_rows(tmp_path, trained):
+    project = toy.PipelineProject(tmp_path, toy.sourced_config(trained))
+    project.run({"run.teacher.model": str(trained), "run.max_words": 200})
+    results = evaluate(project)["results"]
+    assert list(results) == ["none", "model-best.bin", "source", "teacher", "pipeline"]
+    assert results["source"]["scores"] == results["teacher"]["scores"]
+    assert results["source"]["scores"]["tag_acc"]["mean"] == pytest.approx(100 * toy.evaluate(trained)["tag_acc"])
+
+
+@pytest.mark.slow
+def test_a_fine_tuned_teacher_is_scored_from_the_cache(tmp_path):
+    from ..teacher.models import save_tiny
+
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]))
+    dev = project.write_labels("dev.spacy", toy.sentences(9, seed=5))
+    teacher = {"run.teacher.model": save_tiny(tmp_path / "tiny", "wordpiece"), "run.teacher.epochs": 1}
+    summary = project.run(teacher | {"run.teacher.precision": "fp32", "run.max_words": 100, "paths.dev": dev})
+    row = evaluate(project, dev=dev)["results"]["teacher"]
+    assert row["scores"]["tag_acc"]["mean"] == pytest.approx(100 * summary["teacher_scores"]["tag_acc"])
+    result = evaluate(project, overrides={"run.cache_dir": tmp_path / "empty"})
+    assert "teacher" not in result["results"]
+    assert "no longer in the cache" in " ".join(result["warnings"])
+
+
+@pytest.mark.slow
+def test_no_point_of_a_curve_has_seen_more_labels_than_it_has(tmp_path, monkeypatch):
+    monkeypatch.setattr(standalone, "_MIN_WORDS", 0)
+    monkeypatch.setattr(standalone, "_EPOCHS", 1)
+    monkeypatch.setattr("nlp_pretrain.evaluation.comparison._STEPS", 2)
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), toy.sentences(20))
+    project.run({"run.max_words": 100})
+    seen = []
+    run = curve.run
+    monkeypatch.setattr(curve, "run", lambda *arguments: seen.append(run(*arguments)["pipeline"]))
+    result = evaluate(project, curve=True)["curve"]
+    assert (result["method"], [point["examples"] for point in result["points"]]) == ("runs", [10, 20])
+    # Of five words each, less those that are held out.
+    assert [(each["human_labelled_words"] // 5 + each["scored_texts"], each["scored_on"]) for each in seen] == [
+        (10, "held_out"),
+        (20, "held_out"),
+    ]
+
+    with_labels = project.out / "model-best.bin"
+    project.out = tmp_path / "label-free"
+    project.run({"run.task": "tok2vec", "run.max_words": 100})
+    with pytest.raises(InputError, match="has seen labels"):
+        evaluate(project, curve=True, checkpoint=with_labels)
+    fits = []
+    fit = curve.fit
+    monkeypatch.setattr(curve, "fit", lambda *each: fits.append((len(each[1]), each[2])) or fit(*each))
+    result = evaluate(project, curve=True, steps=None)
+    assert fits == [(size, weights) for size in (10, 20) for weights in (None, project.weights("model-best.bin"))]
+    assert (result["curve"]["method"], len(seen), result["trainer"]) == ("weights", 2, "nlp-pretrain")
+    last, results = result["curve"]["points"][-1], result["results"]
+    assert last["labels_alone"] == results["none"]["scores"]["score"]
+    assert last["with_run"] == results["model-best.bin"]["scores"]["score"]
+    assert "spacy_train" in results

@@ -6,11 +6,16 @@ import shutil
 import pytest
 import srsly
 from playwright.sync_api import sync_playwright
+from spacy.tokens import Doc, Span
 
+import nlp_pretrain
 from nlp_pretrain import InputError
+from nlp_pretrain.evaluation.curve import summarise_curve
 from nlp_pretrain.reporting.page import write_report
 
 from ..commands import run_program
+from ..support import objective
+from ..tasks.pipeline import toy
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;{{7*7}}"
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -71,3 +76,53 @@ def test_a_run_with_only_a_log_and_a_folder_with_none(project):
     )
     html = write_report([project.out]).read_text(encoding="utf-8")
     assert (html.count("<polyline"), html.count("Not recorded")) == (1, 3)
+
+
+def test_losses_of_different_objectives_have_axes_of_their_own(project):
+    project.run({"run.max_steps": 2, "run.max_minutes": 5})
+    project.run({"run.max_steps": 2, **objective("Words")}, out=project.folder / "words")
+    html = write_report([project.out, project.folder / "words"]).read_text(encoding="utf-8")
+    assert html.count("<figure") == 6
+    for text in (
+        "Training loss: Characters",
+        "Training loss: Words",
+        "5 minutes or 2 steps or 3 epochs",
+        ">corpus.jsonl<",
+    ):
+        assert text in html
+
+
+@pytest.mark.slow
+def test_an_evaluated_pipeline_run_is_drawn_and_its_labels_stay_text(tmp_path, page):
+    docs = toy.sentences(12)
+    for index, doc in enumerate(docs):
+        words = [MARKUP, *(token.text for token in doc[1:])]
+        deps = [MARKUP, "ROOT", "det", "obj", "punct"]
+        docs[index] = doc = Doc(doc.vocab, words, tags=[MARKUP] * 5, heads=[1, 1, 3, 1, 1], deps=deps)
+        doc.ents = doc.spans["sc"] = [Span(doc, 2, 4, MARKUP)]
+        doc.cats = {MARKUP: float(index % 2), "other": 1.0 - index % 2}
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "parser", "ner", "spancat", "textcat"]), docs)
+    project.run({"run.max_words": 60})
+    result = nlp_pretrain.evaluate(project.out, train=project.labels, dev=project.labels, seeds=1, steps=1)
+    scores = result["results"]["none"]["scores"]["score"]
+    points = [{"examples": size, "labels_alone": scores, "with_run": scores} for size in (6, 12)]
+    srsly.write_json(project.out / "evaluation.json", result | {"curve": summarise_curve(points, 0, "runs")})
+    page.goto(nlp_pretrain.report(project.out).as_uri())
+    assert (page.locator("img, script").count(), page.locator(".drawing").count()) == (0, 9)
+    assert page.locator(".verdict").inner_text() == result["verdict"]["text"]
+    assert "bag of words" in page.locator("table.evaluation").inner_text()
+    assert "pretraining the tok2vec" in page.locator("table.stages").inner_text()
+    assert page.locator("table.curve tbody tr").count() == 2
+    reference = page.locator(".drawing").first
+    for part in (".displacy-word", ".displacy-tag", ".displacy-label", "mark", ".spans", "b"):
+        assert MARKUP in "".join(reference.locator(part).all_text_contents()), part
+    for width in (380, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_an_earlier_releases_evaluation_is_shown(project):
+    project.write("out/log.jsonl", '{"nr_word": 9, "epoch_loss": 5.0}')
+    row = {"digest": None, "scores": dict.fromkeys(["tag_acc", "score"], {"mean": 81.5, "deviation": 0.25})}  # noqa: RUF024
+    srsly.write_json(project.out / "evaluation.json", {"steps": 600, "seeds": 3, "best": "a", "results": {"none": row}})
+    assert "81.50 ± 0.25" in write_report([project.out]).read_text(encoding="utf-8")
