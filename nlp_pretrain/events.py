@@ -116,6 +116,8 @@ class TrainingStarted(Event):
     layers: dict[str, int]
     train_words: int
     valid_words: int
+    # What is trained under the head, for messages.
+    encoder: str = "tok2vec"
 
 
 @dataclass(frozen=True, kw_only=True)

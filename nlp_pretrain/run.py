@@ -1,11 +1,13 @@
 """One run, from its config to its summary. `_train` is the whole of it, and is the same on every rank."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
 from .checkpoint.folder import TRAIN_CONFIG
 from .checkpoint.identity import differences
-from .checkpoint.manager import CheckpointManager
+from .checkpoint.manager import CheckpointManager, PreviousRun
 from .checkpoint.results import Summary
 from .checkpoint.schema import StartOptions
 from .config.load import Settings, check_functions, load_settings
@@ -20,12 +22,18 @@ from .distributed.launcher import spawn_ranks
 from .errors import PretrainError
 from .events import Emit, Event, RunAborted, RunFinished, RunWarning
 from .reporting.dispatch import Reporters
-from .tasks import pipeline, tok2vec
+from .tasks import pipeline, tok2vec, transformer
 from .training.budget import CacheFillTimer, short_run_warning
 from .training.build import build_trainer
 from .training.final_evaluation import score_test_corpus
-from .training.task import Runtime
+from .training.task import Runtime, Task
 from .utils import clock
+
+_TASKS: dict[str, Callable[[Settings, Runtime, PreviousRun], AbstractContextManager[Task]]] = {
+    "tok2vec": tok2vec.open_task,
+    "pipeline": pipeline.open_task,
+    "transformer": transformer.open_task,
+}
 
 
 @clock.excluding_suspensions()
@@ -60,7 +68,8 @@ def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statis
     runtime = Runtime(comm=Communicator(), gpu_id=-1, started_at=options.started_at, emit=emit)
     # No run has begun, so the time budget doesn't limit how much is read.
     with memory_errors(settings):
-        return tok2vec.prepare(settings.with_run(max_minutes=None), runtime, n_samples), settings
+        task = transformer if settings.run.task == "transformer" else tok2vec
+        return task.prepare(settings.with_run(max_minutes=None), runtime, n_samples), settings
 
 
 def _train(options: RunOptions, settings: Settings, comm: Communicator, reporters: Reporters) -> Summary:
@@ -74,7 +83,7 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
         options.output_dir, start_options, settings, comm, emit, skip_last=options.skip_last
     )
     check_same_settings(comm, settings)
-    open_task = pipeline.open_task if settings.run.task == "pipeline" else tok2vec.open_task
+    open_task = _TASKS[settings.run.task]
     with memory_errors(settings), checkpoints, open_task(settings, runtime, checkpoints.previous_run()) as task:
         runtime = replace(runtime, cache_fill_seconds=cache_timer.seconds())
         check_ranks_agree(comm, task.identity, differences)
@@ -151,7 +160,8 @@ def _run_rank(
                 RunWarning(f"run.workers has no effect under torchrun, which has started {comm.world_size}.")
             )
         comm.watchdog.hang_seconds = settings.run.hang_seconds
-        options = replace(options, gpu_id=select_gpu(options.gpu_id, comm, reporters.emit))
+        gpu_id = select_gpu(options.gpu_id, comm, reporters.emit, needs_cupy=settings.run.task != "transformer")
+        options = replace(options, gpu_id=gpu_id)
         return _train(options, settings.with_run(workers=comm.world_size), comm, reporters)
 
 

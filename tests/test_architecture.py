@@ -98,12 +98,16 @@ def test_a_runs_options_go_no_deeper_than_run():
     ("library", "layers"),
     [
         (r"cupy\b|nlp_pretrain\.engines\.fused", {"engines", "optim"}),
-        (r"(torch|transformers)\b", {"distributed", "teacher"}),
         (r"spacy\.(.*\._|_|training\.pretrain|ml\.models\.multi_task)", set()),
     ],
 )
 def test_who_may_import(library, layers):
     assert {layer(module) for module in importers_of(library)} <= layers
+
+
+def test_who_may_import_torch():
+    allowed = ("distributed.", "teacher.", "engines.masked_lm.", "optim.torch_adam")
+    assert not {module for module in importers_of(r"(torch|transformers)\b") if not module.startswith(allowed)}
 
 
 def test_only_commands_and_reporters_print():

@@ -1,4 +1,4 @@
-"""`OUT/pipeline`: a folder that is derived from the best checkpoint, and is replaced whole or not at all."""
+"""`OUT/pipeline` or `OUT/transformer`: a folder derived from the best checkpoint, and replaced whole or not at all."""
 
 import itertools
 import json
@@ -11,13 +11,14 @@ from ..events import Emit, RunWarning
 from ..optim.base import StateDict
 from ..utils.files import PARTIAL_SUFFIX, replacing_folder, writing
 
-# The key in `meta.json` that marks a pipeline as ours.
+# The key in `meta.json` that marks a folder as ours.
 ORIGIN_KEY = "nlp_pretrain"
 
 
 class Exporter(Protocol):
     """Only rank 0 calls it."""
 
+    folder_name: str
     # Whether `set_best` was called since the last `write`.
     has_changed: bool
 

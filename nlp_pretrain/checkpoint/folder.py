@@ -25,12 +25,13 @@ SUMMARY = "summary.json"
 METRICS = "metrics.jsonl"
 EVALUATION = "evaluation.json"
 PIPELINE = "pipeline"
+TRANSFORMER = "transformer"
 # Of the folder that holds what a `Language` brought to the run.
 SOURCE_PREFIX = "source-"
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 
 _REPORTS = ("run.log", "tensorboard", "report.html")
-_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, EVALUATION, PIPELINE, *_REPORTS)
+_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, EVALUATION, PIPELINE, TRANSFORMER, *_REPORTS)
 _CHECKPOINT = re.compile(r"save-([0-9]+)\.zip")
 
 

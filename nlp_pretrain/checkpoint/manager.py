@@ -28,7 +28,7 @@ from ..utils.stats import LossStats
 from .archive import Checkpoint, write_checkpoint
 from .backups import back_up, prepare_to_write_config, with_checksum
 from .exporter import Exporter, is_exported, remove_export, write_export
-from .folder import BEST, LAST, LOG, METRICS, NUMBERED, PIPELINE, SUMMARY, RunFolder
+from .folder import BEST, LAST, LOG, METRICS, NUMBERED, PIPELINE, SUMMARY, TRANSFORMER, RunFolder
 from .identity import differences
 from .results import Summary, TaskSummary, log_entry, summarise
 from .resume_path import ResumePath
@@ -312,12 +312,13 @@ class CheckpointManager:
         self._emit_opened()
 
     def _write_export(self) -> None:
-        path = self._folder.path / PIPELINE
-        if self._exporter:
-            write_export(self._exporter, path, self._emit)
-        elif BEST in self.metadata.obsolete_files and is_exported(path):
-            # It is the result of the run that this one replaces.
-            remove_export(path)
+        for name in (PIPELINE, TRANSFORMER):
+            path = self._folder.path / name
+            if self._exporter and self._exporter.folder_name == name:
+                write_export(self._exporter, path, self._emit)
+            elif BEST in self.metadata.obsolete_files and is_exported(path):
+                # It is the result of the run that this one replaces.
+                remove_export(path)
 
     def _remove_stale_files(self, obsolete: list[str]) -> None:
         folder = self._folder

@@ -1,5 +1,6 @@
 """The schemas of `log.jsonl` and `summary.json`. Keys may be added to either, but never removed or changed."""
 
+import math
 from typing import Any, TypedDict
 
 from ..utils.stats import LossStats
@@ -84,7 +85,14 @@ class PipelineResults(TypedDict, total=False):
     stages: dict[str, StageSummary]
 
 
-class TaskSummary(PipelineResults):
+class TransformerResults(TypedDict, total=False):
+    """The keys that only a transformer's run has. They are on the held-out text."""
+
+    start_perplexity: float | None
+    perplexity: float | None
+
+
+class TaskSummary(PipelineResults, TransformerResults):
     """The part of the summary that a task gives."""
 
     engine: str
@@ -126,6 +134,9 @@ def log_entry(progress: Progress, file: str | None, valid: LossStats) -> LogEntr
 def summarise(metadata: Metadata, stop_reason: str, task_summary: TaskSummary) -> Summary:
     progress = metadata.progress
     best = metadata.best
+    if "start_perplexity" in task_summary:
+        loss = best.valid_loss if best else None
+        task_summary["perplexity"] = None if loss is None else math.exp(min(loss, 700))
     return {
         "run": metadata.run_id,
         "words": progress.words,

@@ -21,7 +21,9 @@ def init(
     dev: Annotated[str | None, typer.Option(metavar="LABELS", help="Labels to choose by, never to train on.")] = None,
     source: Annotated[
         str | None,
-        typer.Option("--from", metavar="X", help="A training config, or a trained pipeline's name or folder to adapt."),
+        typer.Option(
+            "--from", metavar="X", help="A training config, or a trained pipeline or Hugging Face model to adapt."
+        ),
     ] = None,
     lang: Annotated[
         str | None, typer.Option("--lang", "-l", metavar="CODE", help="A new pipeline's language.  [default: en]")
@@ -64,6 +66,7 @@ def init(
 
     With labels (--train) or a trained pipeline (--from, --teacher), its run leaves a finished pipeline. Otherwise it
     pretrains the tok2vec of a new pipeline (--lang, --pipeline), or of a config that you train already (--from).
+    With a transformer's config or name (--from), it continues that model's pretraining.
     """
     is_piped = str(path) == "-"
 

@@ -14,7 +14,7 @@ from ..utils.encoding import detect_encoding
 from ..utils.imports import torch_hidden
 
 # Settings that may make Thinc use torch: its layers, its allocator, and other pipelines, whose configs we don't see.
-_TORCH_WORDS = r"torch|teacher|workers|base_model"
+_TORCH_WORDS = r"torch|teacher|transformer|workers|base_model"
 _TORCH_OVERRIDE = re.compile(rf"{_TORCH_WORDS}|\.source|\.vectors", re.IGNORECASE)
 _TORCH_SETTING = re.compile(
     rf"{_TORCH_WORDS}|\bsource\W*[=:]|(?<![\w@])vectors\W*?[=:](?!\s*(null|\$\{{paths[.:]vectors}}|\{{\W*@vectors))",

@@ -10,7 +10,7 @@ from thinc.api import Config
 from .functions import called_functions, is_stock
 from .load import Settings, pretraining_defaults
 from .pipeline import Pipeline
-from .tree import Section, assign, inline_references, leaves, lookup
+from .tree import Section, assign, function_calls, inline_references, leaves, lookup
 from .upgrade import OUR_OBJECTIVES
 
 PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|tokenizer|model|dir|file)$")
@@ -23,12 +23,42 @@ def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Co
     config.pop("run", None)
     _use_stock_functions(config, settings)
     config["pretraining"].update(component=pipeline.component, layer=pipeline.layer)
-    for name, value in list(leaves(config)):
-        if PATH_KEY.search(name) and isinstance(value, str):
-            assign(config, name, _absolute_path(name, value, lookup(settings.config, name)))
+    _make_paths_absolute(config, settings)
     config["paths"]["init_tok2vec"] = str(weights.resolve())
     config["initialize"]["init_tok2vec"] = "${paths.init_tok2vec}"
     return config
+
+
+def transformer_training_config(settings: Settings, folder: Path) -> Config:
+    """The user's config with this folder as its transformer, absolute paths, and nothing of the pretraining."""
+    config = settings.written.copy()
+    where = settings.pretraining.corpus
+    inline_references(config, settings.config, ["run", "pretraining", where])
+    config.pop("run", None)
+    config["pretraining"] = {}
+    if where.startswith("corpora.") and where not in (
+        config["training"][f"{name}_corpus"] for name in ("train", "dev")
+    ):
+        del config["corpora"][where.split(".")[1]]
+    _make_paths_absolute(config, settings)
+    config["paths"]["transformer"] = str(folder.resolve())
+    for block in transformer_blocks(config):
+        block["name"] = "${paths.transformer}"
+    return config
+
+
+def transformer_blocks(config: Config) -> list[Section]:
+    """The sections in which spacy-transformers is given a model's name."""
+    blocks = (block for _, block in function_calls(config["components"], "components"))
+    return [
+        each for each in blocks if each.get("@architectures", "").startswith("spacy-transformers.") and "name" in each
+    ]
+
+
+def _make_paths_absolute(config: Config, settings: Settings) -> None:
+    for name, value in list(leaves(config)):
+        if PATH_KEY.search(name) and isinstance(value, str):
+            assign(config, name, _absolute_path(name, value, lookup(settings.config, name)))
 
 
 def _use_stock_functions(config: Config, settings: Settings) -> None:

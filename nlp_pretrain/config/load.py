@@ -52,6 +52,12 @@ def load_settings(source: ConfigSource, overrides: Mapping[str, Any], use_enviro
         return _settings(_parse(source), overrides, use_environment, source)
 
 
+def parse_config(source: ConfigSource) -> Config:
+    """As it is written, with nothing checked or added."""
+    with _parser_errors(source):
+        return _parse(source)
+
+
 def load_training_settings(
     source: ConfigSource, overrides: Mapping[str, Any], use_environment: bool = True
 ) -> tuple[Settings, Section]:
@@ -175,6 +181,8 @@ def _validate(written: Config, config: Config) -> Settings:
             'run.teacher.model needs run.task = "pipeline".\n'
             "Write the config with: nlp-pretrain init NEW.cfg --teacher MODEL"
         )
+    if run.transformer.model and run.task != "transformer":
+        raise ConfigError('run.transformer.model needs run.task = "transformer".')
     reader = lookup(config, pretraining.corpus)
     if not isinstance(reader, dict):
         hint = suggest(pretraining.corpus, [f"corpora.{name}" for name in config["corpora"]])

@@ -17,14 +17,21 @@ def weights_origin(settings: Settings, version: str) -> dict[str, Any]:
     teacher = settings.run.teacher.model or next(iter(models), None)
     values = [value for name, value in leaves(settings.reader, "reader") if name.endswith(".path") and value]
     paths = [path for value in values for path in (value if isinstance(value, list) else [value])]
-    return {
+    origin = {
         "version": version,
         "task": settings.run.task,
         "objective": [value for name, value in objective.items() if name.endswith(".@architectures")],
-        "teacher": teacher and _plain(Path(teacher).resolve().name if os.path.isdir(teacher) else teacher),
+        "teacher": teacher and _model_name(teacher),
         "corpus": [_plain(Path(path).name) for path in paths],
         "seed": settings.seed,
     }
+    if model := settings.run.transformer.model:
+        origin |= {"objective": ["masked language model"], "transformer": _model_name(model)}
+    return origin
+
+
+def _model_name(name: str) -> str:
+    return _plain(Path(name).resolve().name if os.path.isdir(name) else name)
 
 
 def _plain(name: str) -> str:

@@ -60,12 +60,24 @@ class StudentSettings(_StrictModel):
     self_training: bool = True
 
 
+class TransformerSettings(_StrictModel):
+    """`[run.transformer]`: the masked language model whose pretraining a run continues."""
+
+    model: str | None = Field(None, min_length=1)
+    max_length: int = Field(256, ge=8)
+    whole_word_masks: bool = True
+    freeze_layers: Count = 0
+    gradient_checkpointing: bool = False
+    batch_tokens: Positive | None = None
+
+
 class RunSettings(_StrictModel):
     """The `[run]` block: the settings that spaCy doesn't have."""
 
-    task: Literal["tok2vec", "pipeline"] = "tok2vec"
+    task: Literal["tok2vec", "pipeline", "transformer"] = "tok2vec"
     teacher: TeacherSettings = TeacherSettings.model_validate({})
     student: StudentSettings = StudentSettings.model_validate({})
+    transformer: TransformerSettings = TransformerSettings.model_validate({})
     engine: Literal["auto", "fused", "generic"] = "auto"
     threads: int = Field(0, ge=0, le=4096)
     workers: int = Field(1, ge=1, le=1024)
@@ -100,7 +112,11 @@ class RunSettings(_StrictModel):
     logger: Section | None = None
 
 
-_SUBSECTIONS: dict[str, type[BaseModel]] = {"teacher": TeacherSettings, "student": StudentSettings}
+_SUBSECTIONS: dict[str, type[BaseModel]] = {
+    "teacher": TeacherSettings,
+    "student": StudentSettings,
+    "transformer": TransformerSettings,
+}
 Schema = TypeVar("Schema", bound=BaseModel)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from thinc.types import Floats1d
 
@@ -26,6 +26,8 @@ class Communicator:
         self.local_world_size = 1
         self.n_machines = 1
         self.signals = DeferredSignals()
+        # torch's group for arrays, where that is not its default one.
+        self.array_group: Any = None
 
     @property
     def is_main(self) -> bool:
@@ -70,6 +72,10 @@ class Communicator:
     def run_on_main(self, function: Callable[[], Value]) -> Value:
         """Call a function on rank 0 alone, and broadcast its result."""
         return cast(Value, self.broadcast_object(function() if self.is_main else None))
+
+    def collective(self) -> AbstractContextManager[None]:
+        """For a collective that torch makes itself, as its distributed wrapper does."""
+        return nullcontext()
 
     def heartbeat(self) -> None:
         """Tell the watchdog that this rank is making progress."""

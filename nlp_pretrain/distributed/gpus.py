@@ -12,18 +12,18 @@ from .process_group import ProcessGroup
 
 _CPU_ADVICE = "To use CPUs, give --gpu-id -1."
 _REQUIREMENTS = (
-    "workers on GPUs need CuPy, and a build of torch with NCCL that can see a GPU.\n"
+    "workers on GPUs need a build of torch with NCCL that can see a GPU and, but for a transformer, CuPy.\n"
     f"Install the cuda12x or cuda13x extra, and torch for CUDA. {_CPU_ADVICE}"
 )
 
 
-def select_gpu(gpu_id: int | None, group: ProcessGroup, emit: Emit) -> int:
+def select_gpu(gpu_id: int | None, group: ProcessGroup, emit: Emit, *, needs_cupy: bool = True) -> int:
     """Collective: this rank's GPU, which is `gpu_id + local rank`, or -1 for the CPU.
 
     With no `gpu_id`, the ranks use GPUs from 0 if every machine has enough, and otherwise CPUs.
     """
     first_gpu = -1 if gpu_id is None else gpu_id
-    n_gpus = _count_usable_gpus() if gpu_id is None or gpu_id >= 0 else 0
+    n_gpus = _count_usable_gpus(needs_cupy) if gpu_id is None or gpu_id >= 0 else 0
     machines = group.all_gather_object((n_gpus, group.local_world_size))
     if gpu_id is None:
         if all(gpus >= ranks for gpus, ranks in machines):
@@ -55,9 +55,9 @@ def _has_any_gpu() -> bool:
     return False
 
 
-def _count_usable_gpus() -> int:
-    """Those that both CuPy and torch can see, if torch has NCCL."""
+def _count_usable_gpus(needs_cupy: bool) -> int:
+    """Those that torch can see, if it has NCCL, and CuPy too if that is needed."""
     with suppress(ConfigError):
         if dist.is_nccl_available():
-            return min(torch.cuda.device_count(), count_gpus())
+            return min(torch.cuda.device_count(), count_gpus()) if needs_cupy else torch.cuda.device_count()
     return 0

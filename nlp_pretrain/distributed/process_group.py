@@ -48,8 +48,8 @@ class ProcessGroup(Communicator):
         self._clock = 0.0
         self._stop_signal = 0
         # None selects the default group, which is Gloo's.
-        self._array_group: dist.ProcessGroup | None = None
-        with self._collective(_INTERFACE_ADVICE if self.n_machines > 1 else RESUME_ADVICE), _stdout_suppressed():
+        self.array_group: dist.ProcessGroup | None = None
+        with self.collective(_INTERFACE_ADVICE if self.n_machines > 1 else RESUME_ADVICE), _stdout_suppressed():
             dist.init_process_group(
                 "gloo", store=store, rank=self.rank, world_size=self.world_size, timeout=_NO_TIMEOUT
             )
@@ -63,9 +63,9 @@ class ProcessGroup(Communicator):
             raise ConfigError(f"torch can't use GPU {gpu_id} ({brief(error)}).") from None
         self.barrier()
         # NCCL connects on first use, and may wait forever if it can't. After the barrier, that can be given a limit.
-        with self._collective(), self.monitored():
-            self._array_group = dist.new_group(backend="nccl", timeout=_NO_TIMEOUT)
-            dist.all_reduce(warm_up, group=self._array_group)
+        with self.collective(), self.monitored():
+            self.array_group = dist.new_group(backend="nccl", timeout=_NO_TIMEOUT)
+            dist.all_reduce(warm_up, group=self.array_group)
             # Reading a value waits for the GPU.
             warm_up[0].item()
 
@@ -80,29 +80,29 @@ class ProcessGroup(Communicator):
         # One all_gather serves three reductions: rank 0's clock, the highest signal, and the sums.
         own = np.array([clock.now(), self.signals.received or 0, *values], np.float64)
         by_rank = np.empty((self.world_size, len(own)))
-        with self._collective():
+        with self.collective():
             dist.all_gather(list(torch.from_numpy(by_rank)), torch.from_numpy(own))
         self._clock = float(by_rank[0, 0])
         self._stop_signal = int(by_rank[:, 1].max())
         return by_rank[:, 2:].sum(axis=0).tolist()
 
     def all_reduce(self, array: Floats1d) -> None:
-        with self._collective(), _on_cupy_stream():
-            dist.all_reduce(torch.from_dlpack(array), group=self._array_group)
+        with self.collective(), _on_cupy_stream():
+            dist.all_reduce(torch.from_dlpack(array), group=self.array_group)
 
     def broadcast(self, array: Floats1d) -> None:
-        with self._collective(), _on_cupy_stream():
-            dist.broadcast(torch.from_dlpack(array), src=0, group=self._array_group)
+        with self.collective(), _on_cupy_stream():
+            dist.broadcast(torch.from_dlpack(array), src=0, group=self.array_group)
 
     def all_gather_object(self, value: Value) -> list[Value]:
         values = [value] * self.world_size
-        with self._collective():
+        with self.collective():
             dist.all_gather_object(values, value)
         return values
 
     def broadcast_object(self, value: Value) -> Value:
         received = [value]
-        with self._collective():
+        with self.collective():
             dist.broadcast_object_list(received, src=0)
         return value if self.is_main else received[0]
 
@@ -117,11 +117,11 @@ class ProcessGroup(Communicator):
 
     def close(self) -> None:
         """Closing the connections makes any collective that waits for this rank fail."""
-        self._array_group = None
+        self.array_group = None
         dist.destroy_process_group()
 
     @contextmanager
-    def _collective(self, advice: str = RESUME_ADVICE) -> Iterator[None]:
+    def collective(self, advice: str = RESUME_ADVICE) -> Iterator[None]:
         """Waiting for other ranks is not a hang. If the collective fails, the run's first failure is raised."""
         try:
             with self.unmonitored():

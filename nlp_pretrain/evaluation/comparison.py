@@ -12,7 +12,8 @@ from spacy.language import Language
 from thinc.api import Config
 from threadpoolctl import threadpool_limits
 
-from ..checkpoint.folder import BEST, CONFIG, EVALUATION, LAST, TRAIN_CONFIG, RunFolder, epoch_after
+from ..checkpoint.exporter import is_exported
+from ..checkpoint.folder import BEST, CONFIG, EVALUATION, LAST, TRAIN_CONFIG, TRANSFORMER, RunFolder, epoch_after
 from ..config.handoff import training_config
 from ..config.load import Settings, load_settings, load_training_settings
 from ..config.pipeline import NoTok2Vec, build_nlp, build_pipeline
@@ -76,6 +77,11 @@ class EvaluationOptions:
 
 def compare_weights(options: EvaluationOptions, emit: Emit) -> Evaluation:
     """The result also goes to `evaluation.json`."""
+    if is_exported(options.folder / TRANSFORMER):
+        raise InputError(
+            f"{options.folder} holds a transformer's run, which evaluate can't score.\n"
+            "Run spacy train on its train.cfg, and again with --paths.transformer set to the model that it began as."
+        )
     checkpoints = _read_checkpoints(RunFolder(options.folder), options.checkpoints)
     check_exists("--train", options.train)
     check_exists("--dev", options.dev)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from thinc.api import Config
 
+from ..config.load import parse_config
 from ..errors import ConfigError, InputError
 from ..events import Emit, Notice, RunWarning
 from ..utils.files import write_file, writing
@@ -15,6 +16,8 @@ from .sourced import sourced_pipeline_config
 from .sources import absolute, is_same_path, names_pipeline
 from .teachers import SpacyTeacher, check_encoder, suggested_encoder
 from .tok2vec import tok2vec_config
+from .transformer import model_config, names_model, user_transformer_config
+from .user_config import has_transformer
 
 __all__ = ["InitOptions", "make_config", "write_config"]
 
@@ -36,15 +39,31 @@ def make_config(options: InitOptions, emit: Emit) -> str:
     """A validated config's text. What was chosen for the user, and what is wrong in the labels, is emitted."""
     is_source_trained = options.source is not None and names_pipeline("--from", options.source)
     is_teacher_trained = options.teacher is not None and names_pipeline("--teacher", options.teacher)
-    _check_options(options, is_source_trained, is_teacher_trained)
+    is_source_model = options.source is not None and not is_source_trained and names_model(options.source)
+    if is_source_model:
+        _refuse_supervision(options)
+    else:
+        _check_options(options, is_source_trained, is_teacher_trained)
     options = _with_absolute_paths(options)
-    for name in (options.train, options.dev, options.teacher, options.source if is_source_trained else None):
+    for name in (
+        options.train,
+        options.dev,
+        options.teacher,
+        options.source if is_source_trained or is_source_model else None,
+    ):
         # spaCy's configs have no escape for it.
         if name and "${" in name:
             raise ConfigError(f'{name} has "${{" in it, which starts a variable in a config. Rename or move it.')
+    if is_source_model:
+        return model_config(str(options.source), options, emit)
     teacher = SpacyTeacher.load(options.teacher) if options.teacher and is_teacher_trained else None
     if not (options.train or is_source_trained or teacher):
-        text = tok2vec_config(options)
+        # Read once, since it may be standard input.
+        original = None if options.source is None else parse_config(options.source)
+        if original and has_transformer(original):
+            _refuse_supervision(options)
+            return user_transformer_config(original, str(options.source), options, emit)
+        text = tok2vec_config(options, original)
     elif options.source is None:
         text = new_pipeline_config(options, teacher, emit)
     elif is_source_trained:
@@ -64,6 +83,15 @@ def make_config(options: InitOptions, emit: Emit) -> str:
     return text
 
 
+def _refuse_supervision(options: InitOptions) -> None:
+    if options.train or options.dev or options.teacher:
+        raise ConfigError(
+            f"--from {options.source} gives a transformer, whose pretraining takes neither labels nor a teacher.\n"
+            "For a fast pipeline that learns from it, leave --from out, and give the model to --teacher.\n"
+            "To train the transformer itself on your labels, use python -m spacy train."
+        )
+
+
 def _check_options(options: InitOptions, is_source_trained: bool, is_teacher_trained: bool) -> None:
     if options.teacher is not None and not options.teacher.strip():
         raise ConfigError("--teacher needs a model's name or folder, such as google-bert/bert-base-cased.")
@@ -74,7 +102,7 @@ def _check_options(options: InitOptions, is_source_trained: bool, is_teacher_tra
         if os.path.isdir(options.source):
             raise ConfigError(
                 f"--from {options.source}: the folder is no trained spaCy pipeline, which has config.cfg and meta.json."
-                "\nGive a config file, or a pipeline's name or folder."
+                "\nGive a config file, or the name or folder of a pipeline or a Hugging Face model."
             )
         if options.lang or options.pipeline:
             raise ConfigError("Give either --from, or --lang and --pipeline. A config names its own.")

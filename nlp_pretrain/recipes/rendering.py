@@ -46,6 +46,18 @@ def add_recipe(task: Task, pipeline: str, place: Mapping[str, str], width: int, 
     return text
 
 
+def transformer_pipeline(model: str, lang: str, components: Sequence[Component]) -> str:
+    return _render("transformer_pipeline.cfg.j2", task="transformer", model=model, lang=lang, components=components)
+
+
+def transformer_recipe(model: str, pipeline: str, options: InitOptions) -> str:
+    """A validated config's text."""
+    values = {"model": model, "minutes": 3 * options.size.minutes, "reading": options.reading}
+    text = _render("transformer.cfg.j2", pipeline=pipeline.strip(), **values)
+    load_settings(Config().from_str(text, interpolate=False), {}, use_environment=False)
+    return text
+
+
 def width_of(component: Mapping[str, Any]) -> int:
     widths = [value for name, value in leaves(component) if name.endswith(".width") and isinstance(value, int)]
     return max(widths, default=PRESETS["small"].width)

@@ -74,9 +74,13 @@ def find_place(config: Mapping[str, Any], task: Task) -> Section:
     )
 
 
+def has_transformer(config: Mapping[str, Any]) -> bool:
+    has_factory = bool(set(_factories(config).values()) & set(_TRANSFORMER_FACTORIES))
+    return has_factory or "-transformers." in str(config.get("components"))
+
+
 def refuse_transformer(config: Mapping[str, Any], source: str, *, is_trained: bool = False) -> None:
-    architectures = str(config.get("components"))
-    if set(_factories(config).values()) & set(_TRANSFORMER_FACTORIES) or "-transformers." in architectures:
+    if has_transformer(config):
         teacher = "it" if is_trained else "its transformer's name"
         raise ConfigError(
             f"{source} has a transformer, and a pipeline run trains only small networks.\n"

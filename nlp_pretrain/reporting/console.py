@@ -159,7 +159,9 @@ class ConsoleFormatter:
         reason = f" ({event.fallback_reason})" if event.fallback_reason else ""
         self._write(f"Engine: {engine}, on {_describe_devices(event)}{reason}", "info")
         head = sum(size for name, size in event.layers.items() if name.startswith("head."))
-        self._write(f"Parameters: {sum(event.layers.values()) - head:,} in the tok2vec, {head:,} in the head", "info")
+        self._write(
+            f"Parameters: {sum(event.layers.values()) - head:,} in the {event.encoder}, {head:,} in the head", "info"
+        )
         for name, size in event.layers.items():
             self._write(f"{size:>13,}  {name}", "detail")
         self._write(f"Words: {event.train_words:,} in an epoch, {event.valid_words:,} for validation", "info")
@@ -197,6 +199,12 @@ class ConsoleFormatter:
         if (test := summary["test"]) and test["loss"] is not None:
             accuracy = "" if test["accuracy"] is None else f", accuracy {test['accuracy']:.1%}"
             self._write(f"Test loss with the best weights: {test['loss']:.4f}{accuracy}", "good")
+        if summary.get("perplexity") and summary["start_perplexity"]:
+            before, after = summary["start_perplexity"], summary["perplexity"]
+            text = f"Perplexity on held-out text: {before:,.2f} at the start, and {after:,.2f} with the best weights"
+            self._write(
+                text if after < before else f"{text}. Lower the learning rate.", "good" if after < before else "warn"
+            )
         if "pipeline" in summary:
             for line in score_lines(summary):
                 self._write(line)

@@ -50,7 +50,7 @@ def stages_table(summary: Mapping[str, Any]) -> Table:
 def _describe(config: Mapping[str, Any]) -> Description:
     run = config.get("run", {})
     pretraining = config["pretraining"]
-    objective = pretraining["objective"]
+    objective = pretraining.get("objective", {})
     teachers = [run.get("teacher", {}).get("model"), *_values(objective, "model")]
     reader = config
     for key in pretraining["corpus"].split("."):
@@ -59,6 +59,9 @@ def _describe(config: Mapping[str, Any]) -> Description:
     if run.get("task") == "pipeline":
         name = ", ".join(each for each in config["nlp"]["pipeline"] if each != "tok2vec")
         loss: list[Any] = [name, teachers[0]]
+    elif run.get("task") == "transformer":
+        name = f"masked language model ({_short(run['transformer']['model'])})"
+        loss = [name, run["transformer"].get("whole_word_masks", True)]
     else:
         names = [
             each.split(".")[-2].removeprefix("Pretrain") if "." in each else each

@@ -4,7 +4,7 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -38,18 +38,18 @@ class LoadedModel:
     fingerprint: str
 
 
-def load_description(name: str) -> tuple[Any, "transformers.PreTrainedTokenizerBase"]:
+def load_description(name: str, role: str = "teacher") -> tuple[Any, "transformers.PreTrainedTokenizerBase"]:
     """A model's config and tokenizer, checked as far as they can be without its weights."""
-    with _loading_errors(name), suppress_warnings():
+    with loading_errors(name, role), suppress_warnings():
         config = _from_pretrained(AutoConfig, name, trust_remote_code=False)
         if not hasattr(config, "num_hidden_layers"):
-            raise ConfigError(f"The teacher {name} is not a text encoder.")
+            raise ConfigError(f"The {role} {name} is not a text encoder.")
         if getattr(config, "quantization_config", None):
-            raise ConfigError(f"The teacher {name} is quantised, which needs outside code. Use the original model.")
+            raise ConfigError(f"The {role} {name} is quantised, which needs outside code. Use the original model.")
         tokenizer = _from_pretrained(AutoTokenizer, name, trust_remote_code=False, split_special_tokens=True)
     # Transformers gives a folder with no tokenizer an empty vocabulary.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise ConfigError(f"The teacher {name} has no tokenizer. Save it in the same folder as the model.")
+        raise ConfigError(f"The {role} {name} has no tokenizer. Save it in the same folder as the model.")
     return config, tokenizer
 
 
@@ -86,33 +86,39 @@ def load_model(name: str, layer: int | None, default_layer: Callable[[int], int]
     It never runs code that comes with the model.
     """
     config, tokenizer = load_description(name)
-    with _loading_errors(name), suppress_warnings():
+    with loading_errors(name), suppress_warnings():
         depth = config.num_hidden_layers
         layer = layer or default_layer(depth)
         if layer > depth:
             raise ConfigError(f"The teacher {name} has {depth} layers, so it has no layer {layer}.")
         _truncate_layers(config, depth, layer)
-        model, report = _from_pretrained(
-            AutoModel, name, config=config, dtype=torch.float32, output_loading_info=True, **_NO_REMOTE_CODE
-        )
-    # Transformers fills in what a folder lacks with random weights.
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
+        model, absent = load_weights(AutoModel, name, config)
+    if missing := [key for key in absent if not key.startswith(("pooler.", "decoder."))]:
         raise ConfigError(f"The teacher {name} lacks some of its weights, such as {missing[0]}.")
     model = model.get_encoder() if hasattr(model, "encoder") and hasattr(model, "decoder") else model
     if model.main_input_name != "input_ids":
         raise ConfigError(f"The teacher {name} is not a text encoder.")
-    weights = [
-        tensor.detach().contiguous().numpy().data for key, tensor in model.named_parameters() if "pooler." not in key
-    ]
-    # Normalisation, such as lower-casing, is only in a fast tokenizer's full description.
-    subwords = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else tokenizer.get_vocab()
+    weights = [tensor for key, tensor in model.named_parameters() if "pooler." not in key]
     return LoadedModel(
         model=model.eval().requires_grad_(False),
         tokenizer=tokenizer,
         layer=layer,
         depth=depth,
-        fingerprint=digest(layer, subwords, *weights),
+        fingerprint=fingerprint_of(layer, tokenizer, weights),
     )
+
+
+def load_weights(kind: Any, name: str, config: Any) -> tuple[Any, list[str]]:
+    """The model in fp32, and the names of the weights that its files lack, which Transformers makes up."""
+    options = {"config": config, "dtype": torch.float32, "output_loading_info": True, **_NO_REMOTE_CODE}
+    model, report = _from_pretrained(kind, name, **options)
+    return model, sorted(report["missing_keys"])
+
+
+def fingerprint_of(layer: int, tokenizer: Any, weights: Iterable[torch.Tensor]) -> str:
+    # Normalisation, such as lower-casing, is only in a fast tokenizer's full description.
+    subwords = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else tokenizer.get_vocab()
+    return digest(layer, subwords, *(tensor.detach().contiguous().numpy().data for tensor in weights))
 
 
 @contextmanager
@@ -141,7 +147,7 @@ def _truncate_layers(config: Any, depth: int, layer: int) -> None:
 
 
 @contextmanager
-def _loading_errors(name: str) -> Iterator[None]:
+def loading_errors(name: str, role: str = "teacher") -> Iterator[None]:
     try:
         yield
     except PretrainError:
@@ -149,18 +155,16 @@ def _loading_errors(name: str) -> Iterator[None]:
     except Exception as error:
         # The hub, its HTTP client, safetensors and tokenizers each have errors of their own.
         if "trust_remote_code" in str(error):
-            raise ConfigError(
-                f"The teacher {name} needs code of its own, which is never run. Choose another."
-            ) from None
+            raise ConfigError(f"The {role} {name} needs code of its own, which is never run. Choose another.") from None
         # Transformers tries tiktoken on a SentencePiece model that it can't read, and reports only that failure.
         if "tiktoken" in str(error).lower() and not (is_sentencepiece_available() and is_protobuf_available()):
             raise ConfigError(
-                f"The teacher {name} needs the packages sentencepiece and protobuf for its tokenizer.\n"
-                f"{install_extra('teacher')}"
+                f"The {role} {name} needs the packages sentencepiece and protobuf for its tokenizer.\n"
+                f"{install_extra(role)}"
             ) from None
         hint = (
             "The folder must hold a text encoder and its tokenizer, as save_pretrained writes them."
             if os.path.isdir(name)
             else "Check its name on the Hugging Face hub and your connection, or give a folder that holds it."
         )
-        raise ConfigError(f"The teacher {name} can't be loaded: {brief(error, 250)}\n{hint}") from error
+        raise ConfigError(f"The {role} {name} can't be loaded: {brief(error, 250)}\n{hint}") from error

@@ -12,6 +12,7 @@ from spacy.vocab import create_vocab
 
 from ... import __version__
 from ...checkpoint.exporter import ORIGIN_KEY
+from ...checkpoint.folder import PIPELINE
 from ...checkpoint.results import Scores, StageSummary, TaskSummary
 from ...config.handoff import PATH_KEY
 from ...config.load import Settings
@@ -67,6 +68,8 @@ class StageResults:
 
 
 class PipelineExporter:
+    folder_name = PIPELINE
+
     def __init__(
         self,
         student: Student,
