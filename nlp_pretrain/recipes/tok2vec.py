@@ -9,8 +9,9 @@ from .user_config import load_user_config
 DEFAULT_PIPELINE = ("tagger", "parser", "ner")
 
 
-def tok2vec_config(options: InitOptions, source: ConfigSource | None) -> str:
-    if source is not None:
+def tok2vec_config(options: InitOptions, parsed: ConfigSource | None = None) -> str:
+    """`parsed` is the config of `--from`, if it has been read already."""
+    if (source := options.source if parsed is None else parsed) is not None:
         return load_user_config(source, "tok2vec").text("tok2vec", options)
     kinds = requested_kinds(DEFAULT_PIPELINE if options.pipeline is None else options.pipeline)
     return new_pipeline("tok2vec", options.lang or "en", list(map(stock_component, kinds)), options)

@@ -69,7 +69,7 @@ def test_a_run_learns_and_leaves_a_model_that_transformers_loads(project, model)
     assert not any(model in path.read_text(encoding="utf-8") for path in folder.glob("*.json"))
     config = Config().from_disk(project.out / "train.cfg")
     assert config["components"]["transformer"]["model"]["name"] == str(folder.resolve())
-    assert (config["pretraining"], "run" in config, list(config["corpora"])) == ({}, False, ["dev", "train"])
+    assert (config["pretraining"], "run" in config, sorted(config["corpora"])) == ({}, False, ["dev", "train"])
     assert "masked language model" in nlp_pretrain.report(project.out).read_text(encoding="utf-8")
     with pytest.raises(InputError, match="spacy train"):
         nlp_pretrain.evaluate(project.out, train="a", dev="b")
