@@ -16,7 +16,9 @@ from .lexicon import Ids, Lexicon
 class WordVectors:
     """Indexing gives (n_words, width), with zeros for a word with no vector. The tables are built lazily."""
 
-    def __init__(self, lexicon: Lexicon) -> None:
+    def __init__(self, lexicon: Lexicon, *, is_legacy: bool = False) -> None:
+        """`is_legacy` is for `spacy.StaticVectors.v1`, which gives a word with no vector the table's last row."""
+        self._is_legacy = is_legacy
         self._lexicon = lexicon
         self._vectors = lexicon.vocab.vectors
 
@@ -48,7 +50,7 @@ class WordVectors:
 
     @property
     def _attribute(self) -> int:
-        return int(getattr(self._vectors, "attr", ORTH))
+        return int(ORTH if self._is_legacy else getattr(self._vectors, "attr", ORTH))
 
     @cached_property
     def table_and_rows(self) -> tuple[NDArray[np.float32], Ids]:
@@ -61,7 +63,7 @@ class WordVectors:
                 return to_numpy(vectors.find(keys=doc.to_array(self._attribute)))
 
             rows = lexicon.table("vector-rows", self.fingerprint, np.int32, find)[:, 0]
-            return np.asarray(to_numpy(vectors.data), np.float32), rows
+            return np.asarray(to_numpy(vectors.data), np.float32), rows % len(vectors.data) if self._is_legacy else rows
         # Floret sums a word's n-grams, which is too slow to do again in every batch.
         return lexicon.table("vectors", self.fingerprint, np.float32, self._batch), np.arange(len(lexicon))
 

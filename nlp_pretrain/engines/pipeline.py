@@ -39,7 +39,7 @@ EncoderStates = Mapping[str, tuple[Floats, Floats]]
 def is_fusable(encoder: Model) -> bool:
     """Whether it is an encoder that the fused engine can run, or starts with one, as a parser's `tok2vec` does."""
     try:
-        match_network(encoder, {})
+        _match_network(encoder, {})
     except UnsupportedModel:
         return layer_kind(encoder) == "chain" and is_fusable(encoder.layers[0])
     return True
@@ -92,7 +92,7 @@ class FusedPlan:
 
     def _match_encoder(self, model: Model, cloze_heads: Mapping[Model, Model]) -> NetworkSpec:
         heads = {CLOZE_HEAD: cloze_heads[model]} if model in cloze_heads else {}
-        spec = match_network(model, heads)
+        spec = _match_network(model, heads)
         self.models += [model, *heads.values()]
         return spec
 
@@ -243,3 +243,11 @@ def _consecutive(sizes: Mapping[str, int]) -> dict[str, slice]:
         name: slice(stop - size, stop)
         for (name, size), stop in zip(sizes.items(), accumulate(sizes.values()), strict=True)
     }
+
+
+def _match_network(encoder: Model, heads: Mapping[str, Model]) -> NetworkSpec:
+    spec = match_network(encoder, heads)
+    # A shard is some whole texts, which then could not see their neighbours.
+    if spec.gap != spec.receptive_field:
+        raise UnsupportedModel("its mish encoder lets a batch's texts see each other")
+    return spec

@@ -55,7 +55,7 @@ def assert_training_starts_from_our_weights(project, labelled, component, layer=
         ({}, "fused"),
         ({"pretraining.component": "tagger"}, "fused"),
         ({"pretraining.component": "tagger", "pretraining.layer": "tok2vec"}, "fused"),
-        ({f"{ENCODE}.@architectures": "spacy.MishWindowEncoder.v2"}, "generic"),
+        ({f"{ENCODE}.@architectures": "spacy.MishWindowEncoder.v2"}, "fused"),
         (
             {
                 f"{EMBED}.@architectures": "spacy.CharacterEmbed.v2",
@@ -63,7 +63,7 @@ def assert_training_starts_from_our_weights(project, labelled, component, layer=
                 f"{EMBED}.nM": 4,
                 f"{EMBED}.nC": 4,
             },
-            "generic",
+            "fused",
         ),
         (
             {
@@ -78,7 +78,7 @@ def assert_training_starts_from_our_weights(project, labelled, component, layer=
                 "components.tok2vec.model.@architectures": "spacy.Tok2Vec.v1",
                 f"{ENCODE}.@architectures": "spacy.MishWindowEncoder.v1",
             },
-            "generic",
+            "fused",
         ),
     ],
     ids=["shared", "listening component", "listener", "mish", "characters", "legacy", "legacy mish"],
@@ -88,7 +88,7 @@ def test_a_shared_tok2vec(project, labelled, overrides, engine):
     assert_training_starts_from_our_weights(project, labelled, "tok2vec")
 
 
-@pytest.mark.parametrize(("embed", "engine"), [("v2", "fused"), ("v1", "generic")])
+@pytest.mark.parametrize(("embed", "engine"), [("v2", "fused"), ("v1", "fused")])
 @pytest.mark.slow
 def test_static_vectors_and_the_vectors_objective(project, labelled, vectors, embed, engine):
     static = {f"{EMBED}.@architectures": f"spacy.MultiHashEmbed.{embed}", f"{EMBED}.include_static_vectors": True}

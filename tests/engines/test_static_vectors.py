@@ -5,15 +5,15 @@ import spacy
 from spacy.ml.staticvectors import StaticVectors
 from thinc.api import Model, Ragged
 
+from nlp_pretrain.engines.corrections import correct_gradients
 from nlp_pretrain.engines.forward import forward_function
-from nlp_pretrain.engines.static_vectors import correct_static_vectors
 
 
 def gradient_for_an_unknown_word(vectors, correct):
     docs = [spacy.load(vectors["default"]).make_doc("zzz")]
     layer = StaticVectors(4).initialize(X=docs)
     if correct:
-        correct_static_vectors(layer)
+        correct_gradients(layer)
     output, backprop = layer.begin_update(docs)
     assert not output.data.any()
     backprop(Ragged(np.ones((1, 4), "f"), output.lengths))
@@ -21,7 +21,7 @@ def gradient_for_an_unknown_word(vectors, correct):
 
 
 def test_spacys_gradient_is_still_wrong(vectors):
-    """Once this fails, engines/static_vectors.py can go."""
+    """Once this fails, engines/corrections.py can go."""
     assert gradient_for_an_unknown_word(vectors, correct=False).any()
 
 
@@ -32,7 +32,7 @@ def test_the_corrected_gradient_is_zero_for_a_word_with_no_vector(vectors):
 def test_the_corrected_layer_saves_the_same_bytes_and_can_still_be_initialized():
     layer = StaticVectors(4, 6).initialize()
     before = layer.to_bytes()
-    correct_static_vectors(layer)
+    correct_gradients(layer)
     assert layer.to_bytes() == before
     assert layer.initialize().to_bytes() != before
 

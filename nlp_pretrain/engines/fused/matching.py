@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from thinc.api import Model
 
+from ..corrections import corrected_characters_forward, corrected_forward
 from ..forward import forward_function
-from ..static_vectors import corrected_forward
 
 Item = TypeVar("Item")
 
@@ -22,8 +22,10 @@ def layer_kind(node: Model) -> str:
     forward = forward_function(node)
     if forward is corrected_forward:
         return "staticvectors"
+    if forward is corrected_characters_forward:
+        return "_character_embed"
     package, _, module = getattr(forward, "__module__", "").rpartition(".")
-    return module if package in ("thinc.layers", "spacy.ml") else ""
+    return module if package in ("thinc.layers", "spacy.ml", "spacy_legacy.layers") else ""
 
 
 def all_uses(node: Model) -> list[Model]:
@@ -55,5 +57,5 @@ def exactly(items: Sequence[Item], count: int) -> Sequence[Item]:
 
 def at_least(items: Sequence[Item], count: int) -> Sequence[Item]:
     if len(items) < count:
-        raise UnsupportedModel("it is not MultiHashEmbed followed by MaxoutWindowEncoder")
+        raise UnsupportedModel("it is not one of spaCy's embeddings followed by one of its window encoders")
     return items

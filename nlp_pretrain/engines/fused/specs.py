@@ -8,21 +8,27 @@ The encoder is an embedding spec followed by a list of layer specs. Each kind ha
 
 To add a kind, define it here, list it in the table at the end, and give it an op in cpu/layers/ and cuda/layers.py.
 
-All of an encoder's layers must have the same `receptive_field`, and its `with_array` must pad by their sum.
+All of an encoder's layers must have the same `receptive_field`, and its `with_array` must pad by their sum
+or, if they don't `separate_texts`, not at all.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from spacy.attrs import intify_attr
-from spacy.ml.models.tok2vec import MaxoutWindowEncoder, MultiHashEmbed
+from spacy.ml.models import tok2vec
+from spacy.ml.models.tok2vec import MaxoutWindowEncoder, MishWindowEncoder, MultiHashEmbed
+from spacy.tokens import Doc
 from thinc.api import Linear, Maxout, Model, chain
 
-from ...objectives import Targets
+from ...data.lexicon import Lexicon
+from ...data.vectors import WordVectors
+from ...objectives import Targets, TrainingData
 from ...objectives.classes import ClassTargets
 from .matching import UnsupportedModel, all_uses, at_least, exactly, expect, flatten_chain, layer_kind, unwrap
 
@@ -46,16 +52,19 @@ class DropoutSite:
 
 @dataclass(frozen=True)
 class MaxoutBlock:
-    """maxout >> layer norm >> dropout, as Thinc's `Maxout(normalize=True)` builds it."""
+    """maxout >> layer norm >> dropout, as Thinc's `Maxout(normalize=True)` builds it.
+
+    A `Mish` layer may stand for the maxout. It counts as one piece, to which the activation is applied.
+    """
 
     maxout: Model
     norm: Model
     dropout: DropoutSite
 
     @classmethod
-    def match(cls, nodes: Sequence[Model]) -> "MaxoutBlock":
+    def match(cls, nodes: Sequence[Model], kind: str = "maxout") -> "MaxoutBlock":
         maxout, norm, *rest = at_least(nodes, 2)
-        if expect(maxout, "maxout").get_dim("nP") > _MAX_PIECES:
+        if expect(maxout, kind).has_dim("nP") and maxout.get_dim("nP") > _MAX_PIECES:
             raise UnsupportedModel(f"it has over {_MAX_PIECES} maxout pieces")
         expect(norm, "layernorm")
         return cls(maxout, norm, DropoutSite(expect(exactly(rest, 1)[0], "dropout") if rest else None))
@@ -66,7 +75,11 @@ class MaxoutBlock:
 
     @property
     def n_pieces(self) -> int:
-        return self.maxout.get_dim("nP")
+        return 1 if self.is_mish else self.maxout.get_dim("nP")
+
+    @property
+    def is_mish(self) -> bool:
+        return layer_kind(self.maxout) == "mish"
 
 
 class _Spec(ABC):
@@ -103,6 +116,8 @@ class LayerSpec(_Spec):
 
     # How many rows it reads to either side.
     receptive_field: int
+    # Otherwise a batch is one sequence, and each layer sees zeros beyond its two ends.
+    separates_texts = True
 
     @classmethod
     @abstractmethod
@@ -145,8 +160,16 @@ class HashEmbed(EmbedSpec):
         static_vectors = None
         if len(features) == 1:
             hashed, static_vectors = exactly(expect(features[0], "concatenate").layers, 2)
-            expect(static_vectors, "staticvectors")
             features = flatten_chain(hashed)
+        return cls._match_tables(features, static_vectors, mix, to_list)
+
+    @classmethod
+    def _match_tables(
+        cls, features: Sequence[Model], static_vectors: Model | None, mix: Model, to_list: Model, *others: Model
+    ) -> Any:
+        """`others` are a subclass's own fields."""
+        if static_vectors is not None and not _is_legacy_vectors(static_vectors):
+            expect(static_vectors, "staticvectors")
         extractor, to_ragged, embed = exactly(features, 3)
         columns = expect(extractor, "featureextractor").attrs["columns"]
         expect(to_ragged, "list2ragged")
@@ -161,7 +184,8 @@ class HashEmbed(EmbedSpec):
             attributes.append(int(intify_attr(columns[column])))
             tables.append(expect(table, "hashembed"))
         expect(to_list, "ragged2list")
-        spec = cls(attributes, tables, static_vectors, MaxoutBlock.match(flatten_chain(unwrap(mix, "with_array"))))
+        block = MaxoutBlock.match(flatten_chain(unwrap(mix, "with_array")))
+        spec = cls(attributes, tables, static_vectors, block, *others)
         if any(node.get_dim("nO") != spec.width for node in spec.embeddings):
             raise UnsupportedModel("its embeddings differ in width")
         return spec
@@ -182,6 +206,45 @@ class HashEmbed(EmbedSpec):
     def dropouts(self) -> list[DropoutSite]:
         return [self.mix.dropout]
 
+    def word_vectors(self, data: TrainingData) -> WordVectors:
+        is_legacy = self.static_vectors is not None and _is_legacy_vectors(self.static_vectors)
+        return WordVectors(data.corpus.lexicon, is_legacy=True) if is_legacy else data.vectors
+
+
+def _is_legacy_vectors(node: Model) -> bool:
+    return layer_kind(node) == "staticvectors_v1" and node.attrs["key_attr"] == "ORTH"
+
+
+@dataclass(frozen=True, eq=False)
+class CharacterEmbed(HashEmbed):
+    """`CharacterEmbed`: as `HashEmbed`, after an embedding of each of a word's first and last bytes."""
+
+    characters: Model
+
+    @classmethod
+    def match(cls, nodes: Sequence[Model]) -> "CharacterEmbed":
+        features, mix, to_list = exactly(nodes, 3)
+        spelled, hashed, *rest = at_least(expect(features, "concatenate").layers, 2)
+        characters, to_ragged = exactly(flatten_chain(spelled), 2)
+        expect(characters, "_character_embed")
+        expect(to_ragged, "list2ragged")
+        static_vectors = exactly(rest, 1)[0] if rest else None
+        spec: CharacterEmbed = cls._match_tables(flatten_chain(hashed), static_vectors, mix, to_list, characters)
+        return spec
+
+    @staticmethod
+    def example(width: int) -> Model:
+        return tok2vec.CharacterEmbed(width, rows=50, nM=6, nC=4, include_static_vectors=True)
+
+    def character_rows(self, lexicon: Lexicon) -> NDArray[np.int32]:
+        """(words, positions): the rows to concatenate, in the table viewed as (positions * 256, width)."""
+        count, size = self.characters.get_dim("nC"), self.characters.get_dim("nV")
+
+        def rows_of(words: Doc) -> NDArray[np.int64]:
+            return np.asarray(words.to_utf8_array(nr_char=count)) + size * np.arange(count)
+
+        return lexicon.table("features", ["bytes", count], np.int32, rows_of)
+
 
 @dataclass(frozen=True, eq=False)
 class MaxoutWindow(LayerSpec):
@@ -189,11 +252,12 @@ class MaxoutWindow(LayerSpec):
 
     receptive_field: int
     block: MaxoutBlock
+    kind = "maxout"
 
     @classmethod
     def match(cls, nodes: Sequence[Model]) -> "MaxoutWindow":
         expand, *block = flatten_chain(unwrap(nodes[0], "residual"))
-        return cls(expect(expand, "expand_window").attrs["window_size"], MaxoutBlock.match(block))
+        return cls(expect(expand, "expand_window").attrs["window_size"], MaxoutBlock.match(block, cls.kind))
 
     @staticmethod
     def example(width: int) -> Model:
@@ -203,6 +267,17 @@ class MaxoutWindow(LayerSpec):
     @property
     def dropouts(self) -> list[DropoutSite]:
         return [self.block.dropout]
+
+
+class MishWindow(MaxoutWindow):
+    """A layer of `MishWindowEncoder`, which puts no padding between texts."""
+
+    kind = "mish"
+    separates_texts = False
+
+    @staticmethod
+    def example(width: int) -> Model:
+        return MishWindowEncoder(width, window_size=1, depth=2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,8 +303,8 @@ class TokenHead(HeadSpec):
         return [self.hidden.dropout] if self.hidden else []
 
 
-EMBED_SPECS: list[type[EmbedSpec]] = [HashEmbed]
-LAYER_SPECS: list[type[LayerSpec]] = [MaxoutWindow]
+EMBED_SPECS: list[type[EmbedSpec]] = [HashEmbed, CharacterEmbed]
+LAYER_SPECS: list[type[LayerSpec]] = [MaxoutWindow, MishWindow]
 HEAD_SPECS: list[type[HeadSpec]] = [TokenHead]
 
 
@@ -241,8 +316,13 @@ class NetworkSpec:
 
     @cached_property
     def receptive_field(self) -> int:
-        """How many tokens the encoder sees to either side, and so how many rows of padding separate the texts."""
+        """How many tokens the encoder sees to either side, and so how many rows of padding a batch has at its ends."""
         return sum(layer.receptive_field for layer in self.layers)
+
+    @cached_property
+    def gap(self) -> int:
+        """How many rows of padding separate the texts."""
+        return self.receptive_field if all(layer.separates_texts for layer in self.layers) else 0
 
     @cached_property
     def dropouts(self) -> list[DropoutSite]:
@@ -259,9 +339,9 @@ def match_network(encoder: Model, heads: Mapping[str, Model]) -> NetworkSpec:
     embed = _first_match([kind.match for kind in EMBED_SPECS], embed_nodes)
     links = flatten_chain(unwrap(encode, "with_array"))
     layers = [_first_match([kind.match for kind in LAYER_SPECS], [link]) for link in links]
-    receptive_fields = [layer.receptive_field for layer in layers]
-    if len(set(receptive_fields)) > 1 or encode.attrs["pad"] != sum(receptive_fields):
-        raise UnsupportedModel("its windows or its padding are not MaxoutWindowEncoder's")
+    shapes = {(layer.receptive_field, layer.separates_texts) for layer in layers}
+    if len(shapes) > 1 or encode.attrs["pad"] != NetworkSpec(embed, layers, {}).gap:
+        raise UnsupportedModel("its windows or its padding are not those of spaCy's encoders")
     head_matchers = [kind.match for kind in HEAD_SPECS]
     return NetworkSpec(
         embed, layers, {name: _first_match(head_matchers, flatten_chain(head)) for name, head in heads.items()}

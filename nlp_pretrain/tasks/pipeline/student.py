@@ -30,9 +30,9 @@ from ...config.load import Settings
 from ...config.pipeline import Pipeline, find_pipeline, has_static_vectors, require_vectors, sample_docs
 from ...config.tree import inline_references
 from ...data.annotation import Layer
+from ...engines.corrections import correct_gradients
 from ...engines.parameters import Parameters
 from ...engines.pipeline import CLOZE_HEAD
-from ...engines.static_vectors import correct_static_vectors
 from ...errors import PretrainError
 from ...objectives import Objective
 from ...optim.base import StateDict
@@ -138,7 +138,7 @@ def build_student(
     for name in roles.trained:
         if has_static_vectors(model_of(nlp, name)):
             require_vectors(nlp.vocab, f"The {name} component uses static vectors")
-        correct_static_vectors(model_of(nlp, name))
+        correct_gradients(model_of(nlp, name))
     pipeline = find_pipeline(nlp, settings)
     heads = {f"head.{name}": model_of(nlp, name) for name in roles.trained}
     if objective:

@@ -11,9 +11,9 @@ from ...config.functions import config_errors
 from ...config.load import Settings
 from ...config.pipeline import Pipeline, has_static_vectors, sample_docs
 from ...engines.build import build_network
+from ...engines.corrections import correct_gradients
 from ...engines.network import Network
 from ...engines.parameters import Parameters
-from ...engines.static_vectors import correct_static_vectors
 from ...errors import ConfigError
 from ...objectives import Objective, Targets, TrainingData
 from ...objectives.vectors import Vectors
@@ -55,7 +55,7 @@ class PretrainingModel:
 def build_model(settings: Settings, pipeline: Pipeline, objective: Objective | CustomObjective) -> PretrainingModel:
     tok2vec = pipeline.tok2vec
     docs = sample_docs(pipeline.nlp)
-    correct_static_vectors(tok2vec)
+    correct_gradients(tok2vec)
     fix_random_seed((settings.seed + 1) % 2**32)
     if isinstance(objective, Objective):
         width = tok2vec.predict(docs)[0].shape[1]

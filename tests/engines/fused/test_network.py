@@ -4,8 +4,11 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
+import spacy
 from hypothesis import given
 from hypothesis import strategies as st
+
+from nlp_pretrain.engines.corrections import correct_gradients
 
 from ...support import (
     EMBED,
@@ -119,3 +122,56 @@ def test_the_gradient_under_two_heads_is_the_sum_of_their_own(project):
 
     expected = encoder_gradient(["cloze"]) + encoder_gradient(["tagger"])
     np.testing.assert_allclose(encoder_gradient(["cloze", "tagger"]), expected, atol=1e-4 * np.abs(expected).max())
+
+
+CHARACTERS = {"@architectures": "spacy.CharacterEmbed.v2", "width": 12, "rows": 50, "nM": 5, "nC": 6}
+MISH = {"@architectures": "spacy.MishWindowEncoder.v2", "width": 12, "depth": 3, "window_size": 1}
+VECTORS = {"include_static_vectors": True}
+OTHER_NETWORKS = {
+    "characters": {EMBED: CHARACTERS | {"include_static_vectors": False}},
+    "characters and mish": {EMBED: CHARACTERS | VECTORS, ENCODE: MISH | {"window_size": 2}},
+    "mish": {ENCODE: MISH, **OBJECTIVES[next(iter(OBJECTIVES))]},
+    "v1": {f"{EMBED}.@architectures": "spacy.MultiHashEmbed.v1", f"{EMBED}.include_static_vectors": True},
+    "v1 of characters and mish": {
+        "components.tok2vec.model.@architectures": "spacy.Tok2Vec.v1",
+        EMBED: CHARACTERS | VECTORS | {"@architectures": "spacy.CharacterEmbed.v1"},
+        ENCODE: MISH | {"@architectures": "spacy.MishWindowEncoder.v1"},
+    },
+}
+
+
+def assert_equals_the_generic_engine(project, vectors, name, **options):
+    overrides = OTHER_NETWORKS[name] | {"paths.vectors": vectors["default"], "run.mask_rate": 0.6}
+    with engine_of(project, overrides | {"run.engine": "generic"}) as built:
+        expected_score, expected = train(*built)
+    with engine_of(project, overrides | {"run.engine": "fused"}, **options) as (fused, store, batch):
+        assert all(tensor.view(expected).any() for tensor in store.tensors)
+        for _ in range(2):
+            score, gradients = train(fused, store, batch)
+            assert score.loss == pytest.approx(expected_score.loss, rel=1e-4)
+            assert_same_gradients(store, gradients, expected)
+
+
+@pytest.mark.parametrize("name", OTHER_NETWORKS)
+def test_spacys_other_networks_on_a_cpu(project, vectors, name):
+    assert_equals_the_generic_engine(project, vectors, name, threads=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["characters and mish", "v1"])
+def test_spacys_other_networks_on_a_gpu(project, vectors, gpu, name):
+    assert_equals_the_generic_engine(project, vectors, name, gpu_id=0)
+
+
+def test_the_corrected_character_layer_gives_spacys_outputs_and_sums_every_tokens_gradient():
+    docs = [spacy.blank("en")("aa aa é")]
+    layer = spacy.registry.get("layers", "spacy.CharEmbed.v1")(nM=3, nC=4).initialize()
+    layer.get_param("E")[...] = np.random.default_rng(0).random((4, 256, 3))
+    (expected,), backprop = layer(docs, is_train=True)
+    backprop([np.ones_like(expected)])
+    assert layer.get_grad("E")[0, ord("a"), 0] == 1
+    layer.get_grad("E").fill(0)
+    correct_gradients(layer)
+    (outputs,), backprop = layer(docs, is_train=True)
+    backprop([np.ones_like(outputs)])
+    assert (outputs.tolist(), layer.get_grad("E")[0, ord("a"), 0]) == (expected.tolist(), 2)

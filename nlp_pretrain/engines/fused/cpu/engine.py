@@ -153,7 +153,7 @@ class CpuEngine:
         self._dropout.draw(batch.seed, is_train)
         self._packer.seed_dither(batch.seed)
         self._embed.prepare_batch(batch)
-        layout = lay_out(batch, padding=receptive_field)
+        layout = lay_out(batch, padding=receptive_field, gap=self._spec.gap)
         worthwhile = max(_ALWAYS_WORTHWHILE_SHARDS, int(math.sqrt(len(batch) * self._n_weights / _WORK_PER_GIL_TURN)))
         n_shards = min(self._pool.size, worthwhile, max(1, len(scored) // _MIN_SHARD_TOKENS))
         shares = split_evenly(scored, layout, receptive_field, n_shards)

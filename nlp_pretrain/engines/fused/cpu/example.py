@@ -17,9 +17,9 @@ from ....data.corpus import Corpus, Part, Span
 from ....data.lexicon import MASK_TEXT, Ids, Lexicon
 from ....data.vectors import WordVectors
 from ....objectives import Targets, TrainingData
+from ...corrections import correct_gradients
 from ...network import Network
 from ...parameters import Parameters
-from ...static_vectors import correct_static_vectors
 from ..specs import EmbedSpec, HeadSpec, LayerSpec
 
 _SEED = 0
@@ -55,7 +55,7 @@ def build_example(embed: type[EmbedSpec], layer: type[LayerSpec], heads: Sequenc
         encoder: Model = chain(embed.example(_WIDTH), layer.example(_WIDTH))
         encoder.initialize(X=[lexicon.doc(np.arange(3))])
         examples = {head.__name__: head.example(_WIDTH) for head in heads}
-    correct_static_vectors(encoder)
+    correct_gradients(encoder)
     models = {name: model for name, (model, _) in examples.items()}
     parameters = Parameters(encoder, models)
     for tensor in parameters.tensors:

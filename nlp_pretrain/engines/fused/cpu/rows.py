@@ -78,3 +78,11 @@ def add_rows(array: Floats, rows: Ints, total: Floats) -> None:
 def zero_rows(array: Floats, rows: Ints) -> None:
     """array[:n] = 0, where n is the length of `rows`."""
     fill_zeros(array[: rows[0]])
+
+
+@recorded
+def zero_beyond(array: Floats, rows: Ints, ends: Ints) -> None:
+    """array[i] = 0 where the i-th of `rows` is below `ends[0]` or above `ends[1]`."""
+    for i in range(rows[0]):
+        if not ends[0] <= rows[1 + i] <= ends[1]:
+            fill_zeros(array[i : i + 1])

@@ -27,11 +27,12 @@ class BatchLayout(NamedTuple):
     token_of_row: Ints
 
 
-def lay_out(batch: Batch, padding: int) -> BatchLayout:
+def lay_out(batch: Batch, padding: int, gap: int) -> BatchLayout:
+    """With `padding` rows at either end, and `gap` rows between two texts."""
     tokens = np.arange(len(batch))
     n_texts = len(batch.lengths)
-    row_of_token = tokens + padding * np.repeat(np.arange(1, n_texts + 1), batch.lengths)
-    token_of_row = np.full(len(tokens) + padding * (n_texts + 1), -1)
+    row_of_token = tokens + padding + gap * np.repeat(np.arange(n_texts), batch.lengths)
+    token_of_row = np.full(len(tokens) + 2 * padding + gap * (n_texts - 1), -1)
     token_of_row[row_of_token] = tokens
     return BatchLayout(row_of_token, token_of_row)
 
@@ -69,12 +70,15 @@ class Shard:
         )
         # For each row that the first layer reads, its token, or -1 for padding.
         self.tokens = np.zeros(max_rows, np.int64)
+        # The rows of the batch's first and last tokens.
+        self.ends = np.zeros(2, np.int64)
         self.row_indices = np.arange(max_scored)
         self._calls: list[Call] = []
 
     def fill(self, layout: BatchLayout, scored: Ints) -> None:
         """List the rows in the receptive field of these tokens."""
         row_of_token, token_of_row = layout
+        self.ends[:] = row_of_token[0], row_of_token[-1]
         _list_rows(row_of_token, token_of_row, scored, self._receptive_fields, self._rows, self._starts, self.tokens)
 
     def record(self, call: Call) -> None:

@@ -74,7 +74,7 @@ class CudaEngine:
         """`train`, or `evaluate` if there is no `scale`."""
         self._ops.cast_weights()
         padding = self._spec.receptive_field
-        remaining = range(padding, len(batch) + padding * len(batch.lengths))
+        remaining = range(padding, padding + len(batch) + self._spec.gap * (len(batch.lengths) - 1))
         stats = LossStats()
         while rows := remaining[: self._max_shard_rows]:
             try:

@@ -10,10 +10,10 @@ from spacy.attrs import IDX, SENT_START, SPACY
 
 from ....jit.arrays import Floats, Ints
 from ....objectives import Targets, TrainingData
-from ..dropout import RowDropout, no_dropout
+from ..dropout import no_dropout
 from ..features import POSITIONAL, Features
 from ..network import Backprop, EmbedOp, HeadOp, LayerOp
-from ..specs import HashEmbed, MaxoutWindow, NetworkSpec, TokenHead
+from ..specs import CharacterEmbed, HashEmbed, MaxoutWindow, MishWindow, NetworkSpec, TokenHead
 from .ops import WIDE, CudaOps, Residual
 from .shards import Shard
 from .tokens import used_vectors
@@ -42,9 +42,12 @@ class HashEmbedOp:
             rows = features.hashed(slot, np.arange(2)) if attribute in POSITIONAL else features.table_rows[:, slot]
             self._table_rows.append(device.upload(rows, np.uint32))
         if spec.static_vectors is not None:
-            vectors, vector_of_word = used_vectors(context.data.vectors)
+            vectors, vector_of_word = used_vectors(spec.word_vectors(context.data))
             self._vectors = device.upload(vectors, np.float32)
             self._vector_of_word = device.upload(vector_of_word, np.int64)
+        self._characters = spec.characters if isinstance(spec, CharacterEmbed) else None
+        if isinstance(spec, CharacterEmbed):
+            self._character_rows = device.upload(spec.character_rows(context.data.corpus.lexicon), np.int32)
 
     def forward(self, shard: Shard) -> tuple[Floats, Callable[[Floats], None]]:
         spec = self._spec
@@ -53,12 +56,18 @@ class HashEmbedOp:
         masks = shard.dropout.embedding_masks
         n_rows = len(shard.words)
         width = spec.width
-        stride = len(masks) * width
+        stride = spec.mix.maxout.get_dim("nI")
         embedded = ops.buffers.get("embedded", (n_rows, stride))
+        # The characters come first, if there are any.
+        offset = stride - len(masks) * width
+        if (characters := self._characters) is not None:
+            sizes = n_rows, characters.get_dim("nC"), characters.get_dim("nM"), stride
+            spelling = self._character_rows, shard.words, *sizes
+            device.for_rows("embed_characters", n_rows, ops.values[characters.id, "E"], *spelling, embedded)
         lookups = [self._lookup(shard, slot) for slot in range(len(spec.tables))]
         for slot, (table_rows, keys) in enumerate(lookups):
             table = ops.values[spec.tables[slot].id, "E"]
-            out = embedded[0, slot * width :]
+            out = embedded[0, offset + slot * width :]
             device.for_rows("embed", n_rows, table, table_rows, keys, masks[slot], n_rows, width, stride, out)
         if spec.static_vectors is not None:
             vectors = ops.windows("vectors", self._vectors, self._vector_of_word.take(shard.words), size=1)
@@ -67,13 +76,16 @@ class HashEmbedOp:
         operand = ops.cast((spec.mix.maxout.id, "operand"), embedded)
         outputs, backprop_mix = ops.maxout(spec.mix, operand, no_dropout(shard.words))
         dropout = shard.dropout.for_rows(spec.mix.dropout, shard.field.rows[0])
-        self._mask_rows(outputs, shard.tokens, dropout)
+        ops.mask_rows(outputs, shard.tokens, dropout)
 
         def backprop(d_outputs: Floats) -> None:
-            self._mask_rows(d_outputs, shard.tokens, dropout)
+            ops.mask_rows(d_outputs, shard.tokens, dropout)
             d_embedded = backprop_mix(d_outputs, embedded)
+            if characters is not None:
+                d_characters = ops.fixed_gradients[characters.id, "E"]
+                device.for_rows("backprop_embed_characters", n_rows, d_embedded, *spelling, d_characters)
             for slot, (table_rows, keys) in enumerate(lookups):
-                d_out = d_embedded[0, slot * width :]
+                d_out = d_embedded[0, offset + slot * width :]
                 d_table = ops.fixed_gradients[spec.tables[slot].id, "E"]
                 device.for_rows(
                     "backprop_embed", n_rows, d_out, table_rows, keys, masks[slot], n_rows, width, stride, d_table
@@ -94,17 +106,13 @@ class HashEmbedOp:
         keys = {SPACY: shard.spaces, SENT_START: shard.is_first}.get(attribute, shard.words)
         return self._table_rows[slot], keys
 
-    def _mask_rows(self, states: Floats, tokens: Ints, dropout: RowDropout) -> None:
-        n_rows, width = states.shape
-        self._ops.device.for_rows(
-            "mask_rows", n_rows, states, tokens, dropout.rows, dropout.key, dropout.rate, n_rows, width
-        )
-
 
 class MaxoutWindowOp:
     def __init__(self, spec: MaxoutWindow, context: Context) -> None:
         self._spec = spec
         self._ops = context.ops
+        # The last layer writes no row of padding.
+        self._zeroes_padding = not spec.separates_texts and spec is not context.network.layers[-1]
 
     def forward(self, shard: Shard, inputs: Floats, *, rows: Ints, starts: Ints) -> tuple[Floats, Backprop]:
         ops = self._ops
@@ -115,8 +123,13 @@ class MaxoutWindowOp:
         windows = ops.windows((block.maxout.id, "operand"), inputs, starts, size)
         residual = Residual(inputs[radius:], n_inputs, starts)
         outputs, backprop_maxout = ops.maxout(block, windows, shard.dropout.for_rows(block.dropout, rows), residual)
+        tokens = shard.tokens[(len(shard.tokens) - len(rows)) // 2 :]
+        if self._zeroes_padding:
+            ops.mask_rows(outputs, tokens, no_dropout(rows))
 
         def backprop(d_outputs: Floats) -> Floats:
+            if self._zeroes_padding:
+                ops.mask_rows(d_outputs, tokens, no_dropout(rows))
             d_windows = backprop_maxout(d_outputs, ops.buffers.get(WIDE, windows.shape))
             ops.device.for_rows(
                 "backprop_windows", n_inputs, d_windows, d_outputs, starts, len(starts), size, width, n_inputs, inputs
@@ -154,6 +167,9 @@ class TokenHeadOp:
 
 
 # By the type of the spec, which is an op's first argument.
-EMBED_OPS: dict[type, Callable[[Any, Context], EmbedOp[Shard]]] = {HashEmbed: HashEmbedOp}
-LAYER_OPS: dict[type, Callable[[Any, Context], LayerOp[Shard]]] = {MaxoutWindow: MaxoutWindowOp}
+EMBED_OPS: dict[type, Callable[[Any, Context], EmbedOp[Shard]]] = {HashEmbed: HashEmbedOp, CharacterEmbed: HashEmbedOp}
+LAYER_OPS: dict[type, Callable[[Any, Context], LayerOp[Shard]]] = {
+    MaxoutWindow: MaxoutWindowOp,
+    MishWindow: MaxoutWindowOp,
+}
 HEAD_OPS: dict[type, Callable[[Any, Context], HeadOp[Shard, Floats]]] = {TokenHead: TokenHeadOp}

@@ -91,6 +91,13 @@ class CudaOps:
         device.for_rows("windows", n_rows, inputs, n_inputs, starts, n_rows, size, width, device.format, out)
         return out
 
+    def mask_rows(self, states: Floats, tokens: Ints, dropout: RowDropout) -> None:
+        """In place: apply dropout, and zero the rows of padding."""
+        n_rows, width = states.shape
+        self.device.for_rows(
+            "mask_rows", n_rows, states, tokens, dropout.rows, dropout.key, dropout.rate, n_rows, width
+        )
+
     def multiply(self, node: Model, inputs: Operand, out: Floats) -> Floats:
         """out = inputs @ W.T"""
         return self.device.gemm(inputs, self._weights(node), out, transpose_b=True)
@@ -128,7 +135,7 @@ class CudaOps:
         keys = (name, "b"), (block.norm.id, "G"), (block.norm.id, "b")
         bias, gain, shift = (self.values[key] for key in keys)
         n_rows = len(inputs)
-        width, n_pieces = bias.shape
+        width, n_pieces = block.n_units, block.n_pieces
         pieces = self.multiply(block.maxout, inputs, self.buffers.get(WIDE, (n_rows, bias.size)))
         outputs = self.buffers.get((name, "outputs"), (n_rows, width))
         state = _MaxoutArguments(
@@ -141,6 +148,7 @@ class CudaOps:
             winners=self.buffers.get((name, "winners"), (n_rows, width), np.uint8),
             normalized=self.buffers.get((name, "normalized"), (n_rows, width)),
             inverse_std=self.buffers.get((name, "inverse_std"), (n_rows,)),
+            slopes=self.buffers.get((name, "slopes"), (n_rows, width)) if block.is_mish else None,
         )
         device.for_rows("maxout_norm", n_rows, pieces, bias, gain, shift, *residual, *state, outputs)
 
@@ -189,3 +197,4 @@ class _MaxoutArguments(NamedTuple):
     winners: NDArray[np.uint8]
     normalized: Floats
     inverse_std: Floats
+    slopes: Floats | None

@@ -70,6 +70,7 @@ class ShardBuilder:
         self._buffers = buffers
         self._only_masked = only_masked
         self._padding = spec.receptive_field
+        self._gap = spec.gap
         # For each layer, how many rows at either end of the shard the layers before it have used up.
         self._margins = list(accumulate((layer.receptive_field for layer in spec.layers[:-1]), initial=0))
         # Ranges of rows are views of this.
@@ -88,8 +89,9 @@ class ShardBuilder:
             n_rows,
             tokens.ends,
             len(tokens.ends),
-            padding,
-            first,
+            self._gap,
+            # The kernel puts one gap before the first text.
+            first - (padding - self._gap),
             n_rows,
             tokens.inputs,
             tokens.spaces,

@@ -143,7 +143,7 @@ class CpuComponentEngine:
         lengths = [batch.lengths[shard_of_text == index] for index in range(n_shards)]
         for index, (positions, own) in enumerate(zip(self._positions, lengths, strict=True)):
             self._reserve(index, n_rows=len(positions) + 2 * padding * len(own), n_tokens=len(positions))
-        return lay_out(batch, padding=padding), lengths
+        return lay_out(batch, padding=padding, gap=padding), lengths
 
     def _run_shard(self, index: int, batch: LabelledBatch, layout: BatchLayout, lengths: Ints) -> float:
         recording = self._recordings[index]

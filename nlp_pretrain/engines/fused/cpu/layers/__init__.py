@@ -12,13 +12,14 @@ from collections.abc import Callable
 from typing import Any
 
 from .....objectives import Targets
-from ...specs import HashEmbed, MaxoutWindow, TokenHead
+from ...specs import CharacterEmbed, HashEmbed, MaxoutWindow, MishWindow, TokenHead
 from .base import Context, EmbedOp, HeadOp, LayerOp
+from .character_embed import CharacterEmbedOp
 from .hash_embed import HashEmbedOp
 from .maxout_window import MaxoutWindowOp
 from .token_head import TokenHeadOp
 
 # By the type of the spec, which is an op's first argument.
-EMBED_OPS: dict[type, Callable[[Any, Context], EmbedOp]] = {HashEmbed: HashEmbedOp}
-LAYER_OPS: dict[type, Callable[[Any, Context], LayerOp]] = {MaxoutWindow: MaxoutWindowOp}
+EMBED_OPS: dict[type, Callable[[Any, Context], EmbedOp]] = {HashEmbed: HashEmbedOp, CharacterEmbed: CharacterEmbedOp}
+LAYER_OPS: dict[type, Callable[[Any, Context], LayerOp]] = {MaxoutWindow: MaxoutWindowOp, MishWindow: MaxoutWindowOp}
 HEAD_OPS: dict[type, Callable[[Any, Context, Targets], HeadOp]] = {TokenHead: TokenHeadOp}

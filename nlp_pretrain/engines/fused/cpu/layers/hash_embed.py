@@ -23,7 +23,7 @@ from ...dropout import RowDropout, no_dropout
 from ...features import Features
 from ...specs import HashEmbed
 from ..gemm.microkernel import PANEL
-from ..packer import Packed
+from ..packer import Packed, Packer
 from ..rows import backprop_gather_rows, gather_rows, multiply_rows, zero_rows
 from ..shards import Shard
 from .base import Context
@@ -51,7 +51,7 @@ class _TokenFeatures(NamedTuple):
     table_rows: Ints
 
 
-class _Types(NamedTuple):
+class Types(NamedTuple):
     """A shard's types, and each slot's distinct values."""
 
     # For each row that the first layer reads, its type, or -1 for padding.
@@ -84,7 +84,7 @@ class _MixArguments(NamedTuple):
 
 
 class _ShardInputs(NamedTuple):
-    types: _Types
+    types: Types
     # (slots, values, width): the embeddings. The backward pass leaves their gradient here.
     embedded: Floats
     # Each type's static vector, if the layer uses them.
@@ -96,14 +96,9 @@ class HashEmbedOp:
         packer = context.packer
         self._spec = spec
         self._parameters = packer.parameters
-        self._word_vectors = context.data.vectors
+        self._word_vectors = spec.word_vectors(context.data)
         self._features = Features(spec, context.data.corpus.lexicon, context.data.vectors)
-        self._slot_linears = [
-            PackedLinear(packer, pack_matrix(packer, spec.mix, spec.width, range(slot, slot + 1)))
-            for slot in range(len(spec.embeddings))
-        ]
-        self._vectors = pack_vectors(packer, spec.mix)
-        self.packed: list[Packed] = [*(linear.matrix for linear in self._slot_linears), self._vectors]
+        self.packed = self._pack_mix(packer)
         self._projection = None
         if spec.static_vectors is not None:
             self._projection = PackedLinear.whole(packer, spec.static_vectors)
@@ -140,23 +135,7 @@ class HashEmbedOp:
         static_vectors, backprop_projection = self._project(shard, types.values[-1], masks[-1], embedded[-1])
         self._inputs[shard.index] = _ShardInputs(types, embedded, static_vectors)
 
-        n_columns = self._slot_linears[0].matrix.shape[2]
-        products = shard.buffers.get("slot products", (n_slots, shard.max_rows, n_columns))
-        backprop_linears = [
-            linear.forward(shard, embedded[slot], types.values[slot], products[slot])
-            for slot, linear in enumerate(self._slot_linears)
-        ]
-        by_type, state = allocate_outputs(shard, spec.mix, shard.max_rows)
-        arguments = _MixArguments(
-            value_of_type=types.value_of_type,
-            vectors=self._vectors.values,
-            n_units=spec.width,
-            dropout=no_dropout(types.words),
-            state=state,
-            scratch=shard.buffers.get("mix scratch", (1, 1, n_columns)),
-        )
-        shard.record(_mix(products, arguments, by_type))
-
+        by_type, backprop_mix = self._record_mix(shard, types, embedded)
         dropout = shard.dropout.for_rows(spec.mix.dropout, shard.field.rows[0])
         outputs = shard.buffers.get("embed outputs", by_type.shape)
         shard.record(gather_rows(by_type, types.type_of_row, dropout, outputs))
@@ -165,12 +144,7 @@ class HashEmbedOp:
             # Each gradient overwrites the array that it is the gradient of.
             shard.record(zero_rows(by_type, types.words))
             shard.record(backprop_gather_rows(d_outputs, types.type_of_row, dropout, by_type))
-            for slot in range(n_slots):
-                shard.record(zero_rows(products[slot], types.values[slot]))
-            shard.record(_backprop_mix(by_type, arguments, self._vectors.gradients[shard.index], products))
-            for slot, backprop_linear in enumerate(backprop_linears):
-                shard.record(zero_rows(embedded[slot], types.values[slot]))
-                backprop_linear(embedded[slot])
+            backprop_mix()
             backprop_projection()
 
         return outputs, backprop
@@ -187,6 +161,45 @@ class HashEmbedOp:
                     _backprop_embed(d_table, types.values[slot], types.table_rows[slot], mask, d_embedded[slot])
                 )
             yield calls
+
+    def _pack_mix(self, packer: Packer) -> list[Packed]:
+        spec = self._spec
+        self._slot_linears = [
+            PackedLinear(packer, pack_matrix(packer, spec.mix, spec.width, range(slot, slot + 1)))
+            for slot in range(len(spec.embeddings))
+        ]
+        self._vectors = pack_vectors(packer, spec.mix)
+        return [*(linear.matrix for linear in self._slot_linears), self._vectors]
+
+    def _record_mix(self, shard: Shard, types: Types, embedded: Floats) -> tuple[Floats, Callable[[], None]]:
+        """Each type's output. The backward pass finds its gradient there, and leaves the embeddings' in `embedded`."""
+        spec = self._spec
+        n_columns = self._slot_linears[0].matrix.shape[2]
+        products = shard.buffers.get("slot products", (len(embedded), shard.max_rows, n_columns))
+        backprop_linears = [
+            linear.forward(shard, embedded[slot], types.values[slot], products[slot])
+            for slot, linear in enumerate(self._slot_linears)
+        ]
+        by_type, state = allocate_outputs(shard, spec.mix, shard.max_rows)
+        arguments = _MixArguments(
+            value_of_type=types.value_of_type,
+            vectors=self._vectors.values,
+            n_units=spec.width,
+            dropout=no_dropout(types.words),
+            state=state,
+            scratch=shard.buffers.get("mix scratch", (1, 1, n_columns)),
+        )
+        shard.record(_mix(products, arguments, by_type))
+
+        def backprop() -> None:
+            for slot in range(len(embedded)):
+                shard.record(zero_rows(products[slot], types.values[slot]))
+            shard.record(_backprop_mix(by_type, arguments, self._vectors.gradients[shard.index], products))
+            for slot, backprop_linear in enumerate(backprop_linears):
+                shard.record(zero_rows(embedded[slot], types.values[slot]))
+                backprop_linear(embedded[slot])
+
+        return by_type, backprop
 
     def _project(self, shard: Shard, rows: Ints, mask: Floats, out: Floats) -> tuple[Floats | None, Callable[[], None]]:
         """Record the static vectors' slot, if any. Returns the array to fill with them, and the backward pass."""
@@ -261,8 +274,8 @@ def _backprop_mix(d_out: Floats, arguments: _MixArguments, d_vectors: Floats, d_
                     store(d_products, index, load(d_products, index) + gradient)
 
 
-def _new_types(max_rows: int, *, n_slots: int, n_tables: int) -> _Types:
-    return _Types(
+def _new_types(max_rows: int, *, n_slots: int, n_tables: int) -> Types:
+    return Types(
         type_of_row=np.zeros(max_rows, np.int64),
         words=np.zeros(1 + max_rows, np.int64),
         values=np.tile(np.arange(-1, max_rows), (n_slots, 1)),
@@ -274,7 +287,7 @@ def _new_types(max_rows: int, *, n_slots: int, n_tables: int) -> _Types:
 
 
 @kernel
-def _find_types_and_values(features: _TokenFeatures, rows: Ints, tokens: Ints, types: _Types) -> None:
+def _find_types_and_values(features: _TokenFeatures, rows: Ints, tokens: Ints, types: Types) -> None:
     """Fill `types` for the tokens of a shard's `rows`. Types and values are numbered by their first occurrence."""
     n_buckets = 2
     while n_buckets < 2 * rows[0]:
@@ -313,7 +326,7 @@ def _find_types(keys: Ints, tokens: Ints, buckets: Ints, type_of_row: Ints, exam
 
 
 @inlined
-def _find_values(table_rows: Ints, table: int, examples: Ints, buckets: Ints, types: _Types) -> int:
+def _find_values(table_rows: Ints, table: int, examples: Ints, buckets: Ints, types: Types) -> int:
     """Returns the number of distinct sets of rows that the types have in one table."""
     count = 0
     mask = len(buckets) - 1

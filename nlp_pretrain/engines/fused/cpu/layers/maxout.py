@@ -2,6 +2,7 @@
 
     out = dropout(G * normalize(max over pieces of (X @ W.T + b)) + shift) [+ x]
 
+A mish block has one piece, and applies its activation before the layer norm.
 The backward kernel leaves the gradient of W for a later phase, and saves what that needs.
 """
 
@@ -16,7 +17,7 @@ from .....jit.compiling import inlined
 from .....jit.memory import fill_zeros, load, store
 from .....jit.simd import floats, reduce_sum, uints, where
 from .....jit.target import LANES
-from ...dropout import RowDropout
+from ...dropout import RowDropout, no_dropout
 from ...network import Backprop
 from ...specs import MaxoutBlock
 from ..gemm.activations import backprop_chunk, multiply_chunk, quantize_gradient, quantize_inputs, split_into_tiles
@@ -27,6 +28,7 @@ from ..gemm.winograd import N_POINTS, TILE_ROWS, backprop_transform_outputs, loa
 from ..packer import Packed, PackedVectors, Packer
 from ..rows import dropout_mask, dropout_state
 from ..shards import Shard
+from ..softmax import exp
 
 # As in Thinc's LayerNorm.
 _NORM_EPSILON = np.float32(1e-8)
@@ -62,6 +64,8 @@ class _Arguments(NamedTuple):
     state: MaxoutState
     # For each input row its token, or -1 for a row of zeros. Empty if there are no such rows.
     tokens: Ints
+    # (rows, width): the derivative of a mish block's activation. Empty for a maxout.
+    slopes: Floats
 
 
 class PackedMaxout:
@@ -80,7 +84,14 @@ class PackedMaxout:
         self.packed: list[Packed] = [self._matrix, self._vectors]
 
     def forward(
-        self, shard: Shard, inputs: Floats, *, rows: Ints, starts: Ints, tokens: Ints = _NO_TOKENS
+        self,
+        shard: Shard,
+        inputs: Floats,
+        *,
+        rows: Ints,
+        starts: Ints,
+        tokens: Ints = _NO_TOKENS,
+        has_dropout: bool = True,
     ) -> tuple[Floats, Backprop]:
         """Record the forward pass. `rows` is length-prefixed, and output row i reads the window at `inputs[starts[i]]`.
 
@@ -96,9 +107,10 @@ class PackedMaxout:
             radius=self._radius,
             vectors=self._vectors.values,
             n_units=block.n_units,
-            dropout=shard.dropout.for_rows(block.dropout, rows),
+            dropout=shard.dropout.for_rows(block.dropout, rows) if has_dropout else no_dropout(rows),
             state=state,
             tokens=tokens,
+            slopes=shard.buffers.get((block.maxout.id, "slopes"), outputs.shape) if block.is_mish else outputs[:0],
         )
         shard.record(_maxout(inputs, arguments, buffers, outputs))
 
@@ -186,7 +198,7 @@ def _maxout(inputs: Floats, arguments: _Arguments, buffers: GemmBuffers, out: Fl
     It quantizes X, runs the gemm and the max for each `PANEL` of units, and then does each row's layer norm, dropout
     and residual.
     """
-    starts, radius, vectors, n_units, dropout, state, tokens = arguments
+    starts, radius, vectors, n_units, dropout, state, tokens, slopes = arguments
     packed, saved, scratch = buffers
     starts = starts[: dropout.rows[0]]
     n_tiles = split_into_tiles(starts, packed, saved)
@@ -201,6 +213,8 @@ def _maxout(inputs: Floats, arguments: _Arguments, buffers: GemmBuffers, out: Fl
         for i in range(bounds[first], bounds[first + count]):
             if _reads_only_padding(tokens, starts[i], radius):
                 _max_over_biases(vectors, state.normalized, state.winners, i)
+            if len(slopes):
+                _mish(i, state.normalized, slopes)
             layer_norm(i, vectors, n_units, dropout, state, out)
             for j in range(0, out.shape[1] if radius >= 0 else 0, LANES):
                 store(out, (i, j), load(out, (i, j)) + load(inputs, (starts[i] + radius, j)))
@@ -211,7 +225,7 @@ def _backprop_maxout(
     d_out: Floats, arguments: _Arguments, buffers: GemmBuffers, d_vectors: Floats, d_inputs: Floats
 ) -> None:
     """Sets `d_vectors` and `d_inputs`."""
-    starts, radius, vectors, n_units, dropout, state, tokens = arguments
+    starts, radius, vectors, n_units, dropout, state, tokens, slopes = arguments
     packed, saved, scratch = buffers
     n_tiles = saved.header[N_TILES]
     bounds = saved.tile_bounds
@@ -223,6 +237,8 @@ def _backprop_maxout(
             for i in range(bounds[t], bounds[t + 1]):
                 d_max = scratch.d_maxout[i - bounds[t]]
                 backprop_layer_norm(i, d_out, vectors, n_units, dropout, state, d_vectors, d_max)
+                for j in range(0, slopes.shape[1] if len(slopes) else 0, LANES):
+                    store(d_max, (j,), load(d_max, (j,)) * load(slopes, (i, j)))
                 if _reads_only_padding(tokens, starts[i], radius):
                     _backprop_max_over_biases(i, state.winners, d_max, d_vectors)
                 for j in range(0, d_out.shape[1] if radius >= 0 else 0, LANES):
@@ -297,6 +313,19 @@ def _backprop_max_over_pieces(
                 # Column 1 of Winograd's output transform is all ones, so this point is the sum of the three rows.
                 d_bias = d_points[1]
             store(d_vectors, (piece, j), load(d_vectors, (piece, j)) + d_bias)
+
+
+@inlined
+def _mish(i: int, values: Floats, slopes: Floats) -> None:
+    """For row i, in place: x * tanh(softplus(x)), where that tanh is n / (n + 2) for n = e^x * (e^x + 2)."""
+    for j in range(0, values.shape[1], LANES):
+        x = load(values, (i, j))
+        # Beyond these, the tanh is 1 or 0 in fp32.
+        e = exp(where(x > 20, 20, where(floats(-60) > x, -60, x)))
+        n = e * (e + 2)
+        tanh = n / (n + 2)
+        store(values, (i, j), x * tanh)
+        store(slopes, (i, j), tanh + x * (1 - tanh * tanh) * e / (e + 1))
 
 
 @inlined

@@ -28,6 +28,23 @@ KERNEL backprop_embed(const float* d_out, const unsigned* hashes, const Int* key
         for (int k = 0; k < 4; k++) add_fixed(d_table + rows[k] * width + j, d_out[i * stride + j] * mask[j]);
 }
 
+// `rows_of_word` has, for each word, the `count` rows of the table that are set side by side.
+KERNEL embed_characters(const float* table, const int* rows_of_word, const Int* words, Int n_rows, Int count, Int width,
+                        Int stride, float* out) {
+    Int i = warp_row();
+    if (i >= n_rows) return;
+    for (Int j = lane(); j < count * width; j += LANES)
+        out[i * stride + j] = table[rows_of_word[words[i] * count + j / width] * width + j % width];
+}
+
+KERNEL backprop_embed_characters(const float* d_out, const int* rows_of_word, const Int* words, Int n_rows, Int count,
+                                 Int width, Int stride, Bits* d_table) {
+    Int i = warp_row();
+    if (i >= n_rows) return;
+    for (Int j = lane(); j < count * width; j += LANES)
+        add_fixed(d_table + rows_of_word[words[i] * count + j / width] * width + j % width, d_out[i * stride + j]);
+}
+
 // In place: applies dropout, and zeroes the rows of padding. It is its own backward pass.
 KERNEL mask_rows(float* states, const Int* tokens, const Int* rows, Int key, double rate, Int n_rows, Int width) {
     Int i = warp_row();
@@ -68,10 +85,11 @@ KERNEL backprop_windows(const float* d_windows, const float* d_out, const Int* s
 }
 
 // Bias, maxout, layer norm, dropout and, if there are `starts`, adding the residual's row `starts[i]`.
+// With `slopes`, mish follows the maxout, and its derivative is saved there.
 KERNEL maxout_norm(const float* pieces, const float* bias, const float* gain, const float* shift,
                    const float* residual, Int n_residuals, const Int* starts, const Int* rows, Int key, double rate,
                    Int n_rows, Int n_pieces, Int width, unsigned char* winners, float* normalized,
-                   float* inverse_std, float* out) {
+                   float* inverse_std, float* slopes, float* out) {
     Int i = warp_row();
     if (i >= n_rows) return;
     pieces += i * width * n_pieces, winners += i * width, normalized += i * width, out += i * width;
@@ -84,6 +102,11 @@ KERNEL maxout_norm(const float* pieces, const float* bias, const float* gain, co
             if (value > best) best = value, winner = p;
         }
         winners[j] = winner;
+        if (slopes) {
+            float e = expf(best > 20 ? 20.0f : best), n = e * (e + 2), t = n / (n + 2);
+            slopes[i * width + j] = t + best * (1 - t * t) * e / (e + 1);
+            best *= t;
+        }
         total += normalized[j] = best;
     }
     float mean = warp_sum(total) / width;
@@ -101,8 +124,8 @@ KERNEL maxout_norm(const float* pieces, const float* bias, const float* gain, co
 // A block for each strip of rows. Warps first sum dot the rows; then each thread takes a column of the pieces.
 KERNEL backprop_maxout_norm(const float* d_out, const float* gain, const Int* rows, Int key, double rate, Int n_rows,
                             Int n_pieces, Int width, const unsigned char* winners, const float* normalized,
-                            const float* inverse_std, Int format, void* d_pieces, Bits* d_bias, Bits* d_gain,
-                            Bits* d_shift) {
+                            const float* inverse_std, const float* slopes, Int format, void* d_pieces, Bits* d_bias,
+                            Bits* d_gain, Bits* d_shift) {
     __shared__ float totals[STRIP], dots[STRIP];
     __shared__ RowDropout dropouts[STRIP];
     Int first = Int(blockIdx.x) * STRIP, count = n_rows - first < STRIP ? n_rows - first : STRIP;
@@ -126,7 +149,7 @@ KERNEL backprop_maxout_norm(const float* d_out, const float* gain, const Int* ro
             Int i = first + r, at = i * width + j;
             float d_kept = d_out[at] * dropouts[r].of(j);
             float value = (d_kept * gain[j] - totals[r] - normalized[at] * dots[r]) * inverse_std[i];
-            value = winners[at] == piece ? value : 0.0f;
+            value = winners[at] == piece ? value * (slopes ? slopes[at] : 1.0f) : 0.0f;
             store_operand(d_pieces, i * width * n_pieces + column, format, value);
             bias_sum += value, gain_sum += d_kept * normalized[at], shift_sum += d_kept;
         }
