@@ -9,6 +9,8 @@ from nlp_pretrain.config.load import load_settings
 
 from ..support import CONFIG, EMBED, ENCODE, ROOT, VECTORS_OBJECTIVE, Project, make_texts, snapshot
 
+LSTM = {"@architectures": "spacy.TorchBiLSTMEncoder.v1", "width": 12, "depth": 0, "dropout": 0.0}
+
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
@@ -65,7 +67,7 @@ def test_a_function_keeps_its_own_defaults(project):
         (VECTORS_OBJECTIVE, "has no word vectors"),
         ({f"{EMBED}.include_static_vectors": True}, "has no word vectors"),
         ({"paths.vectors": "no_such_pipeline"}, "no_such_pipeline"),
-        ({"run.engine": "fused", f"{ENCODE}.@architectures": "spacy.MishWindowEncoder.v2"}, "mish"),
+        ({"run.engine": "fused", ENCODE: LSTM}, "can't run this model"),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
 )
