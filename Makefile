@@ -19,10 +19,12 @@ demo: $(VENV)/installed
 	$(BIN)/nlp-pretrain init build/demo/config.cfg --train build/demo/train.jsonl --dev build/demo/dev.jsonl --overwrite
 	$(BIN)/nlp-pretrain build/demo/config.cfg out --paths.raw_text build/demo/texts.jsonl --run.max_minutes 2
 
+# compileall spares each process that a test starts from compiling the package, where Python writes no bytecode.
 test: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q nlp_pretrain
 	$(BIN)/pytest --numprocesses $(JOBS)
 
 # Leaves out the tests that start processes, load models from the hub, or make many runs.

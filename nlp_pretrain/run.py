@@ -1,13 +1,11 @@
 """One run, from its config to its summary. `_train` is the whole of it, and is the same on every rank."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
 from .checkpoint.folder import TRAIN_CONFIG
 from .checkpoint.identity import differences
-from .checkpoint.manager import CheckpointManager, PreviousRun
+from .checkpoint.manager import CheckpointManager
 from .checkpoint.results import Summary
 from .checkpoint.schema import StartOptions
 from .config.load import Settings, check_functions, load_settings
@@ -26,14 +24,11 @@ from .tasks import pipeline, tok2vec, transformer
 from .training.budget import CacheFillTimer, short_run_warning
 from .training.build import build_trainer
 from .training.final_evaluation import score_test_corpus
-from .training.task import Runtime, Task
+from .training.task import Runtime
 from .utils import clock
 
-_TASKS: dict[str, Callable[[Settings, Runtime, PreviousRun], AbstractContextManager[Task]]] = {
-    "tok2vec": tok2vec.open_task,
-    "pipeline": pipeline.open_task,
-    "transformer": transformer.open_task,
-}
+# Each has an `open_task`.
+_TASKS = {"tok2vec": tok2vec, "pipeline": pipeline, "transformer": transformer}
 
 
 @clock.excluding_suspensions()
@@ -83,7 +78,7 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
         options.output_dir, start_options, settings, comm, emit, skip_last=options.skip_last
     )
     check_same_settings(comm, settings)
-    open_task = _TASKS[settings.run.task]
+    open_task = _TASKS[settings.run.task].open_task
     with memory_errors(settings), checkpoints, open_task(settings, runtime, checkpoints.previous_run()) as task:
         runtime = replace(runtime, cache_fill_seconds=cache_timer.seconds())
         check_ranks_agree(comm, task.identity, differences)

@@ -15,7 +15,11 @@ def test_the_public_surface():
         "Interrupted",
         "PretrainError",
         "__version__",
+        "check",
+        "evaluate",
+        "init",
         "pretrain",
+        "report",
     ]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from .load import Settings
 from .tree import leaves
 
-ORIGIN_SECTION = "nlp_pretrain"
+ORIGIN_SECTION = "origin"
 
 
 def weights_origin(settings: Settings, version: str) -> dict[str, Any]:
@@ -18,16 +18,17 @@ def weights_origin(settings: Settings, version: str) -> dict[str, Any]:
     values = [value for name, value in leaves(settings.reader, "reader") if name.endswith(".path") and value]
     paths = [path for value in values for path in (value if isinstance(value, list) else [value])]
     origin = {
+        "tool": "nlp-pretrain",
         "version": version,
         "task": settings.run.task,
-        "objective": [value for name, value in objective.items() if name.endswith(".@architectures")],
+        "objective": [value.removeprefix("nlp_pretrain.") for name, value in objective.items() if "@arch" in name],
         "teacher": teacher and _model_name(teacher),
         "corpus": [_plain(Path(path).name) for path in paths],
         "seed": settings.seed,
     }
     if model := settings.run.transformer.model:
         origin |= {"objective": ["masked language model"], "transformer": _model_name(model)}
-    return origin
+    return {key: value for key, value in origin.items() if value is not None}
 
 
 def _model_name(name: str) -> str:

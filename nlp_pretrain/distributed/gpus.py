@@ -23,7 +23,8 @@ def select_gpu(gpu_id: int | None, group: ProcessGroup, emit: Emit, *, needs_cup
     With no `gpu_id`, the ranks use GPUs from 0 if every machine has enough, and otherwise CPUs.
     """
     first_gpu = -1 if gpu_id is None else gpu_id
-    n_gpus = _count_usable_gpus(needs_cupy) if gpu_id is None or gpu_id >= 0 else 0
+    count = _count_usable_gpus if needs_cupy else _count_torch_gpus
+    n_gpus = count() if gpu_id is None or gpu_id >= 0 else 0
     machines = group.all_gather_object((n_gpus, group.local_world_size))
     if gpu_id is None:
         if all(gpus >= ranks for gpus, ranks in machines):
@@ -55,9 +56,14 @@ def _has_any_gpu() -> bool:
     return False
 
 
-def _count_usable_gpus(needs_cupy: bool) -> int:
-    """Those that torch can see, if it has NCCL, and CuPy too if that is needed."""
+def _count_torch_gpus() -> int:
+    """None count unless torch has NCCL."""
+    return torch.cuda.device_count() if dist.is_nccl_available() else 0
+
+
+def _count_usable_gpus() -> int:
+    """Those that both CuPy and torch can see."""
     with suppress(ConfigError):
-        if dist.is_nccl_available():
-            return min(torch.cuda.device_count(), count_gpus()) if needs_cupy else torch.cuda.device_count()
+        if count := _count_torch_gpus():
+            return min(count, count_gpus())
     return 0

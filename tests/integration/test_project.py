@@ -29,7 +29,9 @@ def test_the_project_goes_from_text_and_labels_to_a_package(project):
     }
     options = [word for name, value in variables.items() for word in (f"--vars.{name}", f" {value}")]
     command = [sys.executable, "-m", "weasel", "run", "all", str(project.folder), *options]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    # None of it needs torch.
+    blocker = project.write("blocked/torch.py", "raise ImportError")
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(blocker.parent)})
     assert done.returncode == 0, done.stdout + done.stderr
     package = project.folder / "packages" / "en_my_pipeline-0.1.0"
     assert "nlp-pretrain" not in (package / "meta.json").read_text(encoding="utf-8")
@@ -46,5 +48,5 @@ def test_a_pipeline_from_train_cfg_has_its_origin_and_no_path_once_they_are_clea
     exec(re.search(r"(?s)## Package.*?```python(.*?)```", guide)[1])
     config = spacy.load("trained/model-best").config
     assert str(project.folder) not in config.to_str()
-    origin = config["nlp_pretrain"]
-    assert (origin["corpus"], origin["objective"]) == (["corpus.jsonl"], ["nlp_pretrain.Characters.v1"])
+    origin = config["origin"]
+    assert (origin["corpus"], origin["objective"]) == (["corpus.jsonl"], ["Characters.v1"])

@@ -23,21 +23,11 @@ from nlp_pretrain.optim import torch_adam
 from nlp_pretrain.tasks.transformer.task import TransformerTask
 from nlp_pretrain.training.trainer import Trainer
 
-from ..support import Project, interrupt, json_lines, make_texts
+from ..support import interrupt, json_lines
 from ..teacher.models import SIZES, TEXT, save_tiny
+from .transformer_project import TransformerProject
 
-SMALL = {"run.max_minutes": None, "pretraining.batcher.size": 150, "run.valid_share": 0.1, "run.threads": 1}
-SMALL |= {"pretraining.max_epochs": 2, "pretraining.optimizer.learn_rate.peak": 0.01, "run.precision": "fp32"}
 OWN = "run.transformer"
-
-
-class TransformerProject(Project):
-    def __init__(self, folder, model):
-        super().__init__(folder, make_texts(60))
-        nlp_pretrain.init(self.config, source=model, pipeline="tagger,ner", overwrite=True)
-
-    def overrides(self, more=None):
-        return super().overrides(SMALL | (more or {}))
 
 
 @pytest.fixture(scope="module")
@@ -193,16 +183,6 @@ def test_groups_have_the_least_padding_for_their_number(lengths, limit):
     inner = range(1, len(lengths))
     best = min(cost([0, *cuts, len(lengths)]) for count in range(len(lengths)) for cuts in combinations(inner, count))
     assert cost(batching.split_by_length(lengths, limit)) == pytest.approx(best)
-
-
-@pytest.mark.slow
-def test_two_workers_give_what_accumulation_gives(project):
-    # Five batches an epoch, so that one worker has none in its last step.
-    overrides = {"pretraining.dropout": 0.0, "pretraining.batcher.size": 160, "run.threads": 2}
-    together = project.run(overrides | {"run.workers": 2})
-    alone = project.run(overrides | {"run.accumulate": 2}, out=project.folder / "alone")
-    assert (together["workers"], together["steps"]) == (2, alone["steps"])
-    assert together["perplexity"] == pytest.approx(alone["perplexity"], rel=1e-3)
 
 
 def test_init_keeps_a_users_config_and_needs_no_spacy_transformers(project, model, monkeypatch):
