@@ -28,7 +28,7 @@ from ..utils.processes import available_cpus
 from .alternatives import bag_of_words_config, measure_trained, static_vectors_config
 from .curve import CurveOptions, check_label_free, learning_curve
 from .finetune import finetune, open_scorer
-from .label_files import as_docbin, check_exists, leak_warnings
+from .label_files import as_docbin, check_exists, leak_warnings, shortage_warnings
 from .results import (
     BAG_OF_WORDS,
     BASELINE,
@@ -118,7 +118,9 @@ class _Comparison:
             self._check_curve()
         self._scorer: DevScorer = open_scorer(self._config, options.gpu_id)
         texts = [example.reference.text for example in self._scorer.examples]
-        for warning in leak_warnings(options.dev, texts, options.train, self._run, nlp):
+        summary = RunFolder(options.folder).read_summary()
+        leaks = leak_warnings(options.dev, texts, options.train, self._run, nlp)
+        for warning in [*leaks, *shortage_warnings(options.train, summary, self._run, nlp)]:
             self._emit(RunWarning(warning))
 
     def run(self) -> Evaluation:

@@ -1,9 +1,10 @@
 """The labels of `--train` and `--dev`: in a form that spaCy reads, and checked against those that the run has seen."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from spacy.language import Language
 from spacy.tokens import DocBin
@@ -18,6 +19,8 @@ from ..utils.files import write_file
 
 # Of the characters. Short texts, such as "Thanks!", recur in sets that are independent.
 _MAX_SHARED = 0.1
+# The two counts may come from different tokenizers.
+_MAX_LABEL_RATIO = 1.1
 
 
 def check_exists(option: str, path: Path) -> None:
@@ -71,3 +74,14 @@ def _shared(texts: list[str], path: str, run: Settings, nlp: Language) -> list[s
         others = {doc.text.strip() for doc in read_labels(path, nlp, run.run, ignore)}
         return [text for text in texts if text.strip() in others]
     return []
+
+
+def shortage_warnings(train: Path, summary: Mapping[str, Any], run: Settings, nlp: Language) -> Iterator[str]:
+    """Where the run had more labels than its alternatives get."""
+    with suppress(PretrainError, KeyError):
+        had = summary["pipeline"]["human_labelled_words"]
+        if had > _MAX_LABEL_RATIO * (given := sum(map(len, read_labels(str(train), nlp, run.run, ignore)))):
+            yield (
+                f"The run learned from {had:,} labelled words, and its alternatives get only the {given:,} of --train, "
+                "so the comparison flatters it. Give --train the run's own labels."
+            )

@@ -112,7 +112,9 @@ def test_a_classifier_is_compared_with_a_bag_of_words_and_vectors_from_any_label
 def test_the_source_and_a_spacy_teacher_have_rows(tmp_path, trained):
     project = toy.PipelineProject(tmp_path, toy.sourced_config(trained))
     project.run({"run.teacher.model": str(trained), "run.max_words": 200})
-    results = evaluate(project)["results"]
+    result = evaluate(project, train=project.write_labels("few.spacy", toy.sentences(10)))
+    assert "only the 50 of --train" in " ".join(result["warnings"])
+    results = result["results"]
     assert list(results) == ["none", "model-best.bin", "source", "teacher", "pipeline"]
     assert results["source"]["scores"] == results["teacher"]["scores"]
     assert results["source"]["scores"]["tag_acc"]["mean"] == pytest.approx(100 * toy.evaluate(trained)["tag_acc"])
