@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib
 import os
 import shutil
@@ -131,3 +132,9 @@ def trained(tmp_path_factory):
     nlp.meta["license"] = "CC0"
     nlp.to_disk(folder / "toy-pipeline")
     return folder / "toy-pipeline"
+
+
+def pytest_collection_finish():
+    """Otherwise the collector scans all that spaCy, torch and Numba have imported, again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)

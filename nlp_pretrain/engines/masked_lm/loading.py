@@ -58,7 +58,9 @@ def load_masked_lm(settings: TransformerSettings, *, dropout: float, seed: int, 
     if settings.gradient_checkpointing:
         if not model.supports_gradient_checkpointing:
             raise ConfigError(f"run.transformer.gradient_checkpointing: a {config.model_type} model can't do it.")
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        # Later releases of Transformers 5 have the first name, and deprecate the second.
+        enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+        enable({"use_reentrant": False})
     # RoBERTa spends two of its positions on padding.
     positions = (getattr(config, "max_position_embeddings", 0) or settings.max_length + 2) - 2
     return MaskedLM(
