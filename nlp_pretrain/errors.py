@@ -1,6 +1,7 @@
 """Errors that a user can act on. A message says what is wrong, where, and what to do."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -16,6 +17,10 @@ class ConfigError(PretrainError):
     """The config, an override or an option is wrong."""
 
     exit_status = 2
+
+
+class MissingExtra(ConfigError):
+    """An optional dependency is not installed."""
 
 
 class InputError(PretrainError):
@@ -43,6 +48,17 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def install_extra(name: str) -> str:
     """A sentence on how to install an extra. It names the clone, because the package is on no index."""
     return f"In your clone of nlp-pretrain, run: pip install '.[{name}]'"
+
+
+@contextmanager
+def needs_transformers(subject: str, extra: str) -> Iterator[None]:
+    """Around the import of a module that imports torch and transformers."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtra(
+            f"{subject} needs torch and transformers ({brief(error, 200)}).\n{install_extra(extra)}"
+        ) from None
 
 
 def bullets(lines: Sequence[str], shown: int = 6) -> str:

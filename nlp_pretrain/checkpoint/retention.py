@@ -49,7 +49,7 @@ def peak_disk_use(settings: Settings, plan: SavePlan, *, weights_bytes: int, sta
     if run.keep_last is not None or run.keep_best is not None:
         n_numbered = min(n_numbered, (run.keep_last or 0) + (run.keep_best or 0) + 2)
     n_validated = plan.saved_epochs + int(plan.words / (run.valid_every_words or math.inf))
-    n_timed = int(plan.words / _TYPICAL_WORDS_PER_MINUTE / run.save_every_minutes) if run.save_every_minutes else 0
+    n_timed = int(plan.words / _TYPICAL_WORDS_PER_MINUTE / run.save_every_minutes)
     n_between = max(0, n_timed - n_validated) + plan.ends_in_mid_epoch + bool(saving.n_save_every)
     # Beside those kept, there are the best and the one being written.
     n_checkpoints = min(n_validated + n_between, CHECKPOINTS_KEPT + 2)

@@ -5,9 +5,8 @@ The estimates are on the low side, so that no run is refused that would have fit
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from thinc.api import Model
 
@@ -15,6 +14,7 @@ from ..errors import ConfigError, brief
 from ..utils.files import format_size
 from ..utils.processes import memory_limit
 from .load import Settings
+from .tree import leaves
 
 # The value, its gradient and Adam's moments, in fp32. The spike guard's snapshot and a saved copy double that.
 _BYTES_PER_PARAMETER = 16
@@ -116,13 +116,8 @@ def _largest_setting(settings: Settings) -> str:
 
 
 def _size_settings(settings: Settings) -> Iterator[tuple[str, int]]:
-    def walk(section: Mapping[str, Any], where: str) -> Iterator[tuple[str, int]]:
-        for key, value in section.items():
-            if isinstance(value, Mapping):
-                yield from walk(value, f"{where}.{key}")
-            elif key in _USUAL:
-                values = value if isinstance(value, list) else [value]
-                yield from ((f"{where}.{key}", each) for each in values if isinstance(each, int))
-
-    yield from walk(settings.config.get("components", {}), "components")
-    yield from walk(settings.objective, "pretraining.objective")
+    sections = {"components": settings.config.get("components", {}), "pretraining.objective": settings.objective}
+    for name, value in leaves(sections):
+        if name.rpartition(".")[2] in _USUAL:
+            values = value if isinstance(value, list) else [value]
+            yield from ((name, each) for each in values if isinstance(each, int))

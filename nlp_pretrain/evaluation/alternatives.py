@@ -23,7 +23,6 @@ _VECTOR_SWITCHES = ("include_static_vectors", "pretrained_vectors")
 
 def bag_of_words_config(config: Config) -> Config | None:
     """With each new classifier a bag of words, if there is one that is not already."""
-    config = config.copy()
     components = config["components"]
     names = [
         name

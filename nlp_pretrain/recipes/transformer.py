@@ -10,8 +10,8 @@ from ..config.handoff import transformer_blocks
 from ..config.load import load_training_settings
 from ..config.tree import Section, assign, inline_references, lookup
 from ..config.upgrade import OUR_READER
-from ..engines.masked_lm import MissingExtra, needs_extra
-from ..errors import ConfigError
+from ..engines.masked_lm import needs_extra
+from ..errors import ConfigError, MissingExtra
 from ..events import Emit, RunWarning
 from .components import requested_kinds, stock_component
 from .options import InitOptions

@@ -3,11 +3,11 @@
 Importing this package imports neither torch nor transformers. Opening a Hugging Face teacher does.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
-from ..errors import ConfigError, brief, install_extra
+from ..errors import needs_transformers
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # The kind of its entries in the cache.
 CACHE_KIND = "teacher"
+
+_needs_extra = partial(needs_transformers, "A teacher", "teacher")
 
 
 def open_encoder(settings: "TeacherSettings", gpu_id: int, threads: int) -> "Encoder":
@@ -43,13 +45,3 @@ def check_encoder(name: str) -> None:
     with _needs_extra():
         from .loading import load_description
     load_description(name)
-
-
-@contextmanager
-def _needs_extra() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise ConfigError(
-            f"A teacher needs torch and transformers ({brief(error, 200)}).\n{install_extra('teacher')}"
-        ) from None

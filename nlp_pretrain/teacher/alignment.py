@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,3 +69,10 @@ def mean_pool(passage: Passage, offsets: Ids, states: NDArray[np.float32]) -> ND
     for token in np.flatnonzero(counts > 1):
         pooled[token] = states[first[token] : first[token] + counts[token]].mean(axis=0)
     return pooled
+
+
+def special_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that go before and after a sequence, such as [CLS] and [SEP]."""
+    sample = tokenizer("a", return_special_tokens_mask=True)
+    inside = np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))
+    return sample["input_ids"][: inside[0]], sample["input_ids"][inside[-1] + 1 :]

@@ -1,6 +1,10 @@
-"""The arithmetic that torch can do quickly on this machine."""
+"""The devices that torch has on this machine, and the arithmetic that they do quickly."""
 
 import torch
+
+from ..errors import ConfigError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def cpu_has(*features: str) -> bool:
@@ -19,3 +23,9 @@ def has_bf16(device: torch.device) -> bool:
 def has_int8() -> bool:
     """Whether oneDNN has int8 kernels for the CPU."""
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")  # type: ignore[no-untyped-call]
+
+
+def torch_device(gpu_id: int) -> torch.device:
+    if gpu_id >= 0 and gpu_id >= torch.cuda.device_count():
+        raise ConfigError(f"--gpu-id {gpu_id}: torch can't see that GPU. Install a build of torch for CUDA.")
+    return torch.device("cpu" if gpu_id < 0 else f"cuda:{gpu_id}")

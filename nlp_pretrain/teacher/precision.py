@@ -8,12 +8,11 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..errors import ConfigError, brief
-from .hardware import cpu_has, has_bf16, has_int8
+from .hardware import DTYPES, cpu_has, has_bf16, has_int8
 from .int8 import quantize_linears
 
 # The least mean cosine with the fp32 states. A student reaches about 0.7, so an error this small doesn't affect it.
 MIN_AGREEMENT = 0.97
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 # Runs a model on a fixed sample, and returns its hidden states, (n_subwords, hidden_size).
 Probe = Callable[[Module], Tensor]
@@ -62,4 +61,4 @@ def _convert(model: Module, precision: str, probe: Probe) -> Module:
         return model
     if precision == "int8":
         return quantize_linears(deepcopy(model), probe, torch.bfloat16 if has_bf16(model.device) else torch.float32)
-    return deepcopy(model).to(_DTYPES[precision])
+    return deepcopy(model).to(DTYPES[precision])

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from ..data.lexicon import Ids
-from ..errors import ConfigError, PretrainError, brief
-from .alignment import Window, windows
-from .hardware import cpu_has
+from ..errors import PretrainError, brief
+from .alignment import Window, special_tokens, windows
+from .hardware import cpu_has, torch_device
 from .loading import LoadedModel, suppress_warnings
 from .precision import select_precision
 
@@ -30,18 +30,12 @@ class Transformer:
         self._tokenizer = loaded.tokenizer
         self._threads = threads
         self.precision = precision
-        if gpu_id >= 0 and gpu_id >= torch.cuda.device_count():
-            raise ConfigError(f"--gpu-id {gpu_id}: torch can't see that GPU. Install a build of torch for CUDA.")
-        self.device = torch.device("cpu" if gpu_id < 0 else f"cuda:{gpu_id}")
+        self.device = torch_device(gpu_id)
         if gpu_id < 0 and cpu_has("avx512_bf16") and not cpu_has("amx_bf16"):
             # Here torch's fused attention is slower in bf16 than its plain gemms are.
             with suppress_warnings():
                 self._model.set_attn_implementation("eager")
-        # Find the special tokens that surround a sequence, such as [CLS] and [SEP].
-        sample = self._tokenizer("a", return_special_tokens_mask=True)
-        inside = np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))
-        self._prefix = sample["input_ids"][: inside[0]]
-        self._suffix = sample["input_ids"][inside[-1] + 1 :]
+        self._prefix, self._suffix = special_tokens(self._tokenizer)
         # RoBERTa spends two of its positions on padding.
         positions = getattr(self._model.config, "max_position_embeddings", 0) - 2
         limit = min(_WINDOW, self._tokenizer.model_max_length, positions if positions > 0 else _WINDOW)

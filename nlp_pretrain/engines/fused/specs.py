@@ -9,7 +9,7 @@ The encoder is an embedding spec followed by a list of layer specs. Each kind ha
 To add a kind, define it here, list it in the table at the end, and give it an op in cpu/layers/ and cuda/layers.py.
 
 All of an encoder's layers must have the same `receptive_field`, and its `with_array` must pad by their sum
-or, if they don't `separate_texts`, not at all.
+or, without `separates_texts`, not at all.
 """
 
 from abc import ABC, abstractmethod

@@ -5,22 +5,8 @@ loading   the model, and which of its layers are trained
 engine    the loss and its gradient
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
-from ...errors import ConfigError, brief, install_extra
+from ...errors import needs_transformers
 
-
-class MissingExtra(ConfigError):
-    pass
-
-
-@contextmanager
-def needs_extra() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise MissingExtra(
-            f"Training a transformer needs torch and transformers ({brief(error, 200)}).\n"
-            f"{install_extra('transformer')}"
-        ) from None
+needs_extra = partial(needs_transformers, "Training a transformer", "transformer")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...data.batch import MASK_TOKEN_SHARE, RANDOM_TOKEN_SHARE, Batch
 from ...data.lexicon import Ids
+from ...teacher.alignment import special_tokens
 
 # One more pass through the model costs about as much as this share of the largest group's tokens.
 _GROUP_COST = 1 / 40
@@ -39,10 +40,7 @@ class Masker:
         self._group_tokens = group_tokens
         # Only a fast tokenizer tells where its subwords are.
         self.masks_whole_words = whole_words and tokenizer.is_fast
-        sample = tokenizer("a", return_special_tokens_mask=True)
-        inside = np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))
-        self._prefix = np.array(sample["input_ids"][: inside[0]], np.int64)
-        self._suffix = np.array(sample["input_ids"][inside[-1] + 1 :], np.int64)
+        self._prefix, self._suffix = (np.array(ids, np.int64) for ids in special_tokens(tokenizer))
         self._window = max_length - len(self._prefix) - len(self._suffix)
         self._ordinary = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
 

@@ -10,12 +10,10 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ...errors import ConfigError, InputError, PretrainError, brief
-from ...teacher.hardware import has_bf16
+from ...teacher.hardware import DTYPES, has_bf16, torch_device
 from ...teacher.loading import suppress_warnings
 from ...utils.stats import LossStats
 from .batching import Group
-
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class _MaskedLogits(torch.nn.Module):
@@ -45,12 +43,10 @@ class _MaskedLogits(torch.nn.Module):
 
 class MaskedLMEngine:
     def __init__(self, model: Any, precision: str, gpu_id: int) -> None:
-        if gpu_id >= 0 and gpu_id >= torch.cuda.device_count():
-            raise ConfigError(f"--gpu-id {gpu_id}: torch can't see that GPU. Install a build of torch for CUDA.")
-        self.device = torch.device("cpu" if gpu_id < 0 else f"cuda:{gpu_id}")
+        self.device = torch_device(gpu_id)
         if precision == "auto":
             precision = "bf16" if has_bf16(self.device) else "fp32" if gpu_id < 0 else "fp16"
-        if precision not in _DTYPES:
+        if precision not in DTYPES:
             raise ConfigError(f'run.precision = "{precision}" is not for a transformer. Use auto, fp32, bf16 or fp16.')
         self.precision = precision
         with _model_errors():
@@ -148,7 +144,7 @@ class MaskedLMEngine:
 
     def _loss(self, module: torch.nn.Module, group: Group) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy, and how many subwords were guessed."""
-        dtype = _DTYPES[self.precision]
+        dtype = DTYPES[self.precision]
         with torch.autocast(self.device.type, dtype) if self.precision != "fp32" else nullcontext():
             logits = module(*self._tensors(group))
         labels = torch.from_numpy(group.labels).to(self.device)

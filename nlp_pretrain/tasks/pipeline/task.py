@@ -42,8 +42,6 @@ from .training.anchor import Anchor
 from .training.backward import Backward
 from .training.sampler import ExampleBatch, ExampleSampler
 
-# The values and Adam's two moments, in fp32.
-_STATE_BYTES_PER_PARAMETER = 12
 # Validation and saving take at most about a tenth of the time, however few the labels are.
 _MIN_VALID_INTERVAL = 20_000
 # By the engine: an interval's words for each word of validation, which runs through spaCy.
@@ -221,7 +219,7 @@ class PipelineTask(Task[ExampleBatch]):
         self.optimizer.load_state_dict(state_dict)
 
     def state_dict_bytes(self) -> int:
-        return _STATE_BYTES_PER_PARAMETER * self.student.parameters.size
+        return self.optimizer.state_dict_bytes()
 
     def export(self) -> bytes:
         return self.student.weights_file()
