@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import count, islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -21,7 +21,6 @@ from .corpus import Corpus, Part, Span, read_spans
 from .mix import Mix
 
 _VALID_BATCH_WORDS = 3000
-_STEPS_PER_BLOCK = 16
 _SPAN_KEY = "nlp_pretrain.span"
 # Ids of independent random streams. 0 and 2 are in mix.py.
 _VALID_MASKS = 1
@@ -63,7 +62,7 @@ class Sampler:
         _, _, function = next(called_functions(block, "pretraining.batcher"))
         self._needs_docs = not is_stock(function) or block.get("get_length") is not None
         # A custom batcher, or one with a size schedule, carries state from one epoch to the next.
-        self._is_stateful = self._needs_docs or len(list(function_calls(block, ""))) > 1
+        self.is_stateful = self._needs_docs or len(list(function_calls(block, ""))) > 1
         self._next_epoch = 0
         # How many texts the batcher leaves out of an epoch. For a user's own, it is known once an epoch is over.
         self.n_discarded = 0
@@ -84,24 +83,6 @@ class Sampler:
 
     def steps(self, epoch: int, start: int, partition: Partition = _SINGLE_RANK) -> Iterator[StepBatches[Batch]]:
         """An epoch's batches from number `start` on, grouped into optimizer steps. The last may be short."""
-        steps = self._steps(epoch, start, partition)
-        if self._is_stateful:
-            return steps
-        # Steps are built in blocks. Training evicts this code from the CPU's cache, and all threads wait while it runs.
-        blocks = iter(lambda: list(islice(steps, _STEPS_PER_BLOCK)), [])
-        return chain.from_iterable(blocks)
-
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """An epoch's batches from number `start` on. Epochs must be requested in increasing order."""
-        return (batch for step in self._steps(epoch, start, _SINGLE_RANK) for batch in step.own_batches)
-
-    def validation(self, partition: Partition = _SINGLE_RANK) -> Iterator[Batch]:
-        return self._eval_batches(_spans(self._corpus.valid) if self._corpus.valid else self._mix.held_out, partition)
-
-    def test(self, partition: Partition = _SINGLE_RANK) -> Iterator[Batch]:
-        return self._eval_batches(_spans(self._corpus.test) if self._corpus.test else [], partition)
-
-    def _steps(self, epoch: int, start: int, partition: Partition) -> Iterator[StepBatches[Batch]]:
         groups = islice(enumerate(self._seek(epoch, partition.heartbeat)), start, None)
         while step := list(islice(groups, self._run.accumulate * partition.size)):
             own = [
@@ -109,9 +90,19 @@ class Sampler:
             ]
             yield StepBatches(own, len(step), sum(span.stop - span.start for _, spans in step for span in spans))
 
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
+        """An epoch's batches from number `start` on. Epochs must be requested in increasing order."""
+        return (batch for step in self.steps(epoch, start, _SINGLE_RANK) for batch in step.own_batches)
+
+    def validation(self, partition: Partition = _SINGLE_RANK) -> Iterator[Batch]:
+        return self._eval_batches(_spans(self._corpus.valid) if self._corpus.valid else self._mix.held_out, partition)
+
+    def test(self, partition: Partition = _SINGLE_RANK) -> Iterator[Batch]:
+        return self._eval_batches(_spans(self._corpus.test) if self._corpus.test else [], partition)
+
     def _seek(self, epoch: int, heartbeat: Callable[[], None]) -> Iterator[list[Span]]:
         """An epoch's groups of texts, after replaying any skipped epochs through a stateful batcher."""
-        first = min(self._next_epoch, epoch) if self._is_stateful else epoch
+        first = min(self._next_epoch, epoch) if self.is_stateful else epoch
         self._next_epoch = epoch + 1
         for current in range(first, epoch + 1):
             for spans in self._groups(current):

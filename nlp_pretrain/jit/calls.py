@@ -1,7 +1,8 @@
 """Kernel calls that are recorded once, and then replayed without Python, much as a CUDA graph is.
 
 A recorded call's arguments are fixed, so whatever changes between steps must be inside its arrays. A list whose length
-changes is *length-prefixed*: element 0 is its length, and its items follow.
+changes is *length-prefixed*: element 0 is its length, and its items follow. An array that is made anew in each
+step is passed in a `Slot`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -9,11 +10,13 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .arrays import Ints
 from .compiling import inlined, kernel, source_checksum
 from .internals import cgutils, ir, njit, types
 from .intrinsics import Builder, Value, emits_ir
+from .memory import array_at
 
 # A call's record holds the address of an entry function, and then the arguments.
 _RECORD_BYTES = 4096
@@ -47,13 +50,50 @@ class Phase:
 
     def __init__(self, tasks: Iterable[Sequence[Call]]) -> None:
         self._tasks = [CallSequence(calls) for calls in tasks]
-        self.addresses = np.array([task.addresses.ctypes.data for task in self._tasks], np.intp)
+        self._addresses = np.array([task.addresses.ctypes.data for task in self._tasks], np.intp)
+        # Of the array of the tasks' addresses.
+        self.address = self._addresses.ctypes.data
+        self.n_tasks = len(self._tasks)
 
 
 # Without its runtime, Numba lets no function return a view, so this is inlined before typing.
 @njit(inline="always")
 def list_items(length_prefixed: Ints) -> Ints:
     return length_prefixed[1 : 1 + length_prefixed[0]]
+
+
+class ArrayRef(NamedTuple):
+    """A slot, as a kernel takes it. `deref` gives the array."""
+
+    # Empty, with the array's type and the shape of its rows.
+    template: NDArray[Any]
+    address_and_length: Ints
+
+
+class Slot:
+    """An argument of recorded calls that can be pointed at another array. Kernels must not write to that."""
+
+    def __init__(self, dtype: DTypeLike, row_shape: tuple[int, ...] = ()) -> None:
+        self.ref = ArrayRef(np.zeros((0, *row_shape), dtype), np.zeros(2, np.int64))
+        self.array = self.ref.template
+
+    @classmethod
+    def of(cls, array: NDArray[Any], dtype: DTypeLike) -> "Slot":
+        """For a table. Passed directly, one that is read-only would have the kernel compiled again."""
+        slot = cls(dtype, array.shape[1:])
+        slot.set(array)
+        return slot
+
+    def set(self, array: ArrayLike) -> None:
+        template, address_and_length = self.ref
+        self.array = np.ascontiguousarray(array, template.dtype)
+        assert self.array.shape[1:] == template.shape[1:]
+        address_and_length[:] = self.array.ctypes.data, len(self.array)
+
+
+@njit(inline="always")
+def deref(ref: ArrayRef) -> Any:
+    return array_at(ref.template, ref.address_and_length[0], ref.address_and_length[1])
 
 
 def recorded(function: Callable[..., None]) -> Callable[..., Call]:

@@ -13,6 +13,7 @@ from ..events import Emit, Event, Notice, RunWarning
 from ..utils.files import digest
 from .cache import checked_cache
 from .internals import VERSIONS, event, njit, register_jitable
+from .pipelines import InlinedPipeline, KernelPipeline
 from .target import TARGET
 
 _OPTIONS: dict[str, Any] = {
@@ -35,15 +36,15 @@ def inlined(function: Callable[..., Any]) -> Any:
 
     Unlike `njit`, this does not compile it again for each constant that it is called with.
     """
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, pipeline_class=InlinedPipeline, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls."""
     # Numba's cache only notices changes to the kernel's own file, but it is also keyed by this name.
     function.__qualname__ += f"_{source_checksum(function):x}"
-    uncached = njit(**_OPTIONS)(function)
-    compiled = njit(**_OPTIONS)(function)
+    uncached = njit(pipeline_class=KernelPipeline, **_OPTIONS)(function)
+    compiled = njit(pipeline_class=KernelPipeline, **_OPTIONS)(function)
     with suppress(RuntimeError):
         compiled._cache = checked_cache(function)
 
@@ -120,7 +121,7 @@ def check_once(check: Callable[..., None], *arguments: object) -> None:
 
 
 def source_checksum(function: Callable[..., Any]) -> int:
-    """A checksum of every file that a kernel may be built from: its whole subpackage (such as engines/), and jit/."""
+    """A checksum of all that a kernel may be built from: the target, its subpackage (such as engines/), and jit/."""
     return _checksum(Path(function.__code__.co_filename).parent)
 
 
@@ -133,4 +134,4 @@ def source_files(folder: Path) -> list[Path]:
 
 @cache
 def _checksum(folder: Path) -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in source_files(folder)))
+    return zlib.crc32(b"".join([repr(TARGET).encode(), *(path.read_bytes() for path in source_files(folder))]))

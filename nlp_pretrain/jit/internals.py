@@ -7,17 +7,22 @@ import llvmlite
 import numba
 from llvmlite import binding, ir
 from numba import njit, types
-from numba.core import cgutils, event
+from numba.core import cgutils, config, event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
 __all__ = [
     "VERSIONS",
+    "Compiler",
     "FunctionCache",
     "IndexDataCacheFile",
+    "JITCodeLibrary",
     "binding",
     "cgutils",
+    "config",
     "cpu_target",
     "event",
     "intrinsic",

@@ -5,6 +5,7 @@ integer with a zero point of 128.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -39,19 +40,34 @@ def load_as_floats(builder: Builder, array: Value, index: Value) -> Value:
     return builder.sitofp(vector, FLOATS.llvm)
 
 
+def _round(builder: Builder, dtype: np.dtype[Any], vector: Value) -> Value:
+    """Floats in an array's format. Those of a narrow one are in the low bits of uint32."""
+    if dtype == np.float32 or vector.type == UINTS.llvm:
+        return vector
+    if dtype == np.uint16:
+        return builder.lshr(builder.add(builder.bitcast(vector, UINTS.llvm), UINTS.llvm(0x8000)), UINTS.llvm(16))
+    offset = _ROUNDING_OFFSET + (ZERO_POINT if dtype == np.uint8 else 0)
+    return builder.bitcast(builder.fadd(vector, FLOATS.llvm(offset)), UINTS.llvm)
+
+
+def _write_narrowed(builder: Builder, array: Value, index: Value, vector: Value) -> None:
+    if builder.dtype(0).itemsize < 4:
+        vector = builder.trunc(vector, ir.VectorType(builder.element_vector_type(0).element, vector.type.count))
+    builder.write(builder.pointer(0, array, index), vector)
+
+
 @emits_ir(lambda array, index, vector: types.void)
 def store(builder: Builder, array: Value, index: Value, vector: Value) -> None:
     """Floats are rounded to the array's format, without saturation. Integers are truncated to its width."""
-    dtype = builder.dtype(0)
-    is_floats = builder.arg_types[2] == FLOATS
-    if is_floats and dtype == np.uint16:
-        vector = builder.lshr(builder.add(builder.bitcast(vector, UINTS.llvm), UINTS.llvm(0x8000)), UINTS.llvm(16))
-    elif is_floats and dtype != np.float32:
-        offset = _ROUNDING_OFFSET + (ZERO_POINT if dtype == np.uint8 else 0)
-        vector = builder.bitcast(builder.fadd(vector, FLOATS.llvm(offset)), UINTS.llvm)
-    if dtype.itemsize < 4:
-        vector = builder.trunc(vector, builder.element_vector_type(0))
-    builder.write(builder.pointer(0, array, index), vector)
+    _write_narrowed(builder, array, index, _round(builder, builder.dtype(0), vector))
+
+
+@emits_ir(lambda array, index, first, second: types.void)
+def store_pair(builder: Builder, array: Value, index: Value, first: Value, second: Value) -> None:
+    """`store` for two consecutive vectors, which takes fewer shuffles in a narrow format."""
+    halves = (_round(builder, builder.dtype(0), vector) for vector in (first, second))
+    order = ir.VectorType(I32, 2 * LANES)(list(range(2 * LANES)))
+    _write_narrowed(builder, array, index, builder.shuffle_vector(*halves, order))
 
 
 @emits_ir(lambda array: types.void)
@@ -60,15 +76,18 @@ def fill_zeros(builder: Builder, array: Value) -> None:
     cgutils.memset(builder.ir_builder, struct.data, builder.mul(struct.nitems, struct.itemsize), 0)
 
 
-@emits_ir(lambda array, first_line, count: types.void)
-def prefetch(builder: Builder, array: Value, first_line: Value, count: Value) -> None:
-    """Prefetch `count` cache lines, numbered from the array's start. They may lie beyond its end."""
-    line_type = ir.ArrayType(ir.IntType(8), CACHE_LINE)
-    lines = builder.bitcast(builder.array_struct(0, array).data, line_type.as_pointer())
-    with cgutils.for_range(builder.ir_builder, count) as loop:
-        line = builder.bitcast(builder.gep(lines, [builder.add(first_line, loop.index)]), I32.as_pointer())
-        # For reading, into the second-level cache, as data.
-        builder.call_llvm("prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
+def prefetch_at(builder: Builder, pointer: Value) -> None:
+    """Emit a prefetch for reading, into the first-level cache. The address need not be valid."""
+    builder.call_llvm("prefetch.p0", ir.VoidType(), builder.bitcast(pointer, I32.as_pointer()), I32(0), I32(3), I32(1))
+
+
+@emits_ir(lambda array: types.void)
+def prefetch(builder: Builder, array: Value) -> None:
+    struct = builder.array_struct(0, array)
+    start = builder.bitcast(struct.data, ir.IntType(8).as_pointer())
+    n_bytes = builder.mul(struct.nitems, struct.itemsize)
+    with cgutils.for_range_slice(builder.ir_builder, n_bytes.type(0), n_bytes, n_bytes.type(CACHE_LINE)) as (offset, _):
+        prefetch_at(builder, builder.gep(start, [offset]))
 
 
 @emits_ir(lambda array, address, length: array)

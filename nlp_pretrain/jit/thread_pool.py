@@ -1,8 +1,10 @@
 """The threads that share a step's work. The result must not depend on which thread takes which task."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -10,7 +12,6 @@ if TYPE_CHECKING:
     from .work_queue import WorkQueue
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class ThreadPool:
@@ -20,33 +21,33 @@ class ThreadPool:
         self.size = size
         self._workers: list[threading.Thread] = []
         self._wakeup = threading.Condition()
+        self._deferred: Callable[[], None] | None = None
 
     def run(self, phase: "Phase", meanwhile: Callable[[], Any] = lambda: None) -> Any:
         """Run a phase's tasks. The calling thread first runs `meanwhile`, whose result is returned."""
-        self._queue.submit_phase(phase)
-        self._wake_workers(len(phase.addresses))
+        self._queue.submit(phase)
+        self._wake_workers(phase.n_tasks)
         try:
             return meanwhile()
         finally:
             self._queue.finish()
 
-    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Run a Python function on each item. It should release the GIL for most of its time."""
-        results: list[Any] = [None] * len(items)
-        errors: list[BaseException] = []
+    def prefetch(self, items: Iterator[Item]) -> Iterator[Item]:
+        """The same items. While one is in use, `run_deferred` may draw the next, which then costs no serial time."""
+        ahead = deque(islice(items, 1))
+        try:
+            while ahead:
+                self._deferred = lambda: ahead.extend(islice(items, 1))
+                yield ahead.popleft()
+                self.run_deferred()
+        finally:
+            self._deferred = None
 
-        def run_task(index: int) -> None:
-            try:
-                results[index] = task(items[index])
-            except BaseException as error:
-                errors.append(error)
-
-        self._queue.submit_function(run_task, len(items))
-        self._wake_workers(len(items))
-        self._queue.finish()
-        if errors:
-            raise errors[0]
-        return results
+    def run_deferred(self) -> None:
+        """For the `meanwhile` of a phase whose many tasks keep the other threads busy."""
+        deferred, self._deferred = self._deferred, None
+        if deferred:
+            deferred()
 
     def close(self) -> None:
         if not self._workers:

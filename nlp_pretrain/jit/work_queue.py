@@ -6,7 +6,6 @@ finished when its tasks are, whichever threads ran them, so nothing waits for a 
 
 import ctypes
 import sys
-from collections.abc import Callable
 
 import numpy as np
 
@@ -21,15 +20,12 @@ _NEXT = 0  # The number of the next task to claim.
 _N_DONE = 16
 _STOP = 32  # The number after the phase's last task.
 _START = 33  # The number of its first.
-_TASKS = 34  # The address of `Phase.addresses`, or 0 if Python runs the tasks.
+_TASKS = 34  # `Phase.address`
 _YIELD = 35  # The address of the system's function for yielding the processor.
 _HAS_FAILED = 36
 _IS_CLOSED = 37
 _STATE_SIZE = 48
 
-# What `_work` returns, other than the index of a task for Python to run.
-_FINISHED = -1
-_IDLE = -2
 # A few milliseconds. That spans the gaps in a step, most of which are shorter than the time to wake a thread.
 _MAX_SPINS = 5000
 
@@ -44,8 +40,8 @@ class WorkQueue:
         else:
             yield_function = ctypes.CDLL(None).sched_yield
         self._state[_YIELD] = ctypes.cast(yield_function, ctypes.c_void_p).value or 0
-        # The phase, kept alive here, or the Python function that runs a task by its index.
-        self._current: Phase | Callable[[int], None] | None = None
+        # Kept alive, since the state points into it.
+        self._current: Phase | None = None
 
     @property
     def has_tasks(self) -> bool:
@@ -58,22 +54,13 @@ class WorkQueue:
     def close(self) -> None:
         self._state[_IS_CLOSED] = 1
 
-    def submit_phase(self, phase: Phase) -> None:
+    def submit(self, phase: Phase) -> None:
         self._current = phase
-        _submit(self._state, phase.addresses.ctypes.data, len(phase.addresses))
-
-    def submit_function(self, run_task: Callable[[int], None], n_tasks: int) -> None:
-        self._current = run_task
-        _submit(self._state, 0, n_tasks)
+        _submit(self._state, phase.address, phase.n_tasks)
 
     def work(self, thread: int) -> bool:
         """Run tasks until none has come for a while. Thread 0 stops, and returns True, once the phase is finished."""
-        n_done = 0
-        while (index := _work(self._state, thread, n_done)) >= 0:
-            assert callable(self._current)
-            self._current(index)
-            n_done = 1
-        return index == _FINISHED
+        return bool(_work(self._state, thread))
 
     def finish(self) -> None:
         """For thread 0: work until the phase is finished."""
@@ -115,23 +102,19 @@ def _submit(state: Ints, tasks_address: int, n_tasks: int) -> None:
 
 
 @kernel
-def _work(state: Ints, thread: int, n_done: int) -> int:
-    """Claim tasks, and replay those that are recorded. `n_done` is 1 after a task that Python ran, and otherwise 0."""
-    _atomic_add(state, (_N_DONE,), n_done)
+def _work(state: Ints, thread: int) -> bool:
     n_spins = 0
     while n_spins < _MAX_SPINS and (thread == 0 or not _atomic_load(state, (_IS_CLOSED,))):
         task = _atomic_load(state, (_NEXT,))
         if task >= _atomic_load(state, (_STOP,)):
             if thread == 0 and _atomic_load(state, (_N_DONE,)) == task:
-                return _FINISHED
+                return True
             # If threads outnumber cores, this lets one that has work run.
             _call_c_function(state[_YIELD])
             n_spins += 1
         elif _increment_if_equal(state, (_NEXT,), task):
-            if not state[_TASKS]:
-                return task - state[_START]
             if not replay_sequence(address_at(state[_TASKS], task - state[_START]), thread):
                 state[_HAS_FAILED] = 1
             _atomic_add(state, (_N_DONE,), 1)
             n_spins = 0
-    return _IDLE
+    return False

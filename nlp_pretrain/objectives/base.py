@@ -4,7 +4,7 @@ Outputs are arrays of shape (scored tokens, width), on the CPU or a GPU. Targets
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
@@ -23,7 +23,7 @@ from ..utils.stats import LossStats
 
 
 class Targets(ABC):
-    """An objective applied to a corpus. Its methods may be called from several threads at once."""
+    """An objective applied to a corpus. The fused engine has a kernel for each subclass's loss."""
 
     # Whether it scores masked tokens only.
     only_masked = True
@@ -43,14 +43,6 @@ class Targets(ABC):
     def terms(self) -> list["LossTerm"]:
         """The terms whose weighted sum is the loss, each with all the rows."""
         return [LossTerm(self, weight=1.0, rows=slice(None), columns=slice(None))]
-
-    def batch_terms(self, batch: Batch, positions: Ids) -> list["LossTerm"]:
-        """The same terms, each with only the rows that it scores. An engine need not compute the other outputs."""
-        return self.terms()
-
-    def map_members(self, convert: Callable[["Targets"], "Targets"]) -> "Targets":
-        """The same loss, with the targets of each term converted."""
-        return convert(self)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Several objectives at once. They share the head's hidden layer, and each has columns of its output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -86,7 +86,8 @@ class MixedTargets(Targets):
     def terms(self) -> list[LossTerm]:
         return self._terms
 
-    def batch_terms(self, batch: Batch, positions: Ids) -> list[LossTerm]:
+    def _batch_terms(self, batch: Batch, positions: Ids) -> list[LossTerm]:
+        """The terms, each with only the rows that it scores."""
         terms = []
         for term in self._terms:
             is_scored = np.zeros(len(batch), bool)
@@ -95,12 +96,9 @@ class MixedTargets(Targets):
             terms.append(term if len(rows) == len(positions) else replace(term, rows=rows))
         return terms
 
-    def map_members(self, convert: Callable[[Targets], Targets]) -> Targets:
-        return MixedTargets([replace(term, targets=convert(term.targets)) for term in self._terms])
-
     def _score(self, outputs: Floats, batch: Batch, positions: Ids, scale: float | None) -> LossStats:
         total = LossStats(tokens=len(positions))
-        for term in self.batch_terms(batch, positions):
+        for term in self._batch_terms(batch, positions):
             rows = term.rows if isinstance(term.rows, slice) else to_device_of(outputs, term.rows)
             term_outputs = outputs[rows, term.columns].copy()
             total += term.score(term_outputs, batch, positions, scale)

@@ -78,27 +78,25 @@ class TeacherTargets(Targets):
         return self._gather(batch)[1]
 
     def loss(self, outputs: Floats, batch: Batch, positions: Ids, scale: float) -> LossStats:
-        truth = _normalize(self._gather(batch)[0][positions])
+        truth = _normalize(self.states(batch)[positions])
         truth -= self.discounts[self.ranks[batch.words[positions]]]
         losses = cosine_distance(outputs, to_device_of(outputs, truth), scale)
         return LossStats(float(losses.sum(dtype="float64")), len(positions))
 
     def states(self, batch: Batch) -> NDArray[np.int8]:
         """The teacher's states, of shape (tokens, width). A token that it has not encoded has zeros."""
-        states = np.zeros((len(batch), self._width), np.int8)
-        for span, start in zip(batch.spans, np.cumsum(batch.lengths) - batch.lengths, strict=True):
-            if cache := self._target_caches.get(span.part):
-                cached = cache.targets[cache.rows(span)]
-                states[start : start + len(cached)] = cached
-        return states
+        return self._gather(batch)[0]
 
     def _gather(self, batch: Batch) -> tuple[NDArray[np.int8], Ids]:
-        """The batch's states, and which tokens have one. Every shard asks, so the latest batch's are cached."""
-        latest = self._latest
-        if latest is None or latest[0] is not batch:
-            targets = self.states(batch)
-            latest = self._latest = batch, targets, np.flatnonzero(targets.any(axis=1))
-        return latest[1:]
+        """The batch's states, and which tokens have one. A step asks several times, so the latest are kept."""
+        if self._latest is None or self._latest[0] is not batch:
+            states = np.zeros((len(batch), self._width), np.int8)
+            for span, start in zip(batch.spans, np.cumsum(batch.lengths) - batch.lengths, strict=True):
+                if cache := self._target_caches.get(span.part):
+                    cached = cache.targets[cache.rows(span)]
+                    states[start : start + len(cached)] = cached
+            self._latest = batch, states, np.flatnonzero(states.any(axis=1))
+        return self._latest[1:]
 
 
 def _word_means(target_caches: Sequence[TokenTargets], ranks: Ids, width: int) -> Floats:

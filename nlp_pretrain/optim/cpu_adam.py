@@ -1,21 +1,27 @@
 """Our Adam on CPUs, in two passes over the store on all threads: one for the gradients' norms, and one to update.
 
 A chunk's last vector may reach into the store's padding, which is zero and stays so.
+
+Memory bounds the update, so a tensor's average is only read in every other step. That step has the weights from before
+and after it, and makes both steps' updates, to the same bits. So nothing else may change the weights.
 """
 
+import math
+from collections.abc import Mapping
 from contextlib import closing
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from thinc.api import NumpyOps, Optimizer
 
-from ..engines.parameters import Parameters
+from ..engines.parameters import Parameters, Tensor
 from ..jit.arrays import Floats, Ints
 from ..jit.calls import Phase, recorded
+from ..jit.compiling import inlined, kernel
 from ..jit.memory import load, store
-from ..jit.simd import absolute, floats, reduce_sum, sqrt, where
+from ..jit.simd import Vector, absolute, floats, reduce_sum, sqrt, where
 from ..jit.target import LANES
 from ..jit.thread_pool import ThreadPool
 from .adam import MAX_AVERAGE_DECAY, FusedAdam
@@ -26,7 +32,7 @@ _MIN_MOMENT = np.float32(1e-32)
 _TASKS_PER_THREAD = 16
 # The entries of `_State.settings`, and the columns of `_State.factors`.
 _BETA1, _BETA2, _EPSILON, _L2_PENALTY = range(4)
-_CLIP, _STEP_SIZE, _DECAY, _AVERAGE_RATE = range(4)
+_CLIP, _STEP_SIZE, _DECAY, _AVERAGE_RATE, _DEFERRED_RATE = range(5)
 
 
 class _State(NamedTuple):
@@ -69,6 +75,7 @@ def _update(chunks: Ints, state: _State) -> None:
         step_size = state.factors[tensor, _STEP_SIZE]
         decay = state.factors[tensor, _DECAY]
         average_rate = state.factors[tensor, _AVERAGE_RATE]
+        deferred_rate = state.factors[tensor, _DEFERRED_RATE]
         for i in range(chunks[index, 1], chunks[index, 2] if state.reached[tensor] else 0, LANES):
             gradient = load(state.gradients, (i,)) * clip
             mom1 = beta1 * load(state.mom1, (i,)) + (1 - beta1) * gradient
@@ -77,12 +84,24 @@ def _update(chunks: Ints, state: _State) -> None:
             store(state.gradients, (i,), floats(0))
             store(state.mom1, (i,), mom1)
             store(state.mom2, (i,), where(mom2 > _MIN_MOMENT, mom2, 0))
-            value = load(state.values, (i,)) - step_size * mom1 / (sqrt(mom2) + epsilon)
+            old_value = load(state.values, (i,))
+            value = old_value - step_size * mom1 / (sqrt(mom2) + epsilon)
             value -= decay * value
             store(state.values, (i,), value)
-            if len(state.averages):
-                average = load(state.averages, (i,))
-                store(state.averages, (i,), average + average_rate * (value - average))
+            if deferred_rate:
+                average = _move_average(load(state.averages, (i,)), old_value, deferred_rate)
+                store(state.averages, (i,), _move_average(average, value, average_rate))
+
+
+@inlined
+def _move_average(average: Vector, value: Vector, rate: float) -> Vector:
+    return average + rate * (value - average)
+
+
+@kernel
+def _catch_up_average(average: Floats, values: Floats, rate: float) -> None:
+    for i in range(0, len(average), LANES):
+        store(average, (i,), _move_average(load(average, (i,)), load(values, (i,)), rate))
 
 
 class CpuAdam(FusedAdam):
@@ -94,7 +113,7 @@ class CpuAdam(FusedAdam):
         self._chunk_squares = np.zeros(len(self._chunks))
         self._state = _State(
             reached=parameters.reached,
-            factors=np.zeros((len(parameters.tensors), 4), np.float32),
+            factors=np.zeros((len(parameters.tensors), 5), np.float32),
             settings=np.zeros(4, np.float32),
             values=parameters.values,
             gradients=parameters.gradients,
@@ -118,24 +137,41 @@ class CpuAdam(FusedAdam):
         optimizer = self.optimizer
         summing, updating = self._phases
         self._state.settings[:] = optimizer.b1, optimizer.b2, optimizer.eps, self._l2_penalty
-        self._pool.run(summing)
-        norm = float(np.sqrt(self._chunk_squares.sum()))
-        if not np.isfinite(norm):
+        self._pool.run(summing, meanwhile=self._set_rates)
+        squares = np.bincount(self._chunks[:, 0], self._chunk_squares, minlength=len(self._n_updates))
+        norm = math.sqrt(squares.sum())
+        if not math.isfinite(norm):
             self.zero_grad()
             return None
+        clip: Any = self._global_clip(norm)
+        if optimizer.grad_clip:
+            clip = clip * optimizer.grad_clip / np.maximum(clip * np.sqrt(squares), optimizer.grad_clip)
+        self._state.factors[:, _CLIP] = clip
         self._n_updates += self.parameters.reached
-        self._set_factors(self._global_clip(norm))
         self._pool.run(updating)
+        if "averages" in self._slots:
+            factors = self._state.factors
+            # Those that were deferred have now caught up, and the others are deferred.
+            rates = factors[:, _AVERAGE_RATE] * (factors[:, _DEFERRED_RATE] == 0)
+            np.copyto(factors[:, _DEFERRED_RATE], rates, where=self.parameters.reached)
         return norm
 
-    def _set_factors(self, global_clip: float) -> None:
+    def _get_state(self, tensor: Tensor) -> tuple[int, dict[str, Floats]]:
+        state = self._state
+        if rate := state.factors[tensor.index, _DEFERRED_RATE]:
+            _catch_up_average(state.averages[tensor.span], state.values[tensor.span], rate)
+            state.factors[tensor.index, _DEFERRED_RATE] = 0
+        return super()._get_state(tensor)
+
+    def _set_state(self, tensor: Tensor, n_updates: int, slots: Mapping[str, Floats]) -> None:
+        self._state.factors[tensor.index, _DEFERRED_RATE] = 0
+        super()._set_state(tensor, n_updates, slots)
+
+    def _set_rates(self) -> None:
+        """The factors that don't depend on the gradient, for the coming update."""
         optimizer = self.optimizer
         factors = self._state.factors
-        t = np.maximum(self._n_updates, 1).astype(np.float64)
-        factors[:, _CLIP] = global_clip
-        if optimizer.grad_clip:
-            norms = np.sqrt(np.bincount(self._chunks[:, 0], self._chunk_squares, minlength=len(factors)))
-            factors[:, _CLIP] *= optimizer.grad_clip / np.maximum(global_clip * norms, optimizer.grad_clip)
+        t = self._n_updates + 1.0
         rates = optimizer.learn_rate * self._rate_factors
         factors[:, _STEP_SIZE] = rates * np.sqrt(1 - optimizer.b2**t) / (1 - optimizer.b1**t)
         factors[:, _DECAY] = rates * self._decay_factors * self._weight_decay

@@ -9,7 +9,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from nlp_pretrain.jit.calls import CallSequence, Phase, recorded
+from nlp_pretrain.jit.calls import CallSequence, Phase, Slot, deref, recorded
 from nlp_pretrain.jit.compiling import kernel
 from nlp_pretrain.jit.thread_pool import ThreadPool
 
@@ -28,6 +28,13 @@ def count_for_thread(thread, counts):
 def refuse(number):
     if number < 0:
         raise ValueError
+
+
+@recorded
+def add_up(ref, total):
+    total[0] = 0
+    for index in range(len(deref(ref))):
+        total[0] += deref(ref)[index]
 
 
 @kernel
@@ -56,7 +63,7 @@ def test_each_task_runs_once_before_the_next_phase_starts(size):
     with closing(ThreadPool(size)) as pool:
         for done in range(1, 300):
             assert pool.run(adding, meanwhile=lambda: "planned") == "planned"
-            assert pool.map(totals.__getitem__, range(done % 100)) == [done] * (done % 100)
+            assert totals.tolist() == [done] * 100
             pool.run(Phase([]))
     assert counts.sum() == 100 * 299
 
@@ -101,20 +108,43 @@ def test_an_error_from_a_signals_handler_is_kept_and_the_kernel_runs_once():
 
 
 def test_threads_that_slept_are_woken_and_end_when_it_closes():
-    before, meeting = threading.active_count(), threading.Barrier(3, timeout=60)
+    before, counts, deadline = threading.active_count(), np.zeros(3), time.monotonic() + 60
+    phase = Phase([count_for_thread(counts)] for _ in range(3))
+
+    def wait():
+        while counts.sum() < 3 and time.monotonic() < deadline:
+            time.sleep(0.001)
+
     with closing(ThreadPool(3)) as pool:
         for _ in range(3):
-            assert sorted(pool.map(lambda _: meeting.wait(), range(3))) == [0, 1, 2]
+            counts.fill(0)
+            pool.run(phase, meanwhile=wait)
+            assert (counts[0], counts.sum()) == (0, 3)
             time.sleep(0.1)
     assert threading.active_count() == before
 
 
 def test_errors_are_passed_on_once_the_phase_is_over():
     totals = np.zeros(1)
-    with closing(ThreadPool(3)) as pool:
-        with pytest.raises(ZeroDivisionError):
-            pool.map(lambda number: 12 // number, [1, 0, 3])
-        with pytest.raises(ZeroDivisionError):
-            pool.run(Phase([[multiply_and_add(totals, 0, 1.0, np.ones(1))]]), meanwhile=lambda: 1 // 0)
-        assert totals[0] == 1
-        assert pool.map(lambda number: 12 // number, [1, 2, 3, 4]) == [12, 6, 4, 3]
+    with closing(ThreadPool(3)) as pool, pytest.raises(ZeroDivisionError):
+        pool.run(Phase([[multiply_and_add(totals, 0, 1.0, np.ones(1))]]), meanwhile=lambda: 1 // 0)
+    assert totals[0] == 1
+
+
+def test_prefetching_draws_one_item_ahead_and_only_when_asked():
+    drawn, seen, pool = [], [], ThreadPool(1)
+    for item in pool.prefetch(drawn.append(number) or number for number in range(4)):
+        for _ in range(2 if item % 2 else 0):
+            pool.run_deferred()
+        seen.append((item, len(drawn)))
+    assert seen == [(0, 1), (1, 3), (2, 3), (3, 4)]
+
+
+def test_a_recorded_call_follows_its_slot():
+    slot, total = Slot(np.float64), np.zeros(1)
+    task = CallSequence([add_up(slot.ref, total)])
+    for values in ([1, 2], [], np.arange(10)[::3]):
+        slot.set(values)
+        gc.collect()
+        task.run()
+        assert total[0] == sum(values)

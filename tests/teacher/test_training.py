@@ -40,15 +40,17 @@ def test_each_token_is_trained_on_its_own_target(project, with_teacher, monkeypa
         return np.array([np.random.default_rng(list(word.encode())).normal(size=16) for word in words], "f")
 
     seen = {}
-    original = TeacherTargets.loss
+    original = TeacherTargets.states
 
-    def loss(self, outputs, batch, positions, scale):
-        for word, target in zip(batch.words[positions], self._gather(batch)[0][positions], strict=True):
+    def batch_states(self, batch):
+        found = original(self, batch)
+        positions = self.scored(batch)
+        for word, target in zip(batch.words[positions], found[positions], strict=True):
             assert abs(seen.setdefault(word, target).astype(int) - target).max() <= 1
-        return original(self, outputs, batch, positions, scale)
+        return found
 
     monkeypatch.setattr(encoder.Encoder, "states", states)
-    monkeypatch.setattr(TeacherTargets, "loss", loss)
+    monkeypatch.setattr(TeacherTargets, "states", batch_states)
     valid = project.write("valid.jsonl", json_lines(make_texts(9, seed=5)))
     project.write("corpus.jsonl", json_lines([*make_texts(30), " ".join(make_texts(25, seed=2))]))
     project.run(with_teacher | {"run.valid": str(valid), "run.test": str(valid)})

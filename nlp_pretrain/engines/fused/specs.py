@@ -26,10 +26,14 @@ from spacy.ml.models.tok2vec import MaxoutWindowEncoder, MishWindowEncoder, Mult
 from spacy.tokens import Doc
 from thinc.api import Linear, Maxout, Model, chain
 
-from ...data.lexicon import Lexicon
+from ...data.batch import Batch
+from ...data.lexicon import Ids, Lexicon
 from ...data.vectors import WordVectors
 from ...objectives import Targets, TrainingData
+from ...objectives.base import LossTerm
 from ...objectives.classes import ClassTargets
+from ...objectives.contexts import ContextTargets
+from ...objectives.mix import MixedTargets
 from .matching import UnsupportedModel, all_uses, at_least, exactly, expect, flatten_chain, layer_kind, unwrap
 
 Spec = TypeVar("Spec")
@@ -280,6 +284,15 @@ class MishWindow(MaxoutWindow):
         return MishWindowEncoder(width, window_size=1, depth=2)
 
 
+class _MaskedContexts(ContextTargets):
+    """For the example, whose layers should be pruned."""
+
+    only_masked = True
+
+    def scored(self, batch: Batch) -> Ids:
+        return np.flatnonzero(batch.masked)
+
+
 @dataclass(frozen=True, eq=False)
 class TokenHead(HeadSpec):
     """An optional maxout block and a linear layer, applied to each scored token."""
@@ -295,8 +308,15 @@ class TokenHead(HeadSpec):
     @staticmethod
     def example(width: int) -> tuple[Model, Targets]:
         n_classes = 48
-        head: Model = chain(Maxout(width, width, 2, normalize=True), Linear(2 * n_classes, width))
-        return head.initialize(), ClassTargets(lambda words: np.remainder(words[:, None], [5, 11]), n_classes)
+        head: Model = chain(Maxout(width, width, 2, normalize=True), Linear(2 * n_classes + width, width))
+        classes = ClassTargets(lambda words: np.remainder(words[:, None], [5, 11]), n_classes)
+        vectors = np.random.default_rng(0).standard_normal((7, width), np.float32)
+        contexts = _MaskedContexts(vectors, np.arange(1000) % len(vectors))
+        terms = [
+            LossTerm(classes, weight=1.0, rows=slice(None), columns=slice(0, 2 * n_classes)),
+            LossTerm(contexts, weight=2.0, rows=slice(None), columns=slice(2 * n_classes, None)),
+        ]
+        return head.initialize(), MixedTargets(terms)
 
     @property
     def dropouts(self) -> list[DropoutSite]:

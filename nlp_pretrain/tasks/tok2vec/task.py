@@ -178,7 +178,11 @@ class Tok2VecTask(Task[Batch]):
         )
 
     def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches[Batch]]:
-        return self.sampler.steps(epoch, first_batch, self._partition)
+        steps = self.sampler.steps(epoch, first_batch, self._partition)
+        # A GPU reads and masks the tokens itself. A user's batcher seeds the global generators, so it can't run ahead.
+        if self._runtime.gpu_id >= 0 or self.sampler.is_stateful:
+            return steps
+        return self._pool.prefetch(map(_with_tokens, steps))
 
     def eval_batches(self, split: Split) -> Iterator[Batch]:
         if split == "valid":
@@ -257,3 +261,10 @@ class Tok2VecTask(Task[Batch]):
             "workers": self._comm.world_size,
             "corpus": corpus,
         }
+
+
+def _with_tokens(step: StepBatches[Batch]) -> StepBatches[Batch]:
+    """Read and mask the batches' tokens now."""
+    for batch in step.own_batches:
+        _ = batch.inputs
+    return step

@@ -13,13 +13,13 @@ from ....data.corpus import Corpus
 from ....jit.arrays import MAX_LANES, Floats, Ints, round_up
 from ....jit.calls import Call, recorded
 from ....objectives import Targets
-from .softmax import FusedClassTargets
+from ....objectives.classes import ClassTargets
 
 
 @dataclass(frozen=True)
 class Folding:
     # The targets, in terms of the folded classes.
-    targets: FusedClassTargets
+    targets: ClassTargets
     # For each of the layer's outputs, the folded output that stands for it.
     folded_outputs: Ints
     # (softmaxes, n): the outputs that are folded into one, whose weights must be equal.
@@ -52,7 +52,7 @@ def _count_differences(weights: Floats, bias: Floats, tied_outputs: Ints, out: I
 
 def fold_unseen_classes(targets: Targets, corpus: Corpus) -> Folding | None:
     """None if the targets are not classes, or if folding would save nothing."""
-    if not isinstance(targets, FusedClassTargets):
+    if not isinstance(targets, ClassTargets):
         return None
     n_classes = targets.n_classes
     classes = targets.table(corpus.lexicon)
@@ -65,7 +65,7 @@ def fold_unseen_classes(targets: Targets, corpus: Corpus) -> Folding | None:
     seen_first = np.argsort(is_unseen, axis=1, kind="stable")
     folded_class = np.argsort(seen_first, axis=1).clip(max=n_folded - 1)
     return Folding(
-        targets=FusedClassTargets(folded_class.astype(classes.dtype)[softmaxes, classes].__getitem__, n_folded),
+        targets=ClassTargets(folded_class.astype(classes.dtype)[softmaxes, classes].__getitem__, n_folded),
         folded_outputs=(folded_class + n_folded * softmaxes[:, None]).ravel(),
         tied_outputs=seen_first[:, n_folded - 1 :] + n_classes * softmaxes[:, None],
     )

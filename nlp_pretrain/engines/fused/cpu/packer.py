@@ -1,5 +1,6 @@
 """The kernels' copies of the parameters: packed at the start of a step, with their gradients collected at its end."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ from ....jit.calls import Call, recorded
 from ...parameters import Parameters
 from .gemm.matrix import GROUP, GemmBuffers, PackedMatrix, SavedActivations, Scratch, WeightLayout
 from .gemm.microkernel import PANEL
+from .gemm.prefetch import new_prefetch_queue
 from .gemm.weights import add_weight_gradients, pack_weights
 
 # Between the shards' dither seeds. Shards of a usual size then share no noise.
@@ -84,6 +86,7 @@ class Packer:
         # Matrices of one shape share these: scratch space within a shard, and sums of dW within a thread.
         self._scratch: dict[tuple[int, ...], Scratch] = {}
         self._gradient_sums: dict[tuple[int, int], Floats] = {}
+        self._prefetches = np.stack([new_prefetch_queue()] * n_threads)
 
     def matrix(
         self,
@@ -149,8 +152,15 @@ class Packer:
         self._dither_seeds[:] = seed + _DITHER_SPACING * np.arange(self._n_threads)
 
     def packing_tasks(self, packed: Sequence[Packed]) -> Iterator[list[Call]]:
-        for matrix in _matrices(packed):
-            yield [pack_weights(matrix.layout, matrix.packed, matrix.new_scratch(self._dither_seeds))]
+        """A matrix that is more than a thread's share is divided by its points, though each part reads all of W."""
+        matrices = _matrices(packed)
+        share = sum(matrix.size for matrix in matrices) / self._n_threads
+        for matrix in matrices:
+            n_points = matrix.shape[0]
+            step = math.ceil(n_points / math.ceil(matrix.size / share))
+            for first in range(0, n_points, step):
+                points = first, min(first + step, n_points)
+                yield [pack_weights(matrix.layout, points, matrix.packed, matrix.new_scratch(self._dither_seeds))]
         yield [each.pack() for each in packed if isinstance(each, PackedVectors)]
 
     def gradient_tasks(self, packed: Sequence[Packed], n_shards: int) -> Iterator[list[Call]]:
@@ -162,7 +172,11 @@ class Packer:
             sums = self._gradient_sums[n_points, n_inputs]
             template = matrix.new_saved(0, 0)
             for group in range(matrix.n_groups):
-                yield [add_weight_gradients(matrix.headers[:n_shards], template, group, sums, matrix.layout)]
+                yield [
+                    add_weight_gradients(
+                        matrix.headers[:n_shards], template, group, sums, self._prefetches, matrix.layout
+                    )
+                ]
         yield from ([each.add_gradients(n_shards)] for each in packed if isinstance(each, PackedVectors))
 
 

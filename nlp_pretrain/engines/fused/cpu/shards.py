@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....data.batch import Batch
 from ....jit.arrays import Floats, Ints, aligned_zeros
-from ....jit.calls import Call, list_items
+from ....jit.calls import ArrayRef, Call, Slot, deref, list_items, recorded
 from ....jit.compiling import inlined, kernel
 from ..buffers import Buffers
 from ..dropout import Dropout, no_dropout
@@ -20,66 +19,117 @@ from ..network import ReceptiveField
 from .rows import backprop_gather_rows, gather_rows, zero_rows
 
 
-class BatchLayout(NamedTuple):
-    """Where a batch's tokens are in the padded matrix. A row of padding has the token -1."""
-
-    row_of_token: Ints
-    token_of_row: Ints
-
-
-def lay_out(batch: Batch, padding: int, gap: int) -> BatchLayout:
-    """With `padding` rows at either end, and `gap` rows between two texts."""
-    tokens = np.arange(len(batch))
-    n_texts = len(batch.lengths)
-    row_of_token = tokens + padding + gap * np.repeat(np.arange(n_texts), batch.lengths)
-    token_of_row = np.full(len(tokens) + 2 * padding + gap * (n_texts - 1), -1)
-    token_of_row[row_of_token] = tokens
-    return BatchLayout(row_of_token, token_of_row)
+class _LayoutRefs(NamedTuple):
+    row_of_token: ArrayRef
+    token_of_row: ArrayRef
+    scored: ArrayRef
+    bounds: ArrayRef
 
 
-def split_evenly(scored: Ints, layout: BatchLayout, receptive_field: int, n_shards: int) -> list[Ints]:
-    """Split the scored tokens into at most `n_shards` runs of about equal work.
+class BatchLayout:
+    """Where the current batch's tokens are in the padded matrix, and which of them each shard scores.
 
-    A token costs less where its receptive field overlaps that of the one before.
+    A row of padding has the token -1. Shard i scores `scored[bounds[i] : bounds[i + 1]]`, in rising order.
     """
-    rows = layout.row_of_token[scored]
-    work = np.cumsum(np.minimum(rows[1:] - rows[:-1], receptive_field + 1) + 1)
-    cuts = [int(work.searchsorted(work[-1] * index // n_shards)) + 1 for index in range(1, n_shards)]
-    return [scored[start:stop] for start, stop in pairwise([0, *cuts, len(scored)]) if start < stop]
+
+    def __init__(self, *, padding: int, gap: int) -> None:
+        """With `padding` rows at either end, and `gap` rows between two texts."""
+        self._padding = padding
+        self._gap = gap
+        self._slots = self._row_of_token, self._token_of_row, self._scored, self._bounds = [
+            Slot(np.int64) for _ in _LayoutRefs._fields
+        ]
+        self.refs = _LayoutRefs(*(slot.ref for slot in self._slots))
+
+    def lay_out(self, lengths: Ints, n_tokens: int) -> None:
+        self._row_of_token.set(np.empty(n_tokens, np.int64))
+        self._token_of_row.set(np.empty(n_tokens + 2 * self._padding + self._gap * (len(lengths) - 1), np.int64))
+        _lay_out(lengths, self._padding, self._gap, self._row_of_token.array, self._token_of_row.array)
+
+    def divide(self, scored: Ints, bounds: Ints) -> None:
+        self._scored.set(scored)
+        self._bounds.set(bounds)
+
+    def divide_evenly(self, scored: Ints, n_shards: int) -> list[tuple[int, int]]:
+        """Into at most `n_shards` runs of about equal work. Returns the most rows and the tokens that each has."""
+        self._scored.set(scored)
+        bounds, n_rows = np.zeros((2, n_shards + 1), np.int64)
+        count = _split_evenly(self._scored.array, self._row_of_token.array, self._padding, bounds, n_rows)
+        self._bounds.set(bounds[: count + 1])
+        return [
+            (rows, stop - start)
+            for rows, (start, stop) in zip(n_rows.tolist(), pairwise(bounds[: count + 1].tolist()), strict=False)
+        ]
+
+
+@kernel
+def _lay_out(lengths: Ints, padding: int, gap: int, row_of_token: Ints, token_of_row: Ints) -> None:
+    token_of_row[:] = -1
+    token = 0
+    for text in range(len(lengths)):
+        for _ in range(lengths[text]):
+            row_of_token[token] = token + padding + gap * text
+            token_of_row[row_of_token[token]] = token
+            token += 1
+
+
+@kernel
+def _split_evenly(scored: Ints, row_of_token: Ints, receptive_field: int, bounds: Ints, n_rows: Ints) -> int:
+    """Fill `bounds` and `n_rows`, and return the number of shards."""
+    total = 0
+    for i in range(1, len(scored)):
+        total += _work(scored, row_of_token, i, receptive_field)
+    count = done = 0
+    for i in range(1, len(scored) + 1):
+        if i < len(scored):
+            done += _work(scored, row_of_token, i, receptive_field)
+        if i == len(scored) or (done * (len(bounds) - 1) > total * (count + 1)):
+            n_rows[count] = row_of_token[scored[i - 1]] - row_of_token[scored[bounds[count]]] + 2 * receptive_field + 1
+            count += 1
+            bounds[count] = i
+    return count
+
+
+@inlined
+def _work(scored: Ints, row_of_token: Ints, i: int, receptive_field: int) -> int:
+    """A token costs less where its receptive field overlaps that of the one before."""
+    distance: int = row_of_token[scored[i]] - row_of_token[scored[i - 1]]
+    return min(distance, receptive_field + 1) + 1
 
 
 class Shard:
     """What ops record their calls against: one thread's buffers, and its lists of rows, which each batch refills.
 
     Arrays have room for `max_rows` rows, or `max_scored` after the last layer. The lists in `field.rows` are
-    length-prefixed, and say how many are in use.
+    length-prefixed, and say how many are in use. The first recorded call fills them.
     """
 
     def __init__(
-        self, index: int, receptive_fields: Sequence[int], dropout: Dropout, *, max_rows: int, max_scored: int
+        self,
+        index: int,
+        layout: BatchLayout,
+        receptive_fields: Sequence[int],
+        dropout: Dropout,
+        *,
+        max_rows: int,
+        max_scored: int,
     ) -> None:
         self.index = index
         self.dropout = dropout
         self.max_rows = max_rows
         self.max_scored = max_scored
         self.buffers = Buffers(aligned_zeros)
-        self._receptive_fields = np.array(receptive_fields, np.int64)
-        self._rows, self._starts = np.zeros((2, len(receptive_fields) + 1, 1 + max_rows), np.int64)
-        self.field = ReceptiveField(
-            rows=[*self._rows[:-1], self._rows[-1, : 1 + max_scored]], starts=list(self._starts[1:])
-        )
+        rows, starts = np.zeros((2, len(receptive_fields) + 1, 1 + max_rows), np.int64)
+        self.field = ReceptiveField(rows=[*rows[:-1], rows[-1, : 1 + max_scored]], starts=list(starts[1:]))
         # For each row that the first layer reads, its token, or -1 for padding.
         self.tokens = np.zeros(max_rows, np.int64)
         # The rows of the batch's first and last tokens.
         self.ends = np.zeros(2, np.int64)
         self.row_indices = np.arange(max_scored)
-        self._calls: list[Call] = []
-
-    def fill(self, layout: BatchLayout, scored: Ints) -> None:
-        """List the rows in the receptive field of these tokens."""
-        row_of_token, token_of_row = layout
-        self.ends[:] = row_of_token[0], row_of_token[-1]
-        _list_rows(row_of_token, token_of_row, scored, self._receptive_fields, self._rows, self._starts, self.tokens)
+        # For each scored row, its token.
+        self.scored = np.zeros(max_scored, np.int64)
+        lists = _RowLists(rows, starts, self.tokens, self.scored, self.ends)
+        self._calls = [_list_rows(layout.refs, index, np.array(receptive_fields, np.int64), lists)]
 
     def record(self, call: Call) -> None:
         self._calls.append(call)
@@ -106,12 +156,27 @@ class Shard:
         return copies, backprop
 
 
-@kernel
-def _list_rows(
-    row_of_token: Ints, token_of_row: Ints, scored: Ints, receptive_fields: Ints, rows: Ints, starts: Ints, tokens: Ints
-) -> None:
+class _RowLists(NamedTuple):
+    rows: Ints
+    starts: Ints
+    tokens: Ints
+    scored: Ints
+    ends: Ints
+
+
+@recorded
+def _list_rows(layout: _LayoutRefs, shard: int, receptive_fields: Ints, lists: _RowLists) -> None:
+    """List the rows in the receptive field of the shard's scored tokens."""
+    rows, starts, tokens, own_scored, ends = lists
+    row_of_token = deref(layout.row_of_token)
+    token_of_row = deref(layout.token_of_row)
+    bounds = deref(layout.bounds)
+    scored = deref(layout.scored)[bounds[shard] : bounds[shard + 1]]
+    ends[0] = row_of_token[0]
+    ends[1] = row_of_token[-1]
     rows[-1, 0] = len(scored)
     for i in range(len(scored)):
+        own_scored[i] = scored[i]
         rows[-1, 1 + i] = row_of_token[scored[i]]
     for layer in range(len(rows) - 1, 0, -1):
         _list_windows(list_items(rows[layer]), receptive_fields[layer - 1], rows[layer - 1], starts[layer])

@@ -9,7 +9,7 @@ import pytest
 from nlp_pretrain import PretrainError
 from nlp_pretrain.engines.device import use_device
 from nlp_pretrain.engines.fused.check import Tolerance
-from nlp_pretrain.engines.fused.cpu import check, example, softmax
+from nlp_pretrain.engines.fused.cpu import check, example, losses
 from nlp_pretrain.engines.fused.cpu.engine import cpu_precision
 from nlp_pretrain.engines.fused.cpu.example import build_example
 from nlp_pretrain.engines.fused.cpu.layers import hash_embed, token_head
@@ -44,7 +44,8 @@ def mistyped(array, rows):
     [
         (token_head, "zero_rows", forget_rows, "its gradient of tok2vec"),
         (hash_embed, "multiply_rows", lambda array, rows, mask: zero_rows(array, rows), "its (loss|gradient)"),
-        (softmax, "_cross_entropy", lambda *arguments: 1.0, "its loss is 2,"),
+        (losses, "score_classes", lambda term, *_: zero_rows(term.output.values, term.output.rows), "its loss is"),
+        (losses, "score_vectors", lambda term, *_: zero_rows(term.output.values, term.output.rows), "its loss is"),
         (token_head, "zero_rows", mistyped, "Failed in nopython mode"),
     ],
 )

@@ -8,8 +8,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from nlp_pretrain.engines.fused.cpu.check import fix_maxout_winners
-from nlp_pretrain.engines.fused.cpu.gemm.arithmetic import HAS_INTEGER_GEMM
-from nlp_pretrain.engines.fused.cpu.gemm.matrix import BLOCK
+from nlp_pretrain.engines.fused.cpu.gemm.arithmetic import HAS_HALF_SUMS, HAS_INTEGER_GEMM
+from nlp_pretrain.engines.fused.cpu.gemm.matrix import BLOCK, N_KEPT, N_TILES
 from nlp_pretrain.engines.fused.cpu.gemm.microkernel import K_BLOCK
 
 from ....support import (
@@ -94,19 +94,21 @@ def half_norms(panels, n_terms):
     return np.sqrt(runs.max())
 
 
+@pytest.mark.skipif(not HAS_HALF_SUMS, reason="this processor sums in 32 bits")
 def test_in_a_network_no_half_of_a_sum_of_bytes_has_room_to_overflow(project):
-    """From the operands themselves, since not every processor sums in halves."""
     with engine_of(project, WIDE | {"run.precision": "int8", "run.mask_rate": 0.6}, threads=1) as built:
         all_saved, bounds = built[0]._packer.saved, []
         for saved in all_saved.values():
-            saved.header[0] = 0
+            saved.header[[N_TILES, N_KEPT]] = 0
         train(*built)
     for (matrix, _), saved in all_saved.items():
-        n_tiles = saved.header[0]
+        n_tiles, n_kept = saved.header[[N_TILES, N_KEPT]]
         for block, part in np.ndindex(-(-n_tiles // BLOCK), matrix.shape[0]):
             count = min(BLOCK, n_tiles - block * BLOCK)
             rows = saved.inputs[block, part, :count].reshape(count, -1, 4)
             bounds.append(half_norms(rows, matrix.shape[1]) * half_norms(matrix.packed.forward[part], matrix.shape[1]))
+        for block, part in np.ndindex(-(-n_kept // BLOCK), matrix.shape[0]):
+            count = min(BLOCK, n_kept - block * BLOCK)
             bounds.append(
                 half_norms(saved.gradient_panels[block, part], count)
                 * half_norms(saved.input_panels[block, part], count)

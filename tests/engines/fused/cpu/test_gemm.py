@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from nlp_pretrain.engines.fused.cpu.gemm.matrix import GROUP, GemmBuffers, PackedMatrix, WeightLayout
 from nlp_pretrain.engines.fused.cpu.gemm.microkernel import K_BLOCK, PANEL
+from nlp_pretrain.engines.fused.cpu.gemm.prefetch import new_prefetch_queue
 from nlp_pretrain.engines.fused.cpu.gemm.weights import add_weight_gradients, pack_weights
 from nlp_pretrain.engines.fused.cpu.layers.linear import backprop_linear, linear
 from nlp_pretrain.jit.calls import CallSequence
@@ -27,11 +28,15 @@ def three_gemms(weights, inputs, d_outputs, precision, seed=0):
     outputs = np.empty_like(d_outputs)
     d_inputs = np.zeros_like(inputs)
     sums = np.empty((1, 1, GROUP, n_inputs), "f")
+    prefetches = new_prefetch_queue()[None]
     calls = [
-        pack_weights(layout, buffers.packed, buffers.scratch),
+        pack_weights(layout, (0, 1), buffers.packed, buffers.scratch),
         linear(inputs, rows, buffers, no_bias, outputs),
         backprop_linear(d_outputs, rows, buffers, no_bias, d_inputs),
-        *(add_weight_gradients(matrix.headers, buffers.saved, group, sums, layout) for group in range(matrix.n_groups)),
+        *(
+            add_weight_gradients(matrix.headers, buffers.saved, group, sums, prefetches, layout)
+            for group in range(matrix.n_groups)
+        ),
     ]
     CallSequence(calls).run()
     return outputs, d_inputs, layout.gradients

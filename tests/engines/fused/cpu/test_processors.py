@@ -26,8 +26,8 @@ import numba
 from nlp_pretrain.engines.fused.cpu.gemm.packing import finish_panels
 from nlp_pretrain.engines.fused.cpu.gemm.microkernel import gemm
 for first, second in [("f4", "f4"), ("i2", "i2"), ("u2", "u2"), ("u1", "i1")]:
-    signature = f"void({first}[:, ::1], f4[::1], i8, {second}[:, :, ::1], f4[:, ::1])"
-    built = numba.njit(signature)(lambda a, steps, n, b, out: gemm(a, steps, n, n, b, steps[0], out))
+    signature = f"void({first}[:, ::1], f4[::1], i8, {second}[:, :, ::1], f4[:, ::1], i8[::1])"
+    built = numba.njit(signature)(lambda a, steps, n, b, out, q: gemm(a, steps, n, n, b, steps[0], out, q))
     print(built.inspect_asm(built.signatures[0]))
 numba.njit("f4(i1[:, :, ::1], i8)")(lambda panels, n_terms: finish_panels(panels, n_terms))
 """

@@ -6,14 +6,14 @@ and its components both ways. The encoder's backward pass waits until the caller
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .....data.annotation.columns import LabelledBatch
 from .....jit.arrays import Floats, Ints
-from .....jit.calls import CallSequence, Phase
+from .....jit.calls import Call, Phase
 from .....jit.thread_pool import ThreadPool
 from .....objectives import Targets, TrainingData
 from ....parameters import Parameters
@@ -25,11 +25,11 @@ from ...dropout import Dropout
 from ...network import encode
 from ...specs import NetworkSpec
 from ..layers import EMBED_OPS, HEAD_OPS, LAYER_OPS
-from ..layers.base import Context, TermOutput
+from ..layers.base import Context
+from ..losses import Losses
 from ..packer import Packer
 from ..rows import add_rows, zero_rows
-from ..shards import BatchLayout, Shard, lay_out
-from ..softmax import with_softmax_kernel
+from ..shards import BatchLayout, Shard
 from .arc_eager import ParserOp
 from .base import ComponentOp, Texts
 from .biluo import RecognizerOp
@@ -47,6 +47,12 @@ _OPS: dict[type, Callable[[Any, Packer], ComponentOp]] = {
 _MIN_SHARD_TOKENS = 48
 
 
+class _Phases(NamedTuple):
+    forward: Phase
+    backward: Phase
+    gradients: Phase
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Recording:
     shard: Shard
@@ -54,10 +60,9 @@ class _Recording:
     # (tokens, padded width)
     states: Floats
     d_states: Floats
-    cloze_outputs: list[TermOutput]
-    forward: CallSequence
-    cloze_backward: CallSequence
-    backward: CallSequence
+    # With the components' backward passes.
+    forward: list[Call]
+    backward: list[Call]
 
 
 class CpuComponentEngine:
@@ -85,25 +90,28 @@ class CpuComponentEngine:
         self._ops = [(op_for(component, _OPS)(component, packer), column) for component, column in components]
         self._packed = [*self._embed.packed, *(each for layer in self._layers for each in layer.packed)]
         self._packed += [each for op, _ in self._ops for each in op.packed]
-        self._cloze_targets = None
+        self._layout = BatchLayout(padding=spec.receptive_field, gap=spec.receptive_field)
+        self._cloze_losses = None
         if cloze:
             (head,) = spec.heads.values()
-            self._cloze_targets, self._cloze_weight = with_softmax_kernel(cloze[0]), cloze[1]
+            self._cloze_targets, self._cloze_weight = cloze
+            self._cloze_losses = Losses(self._cloze_targets, data.corpus.lexicon, pool.size)
             self._cloze_op = HEAD_OPS[type(head)](head, context, self._cloze_targets)
             self._packed += self._cloze_op.packed_for(self._cloze_targets)
         self._packing = Phase(packer.packing_tasks(self._packed))
         self._recordings: list[_Recording] = []
-        # By the number of shards: the encoder's backward pass, and the sums of the weights' gradients.
-        self._final_phases: dict[int, tuple[Phase, Phase]] = {}
+        # By the number of shards.
+        self._phases: dict[int, _Phases] = {}
         # For each shard, its tokens' positions in the current batch.
         self._positions: list[Ints] = []
         self._loss = 0.0
 
     def forward(self, batch: LabelledBatch) -> None:
-        layout, lengths = self._pool.run(self._packing, meanwhile=lambda: self._plan(batch))
-        self._loss = sum(
-            self._pool.map(lambda index: self._run_shard(index, batch, layout, lengths[index]), range(len(lengths)))
-        )
+        self._pool.run(self._packing, meanwhile=lambda: self._plan(batch))
+        self._pool.run(self._current_phases().forward)
+        self._loss = sum(float(each.texts.loss[0]) for each in self._recordings[: len(self._positions)])
+        if self._cloze_losses:
+            self._loss += self._cloze_weight * self._cloze_losses.read(0).loss
 
     def states(self) -> Floats:
         width = self._spec.embed.width
@@ -116,66 +124,48 @@ class CpuComponentEngine:
         if d_states is not None:
             for recording, positions in zip(self._recordings, self._positions, strict=False):
                 recording.d_states[: len(positions), : d_states.shape[1]] += d_states[positions]
-        n_shards = len(self._positions)
-        if n_shards not in self._final_phases:
-            recordings = self._recordings[:n_shards]
-            tables = self._embed.gradient_tasks([each.shard for each in recordings])
-            self._final_phases[n_shards] = (
-                Phase(each.backward.calls for each in recordings),
-                Phase([*tables, *self._packer.gradient_tasks(self._packed, n_shards)]),
-            )
-        for phase in self._final_phases[n_shards]:
-            self._pool.run(phase)
+        phases = self._current_phases()
+        self._pool.run(phases.backward)
+        self._pool.run(phases.gradients)
 
     def loss(self) -> float:
         return self._loss
 
-    def _plan(self, batch: LabelledBatch) -> tuple[BatchLayout, list[Ints]]:
-        """Prepare the batch, and return its layout and the lengths of each shard's texts."""
-        padding = self._spec.receptive_field
+    def _current_phases(self) -> _Phases:
+        n_shards = len(self._positions)
+        if n_shards not in self._phases:
+            recordings = self._recordings[:n_shards]
+            tables = self._embed.gradient_tasks([each.shard for each in recordings])
+            self._phases[n_shards] = _Phases(
+                forward=Phase(each.forward for each in recordings),
+                backward=Phase(each.backward for each in recordings),
+                gradients=Phase([*tables, *self._packer.gradient_tasks(self._packed, n_shards)]),
+            )
+        return self._phases[n_shards]
+
+    def _plan(self, batch: LabelledBatch) -> None:
+        """Divide the batch's texts among the shards, and point the recorded calls at them."""
         self._dropout.draw(batch.seed, is_train=True)
         self._packer.seed_dither(batch.seed)
         self._embed.prepare_batch(batch)
+        if self._cloze_losses:
+            self._cloze_losses.prepare_batch(batch, self._cloze_weight)
         n_shards = min(self._pool.size, len(batch.lengths), max(1, len(batch) // _MIN_SHARD_TOKENS))
         shard_of_text = _balance(batch.lengths, n_shards)
         shard_of_token = np.repeat(shard_of_text, batch.lengths)
         self._positions = [np.flatnonzero(shard_of_token == index) for index in range(n_shards)]
-        lengths = [batch.lengths[shard_of_text == index] for index in range(n_shards)]
-        for index, (positions, own) in enumerate(zip(self._positions, lengths, strict=True)):
-            self._reserve(index, n_rows=len(positions) + 2 * padding * len(own), n_tokens=len(positions))
-        return lay_out(batch, padding=padding, gap=padding), lengths
-
-    def _run_shard(self, index: int, batch: LabelledBatch, layout: BatchLayout, lengths: Ints) -> float:
-        recording = self._recordings[index]
-        positions = self._positions[index]
-        texts = recording.texts
-        recording.shard.fill(layout, positions)
-        self._embed.prepare_shard(recording.shard)
-        texts.tokens[0] = len(positions)
-        texts.bounds[0] = len(lengths)
-        texts.bounds[2 : 2 + len(lengths)] = lengths.cumsum()
-        texts.targets[: len(positions)] = batch.targets[positions]
-        texts.loss[0] = 0
-        if self._cloze_targets is None:
-            recording.forward.run()
-            return float(texts.loss[0])
-
-        scored = np.flatnonzero(np.isin(positions, self._cloze_targets.scored(batch)))
-        terms = list(
-            zip(self._cloze_targets.batch_terms(batch, positions[scored]), recording.cloze_outputs, strict=True)
-        )
-        for term, output in terms:
-            rows = scored[term.rows]
-            output.rows[: 1 + len(rows)] = np.append(len(rows), rows)
-        recording.forward.run()
-        weight = self._cloze_weight
-        # The trainer deals with values that are not finite. NumPy's error state is for each thread.
-        with np.errstate(all="ignore"):
-            loss = sum(
-                term.score(out.values[: out.rows[0]], batch, positions[scored], weight).loss for term, out in terms
-            )
-        recording.cloze_backward.run()
-        return float(texts.loss[0]) + weight * loss
+        self._layout.lay_out(batch.lengths, len(batch))
+        self._layout.divide(np.concatenate(self._positions), np.cumsum([0, *map(len, self._positions)]))
+        for index, positions in enumerate(self._positions):
+            lengths = batch.lengths[shard_of_text == index]
+            n_rows = len(positions) + 2 * self._spec.receptive_field * len(lengths)
+            self._reserve(index, n_rows=n_rows, n_tokens=len(positions))
+            texts = self._recordings[index].texts
+            texts.tokens[0] = len(positions)
+            texts.bounds[0] = len(lengths)
+            texts.bounds[2 : 2 + len(lengths)] = lengths.cumsum()
+            texts.targets[: len(positions)] = batch.targets[positions]
+            texts.loss[0] = 0
 
     def _reserve(self, index: int, *, n_rows: int, n_tokens: int) -> None:
         """If the shard is missing or too small, make one with half as much again to spare."""
@@ -186,9 +176,11 @@ class CpuComponentEngine:
             n_rows = max(n_rows, old.max_rows * 2 // 3)
             n_tokens = max(n_tokens, old.max_scored * 2 // 3)
         receptive_fields = [layer.receptive_field for layer in self._spec.layers]
-        shard = Shard(index, receptive_fields, self._dropout, max_rows=n_rows * 3 // 2, max_scored=n_tokens * 3 // 2)
+        shard = Shard(
+            index, self._layout, receptive_fields, self._dropout, max_rows=n_rows * 3 // 2, max_scored=n_tokens * 3 // 2
+        )
         self._recordings[index : index + 1] = [self._record(shard)]
-        self._final_phases.clear()
+        self._phases.clear()
 
     def _record(self, shard: Shard) -> _Recording:
         texts = Texts(
@@ -203,25 +195,17 @@ class CpuComponentEngine:
         shard.record(zero_rows(d_states, texts.tokens))
         for op, column in self._ops:
             op.record(shard, texts._replace(first_column=column), states, d_states)
-        cloze_outputs: list[TermOutput] = []
-        if self._cloze_targets is not None:
+        forward = shard.take_calls()
+        if self._cloze_losses:
             # The head's gradient overwrites its input.
             (copy,), _ = shard.fork(states, 1)
-            cloze_outputs, backprop_cloze = self._cloze_op.forward(shard, copy, self._cloze_targets)
-        forward = CallSequence(shard.take_calls())
-        if self._cloze_targets is not None:
+            outputs, backprop_cloze = self._cloze_op.forward(shard, copy, self._cloze_targets)
+            forward += self._cloze_losses.surround(shard, shard.take_calls(), outputs)
             shard.record(add_rows(backprop_cloze(), texts.tokens, d_states))
-        cloze_backward = CallSequence(shard.take_calls())
+            forward += shard.take_calls()
         backprop_encoder(d_states)
         return _Recording(
-            shard=shard,
-            texts=texts,
-            states=states,
-            d_states=d_states,
-            cloze_outputs=cloze_outputs,
-            forward=forward,
-            cloze_backward=cloze_backward,
-            backward=CallSequence(shard.take_calls()),
+            shard=shard, texts=texts, states=states, d_states=d_states, forward=forward, backward=shard.take_calls()
         )
 
 

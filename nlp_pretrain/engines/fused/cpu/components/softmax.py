@@ -10,10 +10,10 @@ from .....jit.simd import floats, reduce_max, reduce_sum, where
 from .....jit.target import LANES
 from ...components.base import ABSENT, UNKNOWN
 from ...components.softmax import FIRST_NEGATIVE, TokenSoftmax
+from ..exp import exp
 from ..layers.linear import PackedLinear
 from ..packer import Packer
 from ..shards import Shard
-from ..softmax import exp
 from .base import Texts
 
 # The score of a class that does not count.

@@ -8,10 +8,12 @@ Each is a gemm C = A @ B with inner dimension K. Only its operands are quantized
 
 arithmetic   the multiply-add instructions of each precision
 microkernel  one register tile of C, and the loops over those tiles
+prefetch     memory to fetch while the microkernel runs
 packing      laying out B in panels
 quantize     choosing scales, and rounding operands
 winograd     the transforms of Winograd's convolution
 matrix       the buffers of one weight matrix
+sampling     leaving tiles with small gradients out of the backward pass
 activations  Y and dX, for a chunk of rows
 weights      packing W, and dW
 """

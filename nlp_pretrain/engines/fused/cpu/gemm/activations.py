@@ -1,6 +1,7 @@
 """The steps from which a dense layer's kernels are built: Y and dX for a chunk of tiles, saving what dW needs.
 
-Output row i reads the window of input rows that begins at `starts[i]`. A chunk is the `count` tiles from `first` on.
+Output row i reads the window of input rows that begins at `starts[i]`. A chunk is the `count` tiles from `first` on:
+of all the tiles in the forward pass, and of the kept ones in the backward pass.
 """
 
 import numpy as np
@@ -9,7 +10,7 @@ from .....jit.arrays import Floats, Ints
 from .....jit.compiling import inlined
 from .....jit.memory import load, store
 from .....jit.target import LANES
-from .arithmetic import is_int8
+from .arithmetic import has_half_sums, per_dword
 from .matrix import (
     ABSMAX,
     BLOCK,
@@ -18,6 +19,7 @@ from .matrix import (
     INPUT_PANELS_ADDRESS,
     MAX_GRADIENT_NORM,
     MAX_INPUT_NORM,
+    N_KEPT,
     N_TILES,
     PANEL_SCALES_ADDRESS,
     SCALE,
@@ -28,22 +30,25 @@ from .matrix import (
 )
 from .microkernel import PANEL, gemm
 from .packing import finish_panels, max_squared_norm, pack_rows
+from .prefetch import clear_prefetches, queue_prefetch
 from .quantize import MAX_HALF_SUM, MIN_SCALE, NO_DITHER, choose_row_scale, quantize_row, scale_for
 from .winograd import N_POINTS, TILE_ROWS, backprop_transform_inputs, load_points, transform_inputs
 
 
 @inlined
 def split_into_tiles(starts: Ints, packed: PackedWeights, saved: SavedActivations) -> int:
-    """Group consecutive rows into tiles, fill in the shard's header, and return the number of tiles."""
+    """Group consecutive rows into tiles, keep them all, fill in the shard's header, and return the number of tiles."""
     max_rows = TILE_ROWS if len(packed.scales) > 1 else 1
     bounds = saved.tile_bounds
     n_tiles = 0
     for i in range(len(starts)):
         if i == 0 or i - bounds[n_tiles - 1] == max_rows or starts[i] != starts[i - 1] + 1:
             bounds[n_tiles] = i
+            saved.kept_tiles[n_tiles] = n_tiles
+            saved.kept_weights[n_tiles] = 1
             n_tiles += 1
     bounds[n_tiles] = len(starts)
-    saved.header[N_TILES] = n_tiles
+    saved.header[N_TILES] = saved.header[N_KEPT] = n_tiles
     saved.header[INPUT_PANELS_ADDRESS] = saved.input_panels.ctypes.data
     saved.header[GRADIENT_PANELS_ADDRESS] = saved.gradient_panels.ctypes.data
     saved.header[PANEL_SCALES_ADDRESS] = saved.panel_scales.ctypes.data
@@ -104,12 +109,22 @@ def multiply_chunk(
         rows = saved.inputs[block, point, t:]
         row_scales = saved.input_scales[block, point, SCALE, t:]
         panels = packed.forward[point, first_output // PANEL : stop // PANEL]
-        gemm(rows, row_scales, count, rows.shape[1], panels, packed.scales[point, WEIGHT_SCALE], scratch.outputs[point])
+        weight_scale = packed.scales[point, WEIGHT_SCALE]
+        gemm(rows, row_scales, count, rows.shape[1], panels, weight_scale, scratch.outputs[point], scratch.prefetches)
+
+
+@inlined
+def prefetch_next_chunk(first: int, saved: SavedActivations, scratch: Scratch) -> None:
+    """Queue the place where `quantize_inputs` will write the chunk after this one."""
+    following = first + CHUNK
+    for point in range(saved.inputs.shape[1] if following < saved.header[N_TILES] else 0):
+        t = following % BLOCK
+        queue_prefetch(scratch.prefetches, saved.inputs[following // BLOCK, point, t : t + CHUNK])
 
 
 @inlined
 def quantize_gradient(t: int, dither_row: int, packed: PackedWeights, scratch: Scratch) -> None:
-    """Quantize `scratch.d_tile`, which is dY for tile `t` of its block, into the chunk's gradients."""
+    """Quantize `scratch.d_tile`, which is dY for kept tile `t` of its block, into the chunk's gradients."""
     tile = scratch.d_tile
     scales = scratch.gradient_scales
     for point in range(len(tile)):
@@ -125,28 +140,30 @@ def _pack_input_block(block: int, point: int, count: int, saved: SavedActivation
     That gemm sums over tiles, so they must share one scale. Row t of the quantized X is multiplied by
     input_scale[t] * gradient_scale[t] / scale, and rounded again.
     """
-    inputs = saved.inputs[block, point]
-    input_scales = saved.input_scales[block, point]
+    tiles = saved.kept_tiles[block * BLOCK :]
     panels = saved.input_panels[block, point]
     gradient_scales = scratch.gradient_scales[point]
     unpacked = scratch.unpacked[0]
     absmax = np.float32(0)
     for t in range(count):
         # Rounding may have raised a row's largest magnitude by half its scale.
-        row_absmax = (input_scales[ABSMAX, t] + input_scales[SCALE, t] / np.float32(2)) * gradient_scales[t]
+        scales = saved.input_scales[tiles[t] // BLOCK, point]
+        row = tiles[t] % BLOCK
+        row_absmax = (scales[ABSMAX, row] + scales[SCALE, row] / np.float32(2)) * gradient_scales[t]
         absmax = absmax if row_absmax <= absmax or absmax != absmax else row_absmax
     max_norm = MAX_HALF_SUM / np.sqrt(scratch.gradient_squared_norm[point])
     scale = scale_for(unpacked, absmax, MIN_SCALE * MIN_SCALE)
-    # In int8, try larger scales until no half sum can overflow.
+    # Try larger scales until no half sum can overflow.
     while True:
         for t in range(count):
-            factor = input_scales[SCALE, t] * gradient_scales[t] / scale
+            source, row = divmod(tiles[t], BLOCK)
+            factor = saved.input_scales[source, point, SCALE, row] * gradient_scales[t] / scale
             # The dither's stride differs from that for dY, so that the two are uncorrelated.
-            quantize_row(inputs[t], factor, unpacked, t, scratch.dither_seed[0] + 3 * t)
+            quantize_row(saved.inputs[source, point, row], factor, unpacked, t, scratch.dither_seed[0] + 3 * t)
         pack_rows(unpacked, count, panels, 0)
         norm = finish_panels(panels, count)
         saved.panel_scales[block, point] = scale
-        if not (is_int8(inputs) and norm >= max_norm and scale < np.inf):
+        if not (has_half_sums(panels) and norm >= max_norm and scale < np.inf):
             return
         scale *= np.float32(1.1) * norm / max_norm
 
@@ -166,21 +183,30 @@ def backprop_chunk(
     block = first // BLOCK
     offset = first % BLOCK
     d_points = scratch.d_inputs
+    ends_block = offset + count == BLOCK or first + count == saved.header[N_KEPT]
+    n_outputs = packed.forward.shape[1] * PANEL
     for point in range(len(d_points)):
         rows = scratch.gradients[point]
         panels = saved.gradient_panels[block, point]
-        pack_rows(rows, count, panels, offset)
-        squared_norm = max_squared_norm(panels, offset, offset + count) if is_int8(rows) else 0
-        scratch.gradient_squared_norm[point] = (scratch.gradient_squared_norm[point] if offset else 1) + squared_norm
+        clear_prefetches(scratch.prefetches)
+        for group in range(len(panels)):
+            pack = per_dword(rows)
+            queue_prefetch(scratch.prefetches, panels[group, offset // pack : (offset + count) // pack])
+        if ends_block:
+            queue_prefetch(scratch.prefetches, saved.input_panels[block, point])
         row_scales = scratch.gradient_scales[point, offset:]
-        n_outputs = packed.forward.shape[1] * PANEL
         weight_scale = packed.scales[point, WEIGHT_SCALE]
-        gemm(rows, row_scales, n_wanted, n_outputs, packed.backward[point], weight_scale, d_points[point])
-        if offset + count == BLOCK or first + count == saved.header[N_TILES]:
+        weights = packed.backward[point]
+        gemm(rows, row_scales, n_wanted, n_outputs, weights, weight_scale, d_points[point], scratch.prefetches)
+        pack_rows(rows, count, panels, offset)
+        squared_norm = max_squared_norm(panels, offset, offset + count) if has_half_sums(rows) else 0
+        scratch.gradient_squared_norm[point] = (scratch.gradient_squared_norm[point] if offset else 1) + squared_norm
+        if ends_block:
             _pack_input_block(block, point, offset + count, saved, scratch)
     for t in range(n_wanted):
-        row = starts[saved.tile_bounds[first + t]]
-        n_input_rows = saved.tile_bounds[first + t + 1] - saved.tile_bounds[first + t] + 2
+        tile = saved.kept_tiles[first + t]
+        row = starts[saved.tile_bounds[tile]]
+        n_input_rows = saved.tile_bounds[tile + 1] - saved.tile_bounds[tile] + 2
         for j in range(0, d_points.shape[2], LANES):
             if len(d_points) == 1:
                 store(d_inputs, (row, j), load(d_inputs, (row, j)) + load(d_points, (0, t, j)))

@@ -15,8 +15,9 @@ from numpy.typing import DTypeLike
 
 from .....jit.arrays import Floats, Ints, aligned_zeros, round_up
 from .....jit.target import LANES
-from .arithmetic import values_per_dword
+from .arithmetic import HAS_ZERO_POINT, values_per_dword
 from .microkernel import K_BLOCK, PANEL, Operand
+from .prefetch import new_prefetch_queue
 from .winograd import N_POINTS, TILE_ROWS
 
 # In tiles.
@@ -29,14 +30,14 @@ OPERAND_TYPES: dict[str, tuple[DTypeLike, DTypeLike]] = {
     "fp32": (np.float32, np.float32),
     "bf16": (np.uint16, np.uint16),
     "int16": (np.int16, np.int16),
-    "int8": (np.uint8, np.int8),
+    "int8": (np.uint8 if HAS_ZERO_POINT else np.int8, np.int8),
 }
 # The columns of `PackedWeights.scales`.
 WEIGHT_SCALE, MAX_INPUT_NORM, MAX_GRADIENT_NORM = range(3)
 # The rows of `SavedActivations.input_scales`.
 SCALE, ABSMAX = range(2)
 # The entries of `SavedActivations.header`. It is padded to a cache line.
-N_TILES, INPUT_PANELS_ADDRESS, GRADIENT_PANELS_ADDRESS, PANEL_SCALES_ADDRESS = range(4)
+N_TILES, N_KEPT, INPUT_PANELS_ADDRESS, GRADIENT_PANELS_ADDRESS, PANEL_SCALES_ADDRESS = range(5)
 _HEADER_SIZE = 8
 
 
@@ -67,10 +68,13 @@ class SavedActivations(NamedTuple):
 
     # The first row of each tile, followed by the number of rows.
     tile_bounds: Ints
+    # The `N_KEPT` tiles that the backward pass takes, and the factor of each one's gradient. See sampling.py.
+    kept_tiles: Ints
+    kept_weights: Floats
     # From the forward pass: quantized X, (blocks, points, BLOCK, inputs), and its scales, (blocks, points, 2, BLOCK).
     inputs: Operand
     input_scales: Floats
-    # From the backward pass, by block and point: the panels of X, those of dY by group, and the scale of their product.
+    # By block of kept tiles, and point: the panels of X, those of dY by group, and the scale of their product.
     input_panels: Operand
     gradient_panels: Operand
     panel_scales: Floats
@@ -79,9 +83,10 @@ class SavedActivations(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's working space. All but `dither_seed` and `d_maxout` have the points as their first axis."""
+    """One thread's working space. From `tile` on, all but `d_maxout` have the points as their first axis."""
 
     dither_seed: Ints
+    prefetches: Ints
     # Before quantization: one tile's inputs or one output's weights, and one tile's gradient.
     tile: Floats
     d_tile: Floats
@@ -137,6 +142,8 @@ class PackedMatrix:
         pack = values_per_dword(self._a_type)
         return SavedActivations(
             tile_bounds=aligned_zeros(n_blocks * BLOCK, np.int64),
+            kept_tiles=aligned_zeros(n_blocks * BLOCK, np.int64),
+            kept_weights=aligned_zeros(n_blocks * BLOCK),
             inputs=aligned_zeros((n_blocks, n_points, BLOCK, n_inputs), self._a_type),
             input_scales=aligned_zeros((n_blocks, n_points, 2, BLOCK)),
             input_panels=self._new_panels((n_blocks, n_points), k_size=BLOCK, n_columns=n_inputs),
@@ -152,6 +159,7 @@ class PackedMatrix:
         gradient_width = round_up(self.n_groups * GROUP, PANEL)
         return Scratch(
             dither_seed=dither_seed,
+            prefetches=new_prefetch_queue(),
             tile=aligned_zeros((n_points, n_inputs)),
             d_tile=aligned_zeros((n_points, gradient_width)),
             d_maxout=aligned_zeros((TILE_ROWS, n_outputs)),

@@ -8,8 +8,18 @@ from .....jit.intrinsics import I32, UINTS, Builder, Value, emits_ir
 from .....jit.memory import load, store
 from .....jit.simd import floats, maximum, reduce_max, uints
 from .....jit.target import LANES
-from .arithmetic import BYTES, is_int8, multiply_add, multiply_bytes, per_dword, values_per_dword
-from .microkernel import K_BLOCK, Operand
+from .arithmetic import (
+    BYTES,
+    HAS_HALF_SUMS,
+    HAS_ZERO_POINT,
+    has_half_sums,
+    is_int8,
+    multiply_add,
+    multiply_bytes,
+    per_dword,
+    values_per_dword,
+)
+from .microkernel import K_BLOCK, K_UNROLL, Operand
 
 # The zero point, in each byte of a dword.
 _ZERO_POINTS = 0x80808080
@@ -33,35 +43,38 @@ def _load_interleaved(builder: Builder, rows: Value, index: Value) -> Value:
 
 @inlined
 def pack_rows(rows: Operand, n_rows: int, panels: Operand, first_k: int) -> None:
-    """Copy `rows[:n_rows]` into the panels, from `first_k` along K. Later rows are zeroed to fill the last dword."""
+    """Copy `rows[:n_rows]` into the panels, from `first_k` along K. Later rows are zeroed as padding."""
     pack = per_dword(rows)
     dwords = panels.view(np.uint32)
     width = dwords.shape[2]
-    depth = (n_rows + pack - 1) // pack
+    depth = (n_rows + K_UNROLL * pack - 1) // (K_UNROLL * pack) * K_UNROLL
     for row in range(n_rows, depth * pack):
         for j in range(0, rows.shape[1], LANES):
             store(rows, (row, j), floats(0))
     for panel in range(len(panels)):
-        for j in range(0, width, LANES):
-            for k in range(depth):
+        for k in range(depth):
+            for j in range(0, width, LANES):
                 store(dwords, (panel, first_k // pack + k, j), _load_interleaved(rows, (k * pack, panel * width + j)))
 
 
 @emits_ir(lambda panels, vector: UINTS)
 def _half_sums_of_squares(builder: Builder, panels: Value, vector: Value) -> Value:
     """In each half of a dword, the sum of its two values' squares. `panels` only gives their format."""
+    if not HAS_HALF_SUMS:
+        # It is never called, but the instruction can't be emitted.
+        return vector
     zero_points = _ZERO_POINTS if builder.dtype(0) == np.uint8 else 0
     signed = builder.bitcast(builder.xor(vector, UINTS.llvm(zero_points)), BYTES)
     is_negative = builder.icmp_signed("<", signed, BYTES(None))
     magnitudes = builder.select(is_negative, builder.sub(BYTES(None), signed), signed)
-    return builder.bitcast(multiply_bytes(builder, magnitudes, magnitudes), UINTS.llvm)
+    return multiply_bytes(builder, magnitudes, magnitudes)
 
 
 @emits_ir(lambda accumulator, vector: UINTS)
 def _add_correction(builder: Builder, accumulator: Value, vector: Value) -> Value:
     """`accumulator - 128 * sum(bytes)` for each dword, in the microkernel's format of accumulators."""
     negated = builder.bitcast(builder.sub(BYTES(None), builder.bitcast(vector, BYTES)), UINTS.llvm)
-    return multiply_add(builder, np.dtype(np.int8), accumulator, UINTS.llvm(_ZERO_POINTS), negated)
+    return multiply_add(builder, np.dtype(np.uint8), accumulator, UINTS.llvm(_ZERO_POINTS), negated)
 
 
 @inlined
@@ -82,12 +95,13 @@ def max_squared_norm(panels: Operand, k_start: int, k_stop: int) -> np.float32:
 
 @inlined
 def finish_panels(panels: Operand, k_size: int) -> np.float32:
-    """Write B's zero-point corrections, and return the largest norm that goes into a half sum. Only int8 has either."""
+    """Write B's zero-point corrections, and return the largest norm that goes into a half sum, where there are such."""
     dwords = panels.view(np.uint32)
     largest = np.float32(1)
-    for start in range(0, k_size if is_int8(panels) else 0, K_BLOCK):
+    for start in range(0, k_size if HAS_ZERO_POINT and is_int8(panels) else 0, K_BLOCK):
         stop = min(start + K_BLOCK, k_size)
-        largest = max(largest, max_squared_norm(panels, start, stop))
+        if has_half_sums(panels):
+            largest = max(largest, max_squared_norm(panels, start, stop))
         for panel in range(len(panels)):
             for j in range(0, dwords.shape[2], LANES):
                 correction = uints(0)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .....jit.arrays import Floats, Ints, round_up
-from .....jit.calls import Call, recorded
+from .....jit.calls import ArrayRef, Call, Slot, deref, recorded
 from .....jit.compiling import inlined
 from ...specs import CharacterEmbed
 from ..gemm.microkernel import PANEL
@@ -23,22 +23,19 @@ from .maxout import PackedMaxout
 class CharacterEmbedOp(HashEmbedOp):
     def __init__(self, spec: CharacterEmbed, context: Context) -> None:
         super().__init__(spec, context)
-        self._rows_of_word = spec.character_rows(context.data.corpus.lexicon)
+        self._rows_of_word = Slot.of(spec.character_rows(context.data.corpus.lexicon), np.int32)
         tensor = self._parameters.find(spec.characters, "E")
         flat = self._parameters.values, self._parameters.gradients
         self._table, self._d_table = (each[tensor.span].reshape(-1, tensor.shape[-1]) for each in flat)
-        # By shard index: each type's rows of the table, and its concatenation or that one's gradient.
-        self._by_shard: dict[int, tuple[Ints, Floats]] = {}
-
-    def prepare_shard(self, shard: Shard) -> None:
-        super().prepare_shard(shard)
-        words = self._inputs[shard.index].types.words
-        self._by_shard[shard.index][0][: words[0]] = self._rows_of_word[words[1 : 1 + words[0]]]
+        # By shard index: each type's concatenation, or that one's gradient.
+        self._joined: dict[int, Floats] = {}
 
     def gradient_tasks(self, shards: list[Shard]) -> Iterator[list[Call]]:
         yield from super().gradient_tasks(shards)
         yield [
-            _backprop_characters(self._d_table, self._inputs[shard.index].types.words, *self._by_shard[shard.index])
+            _backprop_characters(
+                self._d_table, self._inputs[shard.index].types.words, self._rows_of_word.ref, self._joined[shard.index]
+            )
             for shard in shards
         ]
 
@@ -48,13 +45,12 @@ class CharacterEmbedOp(HashEmbedOp):
 
     def _record_mix(self, shard: Shard, types: Types, embedded: Floats) -> tuple[Floats, Callable[[], None]]:
         width = self._spec.width
-        table_rows = np.zeros((shard.max_rows, self._rows_of_word.shape[1]), np.int64)
         joined = shard.buffers.get(
             "concatenated", (shard.max_rows, round_up(self._spec.mix.maxout.get_dim("nI"), PANEL))
         )
-        self._by_shard[shard.index] = table_rows, joined
-        offset = table_rows.shape[1] * self._table.shape[1]
-        shard.record(_embed_characters(self._table, types.words, table_rows, joined))
+        self._joined[shard.index] = joined
+        offset = self._rows_of_word.array.shape[1] * self._table.shape[1]
+        shard.record(_embed_characters(self._table, types.words, self._rows_of_word.ref, joined))
         shard.record(_concatenate(embedded, types.words, types.value_of_type, offset, width, joined))
         starts = np.arange(shard.max_rows)
         by_type, backprop_mix = self._mix.forward(shard, joined, rows=types.words, starts=starts, has_dropout=False)
@@ -69,21 +65,23 @@ class CharacterEmbedOp(HashEmbedOp):
 
 
 @recorded
-def _embed_characters(table: Floats, words: Ints, table_rows: Ints, out: Floats) -> None:
-    """out[i] starts with table[table_rows[i]], side by side."""
+def _embed_characters(table: Floats, words: Ints, rows_of_word: ArrayRef, out: Floats) -> None:
+    """out[i] starts with table[rows_of_word[words[i]]], side by side."""
     width = table.shape[1]
+    table_rows = deref(rows_of_word)
     for i in range(words[0]):
         for position in range(table_rows.shape[1]):
-            _add_or_copy(table[table_rows[i, position]], out[i, position * width :], width, False)
+            _add_or_copy(table[table_rows[words[1 + i], position]], out[i, position * width :], width, False)
 
 
 @recorded
-def _backprop_characters(d_table: Floats, words: Ints, table_rows: Ints, d_out: Floats) -> None:
+def _backprop_characters(d_table: Floats, words: Ints, rows_of_word: ArrayRef, d_out: Floats) -> None:
     """Adds to `d_table`."""
     width = d_table.shape[1]
+    table_rows = deref(rows_of_word)
     for i in range(words[0]):
         for position in range(table_rows.shape[1]):
-            _add_or_copy(d_out[i, position * width :], d_table[table_rows[i, position]], width, True)
+            _add_or_copy(d_out[i, position * width :], d_table[table_rows[words[1 + i], position]], width, True)
 
 
 @recorded

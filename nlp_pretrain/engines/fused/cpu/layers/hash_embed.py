@@ -6,17 +6,19 @@ product for each slot, which is computed once for each of the slot's distinct va
 prefixes than words.
 """
 
+import math
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .....data.batch import Batch
-from .....jit.arrays import Floats, Ints, round_up
-from .....jit.calls import Call, recorded
-from .....jit.compiling import inlined, kernel
-from .....jit.memory import fill_zeros, load, load_masked, store, store_masked
+from .....jit.arrays import MAX_LANES, Floats, Ints, aligned_zeros, round_up
+from .....jit.calls import ArrayRef, Call, Slot, deref, recorded
+from .....jit.compiling import inlined
+from .....jit.memory import fill_zeros, load, load_masked, prefetch, store, store_masked
 from .....jit.simd import floats, where
 from .....jit.target import LANES
 from ...dropout import RowDropout, no_dropout
@@ -27,28 +29,24 @@ from ..packer import Packed, Packer
 from ..rows import backprop_gather_rows, gather_rows, multiply_rows, zero_rows
 from ..shards import Shard
 from .base import Context
+from .layer_norm import MaxoutState, backprop_layer_norm, layer_norm
 from .linear import PackedLinear
-from .maxout import (
-    MaxoutState,
-    allocate_outputs,
-    backprop_layer_norm,
-    count_pieces,
-    layer_norm,
-    max_over_pieces,
-    pack_matrix,
-    pack_vectors,
-    piece_column,
-)
+from .maxout import allocate_outputs, pack_matrix, pack_vectors
+from .pieces import count_pieces, max_over_pieces, piece_column
+
+# With more shards than this, a table's gradient would be the longest task of its phase, so it is divided.
+_SHARDS_PER_TABLE_TASK = 6
+# In values.
+_PREFETCH_DISTANCE = 2
 
 
 class _TokenFeatures(NamedTuple):
-    """For each token of a batch."""
-
-    words: Ints
-    # Equal for tokens of one type.
-    keys: Ints
-    # (tokens, tables, 2): the four table rows to sum, viewed as two int64.
-    table_rows: Ints
+    # For each token of a batch: its word, and a key that is equal for tokens of one type.
+    words: ArrayRef
+    keys: ArrayRef
+    # (entries, tables, 2): the four table rows to sum, viewed as two int64. And each token's entry.
+    table_rows: ArrayRef
+    entries: ArrayRef
 
 
 class Types(NamedTuple):
@@ -64,7 +62,7 @@ class Types(NamedTuple):
     value_of_type: Ints
     # (tables, values, 4): the rows to sum.
     table_rows: NDArray[np.uint32]
-    # Working space: a token of each type, and a hash table.
+    # Working space: a token of each type and then its entry in the features, and a hash table.
     examples: Ints
     buckets: Ints
 
@@ -79,7 +77,7 @@ class _MixArguments(NamedTuple):
     # At a rate of zero, since dropout comes after types are gathered into rows. Its list gives the number of types.
     dropout: RowDropout
     state: MaxoutState
-    # (1, 1, pieces * width)
+    # (2, pieces * width)
     scratch: Floats
 
 
@@ -87,8 +85,6 @@ class _ShardInputs(NamedTuple):
     types: Types
     # (slots, values, width): the embeddings. The backward pass leaves their gradient here.
     embedded: Floats
-    # Each type's static vector, if the layer uses them.
-    static_vectors: Floats | None
 
 
 class HashEmbedOp:
@@ -96,44 +92,45 @@ class HashEmbedOp:
         packer = context.packer
         self._spec = spec
         self._parameters = packer.parameters
-        self._word_vectors = spec.word_vectors(context.data)
         self._features = Features(spec, context.data.corpus.lexicon, context.data.vectors)
         self.packed = self._pack_mix(packer)
         self._projection = None
         if spec.static_vectors is not None:
             self._projection = PackedLinear.whole(packer, spec.static_vectors)
             self.packed += self._projection.packed
-            # This builds the lookup tables now, so that several threads don't do so at once.
-            self._word_vectors[np.zeros(1, np.int64)]
+            vectors, rows = spec.word_vectors(context.data).table_and_rows
+            self._word_vectors, self._vector_rows = Slot.of(vectors, np.float32), Slot.of(rows, np.int64)
+        self._words, self._keys, self._entries = Slot(np.int64), Slot(np.int64), Slot(np.int64)
+        self._table_rows = Slot.of(self._features.table_rows.view(np.int64), np.int64)
         # By shard index.
         self._inputs: dict[int, _ShardInputs] = {}
 
     def prepare_batch(self, batch: Batch) -> None:
-        keys = batch.inputs
-        table_rows = np.asarray(self._features.table_rows).take(batch.inputs, axis=0)
-        for slot, values in self._features.positional(batch).items():
-            keys = keys * (int(values.max()) + 1) + values
-            table_rows[:, slot] = self._features.hashed(slot, values)
-        self._token_features = _TokenFeatures(batch.inputs, keys, table_rows.view(np.int64))
-
-    def prepare_shard(self, shard: Shard) -> None:
-        types, _, static_vectors = self._inputs[shard.index]
-        _find_types_and_values(self._token_features, shard.field.rows[0], shard.tokens, types)
-        if static_vectors is not None:
-            n_types = types.words[0]
-            static_vectors[:n_types] = self._word_vectors[types.words[1 : 1 + n_types]]
+        keys = entries = batch.inputs
+        if positional := self._features.positional(batch):
+            entries = np.arange(len(batch))
+            table_rows = np.asarray(self._features.table_rows).take(batch.inputs, axis=0)
+            for slot, values in positional.items():
+                keys = keys * (int(values.max()) + 1) + values
+                table_rows[:, slot] = self._features.hashed(slot, values)
+            self._table_rows.set(table_rows.view(np.int64))
+        self._words.set(batch.inputs)
+        self._keys.set(keys)
+        self._entries.set(entries)
 
     def forward(self, shard: Shard) -> tuple[Floats, Callable[[Floats], None]]:
         spec = self._spec
         n_slots = len(spec.embeddings)
         types = _new_types(shard.max_rows, n_slots=n_slots, n_tables=len(spec.tables))
+        features = _TokenFeatures(self._words.ref, self._keys.ref, self._table_rows.ref, self._entries.ref)
+        shard.record(_find_types_and_values(features, shard.field.rows[0], shard.tokens, types))
         masks = shard.dropout.embedding_masks
         embedded = shard.buffers.get("embedded", (n_slots, shard.max_rows, round_up(spec.width, PANEL)))
         for slot, table in enumerate(spec.tables):
             weights = self._parameters.find(table, "E").view(self._parameters.values)
             shard.record(_embed(weights, types.values[slot], types.table_rows[slot], masks[slot], embedded[slot]))
-        static_vectors, backprop_projection = self._project(shard, types.values[-1], masks[-1], embedded[-1])
-        self._inputs[shard.index] = _ShardInputs(types, embedded, static_vectors)
+        backprop_projection = self._project(shard, types, masks[-1], embedded[-1])
+        self._inputs[shard.index] = _ShardInputs(types, embedded)
 
         by_type, backprop_mix = self._record_mix(shard, types, embedded)
         dropout = shard.dropout.for_rows(spec.mix.dropout, shard.field.rows[0])
@@ -150,15 +147,20 @@ class HashEmbedOp:
         return outputs, backprop
 
     def gradient_tasks(self, shards: list[Shard]) -> Iterator[list[Call]]:
-        """One for each table, which takes the shards in order."""
-        for slot, table in enumerate(self._spec.tables):
+        """Each takes some columns of one table, and the shards in order."""
+        width = self._spec.width
+        step = round_up(math.ceil(width * _SHARDS_PER_TABLE_TASK / len(shards)), MAX_LANES)
+        for (slot, table), start in product(enumerate(self._spec.tables), range(0, width, step)):
             d_table = self._parameters.find(table, "E").view(self._parameters.gradients)
             calls = []
             for shard in shards:
-                types, d_embedded, _ = self._inputs[shard.index]
+                types, d_embedded = self._inputs[shard.index]
                 mask = shard.dropout.embedding_masks[slot]
+                columns = start, min(start + step, width)
                 calls.append(
-                    _backprop_embed(d_table, types.values[slot], types.table_rows[slot], mask, d_embedded[slot])
+                    _backprop_embed(
+                        d_table, columns, types.values[slot], types.table_rows[slot], mask, d_embedded[slot]
+                    )
                 )
             yield calls
 
@@ -187,26 +189,27 @@ class HashEmbedOp:
             n_units=spec.width,
             dropout=no_dropout(types.words),
             state=state,
-            scratch=shard.buffers.get("mix scratch", (1, 1, n_columns)),
+            scratch=shard.buffers.get("mix scratch", (2, n_columns)),
         )
         shard.record(_mix(products, arguments, by_type))
 
         def backprop() -> None:
-            for slot in range(len(embedded)):
-                shard.record(zero_rows(products[slot], types.values[slot]))
-            shard.record(_backprop_mix(by_type, arguments, self._vectors.gradients[shard.index], products))
+            n_values = aligned_zeros(len(embedded), np.int64)
+            shard.record(_backprop_mix(by_type, arguments, n_values, self._vectors.gradients[shard.index], products))
             for slot, backprop_linear in enumerate(backprop_linears):
                 shard.record(zero_rows(embedded[slot], types.values[slot]))
                 backprop_linear(embedded[slot])
 
         return by_type, backprop
 
-    def _project(self, shard: Shard, rows: Ints, mask: Floats, out: Floats) -> tuple[Floats | None, Callable[[], None]]:
-        """Record the static vectors' slot, if any. Returns the array to fill with them, and the backward pass."""
+    def _project(self, shard: Shard, types: Types, mask: Floats, out: Floats) -> Callable[[], None]:
+        """Record the static vectors' slot, if any. Returns the backward pass."""
         if self._projection is None:
-            return None, lambda: None
+            return lambda: None
+        rows = types.values[-1]
         vector_width = self._projection.matrix.layout.values.shape[1]
         vectors = shard.buffers.get("static vectors", (shard.max_rows, round_up(vector_width, PANEL)))
+        shard.record(_look_up_vectors(self._word_vectors.ref, self._vector_rows.ref, types.words, vectors))
         backprop_linear = self._projection.forward(shard, vectors, rows, out)
         shard.record(multiply_rows(out, rows, mask))
 
@@ -215,13 +218,24 @@ class HashEmbedOp:
             # The vectors are not trained, so they need no gradient.
             backprop_linear(vectors[:0])
 
-        return vectors[:, :vector_width], backprop
+        return backprop
+
+
+@recorded
+def _look_up_vectors(table: ArrayRef, row_of_word: ArrayRef, words: Ints, out: Floats) -> None:
+    """out[i] = table[row_of_word[words[i]]], or zeros where that row is -1."""
+    for i in range(words[0]):
+        row = deref(row_of_word)[words[1 + i]]
+        for j in range(0, out.shape[1], LANES):
+            store(out, (i, j), load_masked(deref(table), (row, j)) if row >= 0 else floats(0))
 
 
 @recorded
 def _embed(table: Floats, values: Ints, table_rows: NDArray[np.uint32], mask: Floats, out: Floats) -> None:
     """out[i] = mask * table[table_rows[i]].sum(axis=0)"""
     for i in range(values[0]):
+        for k in range(4):
+            prefetch(table[table_rows[min(i + _PREFETCH_DISTANCE, values[0] - 1), k]])
         for j in range(0, out.shape[1], LANES):
             total = load_masked(table, (table_rows[i, 0], j)) + load_masked(table, (table_rows[i, 1], j))
             total += load_masked(table, (table_rows[i, 2], j)) + load_masked(table, (table_rows[i, 3], j))
@@ -229,10 +243,15 @@ def _embed(table: Floats, values: Ints, table_rows: NDArray[np.uint32], mask: Fl
 
 
 @recorded
-def _backprop_embed(d_table: Floats, values: Ints, table_rows: NDArray[np.uint32], mask: Floats, d_out: Floats) -> None:
-    """Adds to `d_table`."""
+def _backprop_embed(
+    d_table: Floats, columns: tuple[int, int], values: Ints, table_rows: NDArray[np.uint32], mask: Floats, d_out: Floats
+) -> None:
+    """Adds to a range of `d_table`'s columns."""
+    start, stop = columns
     for i in range(values[0]):
-        for j in range(0, d_table.shape[1], LANES):
+        for k in range(4):
+            prefetch(d_table[table_rows[min(i + _PREFETCH_DISTANCE, values[0] - 1), k], start:stop])
+        for j in range(start, stop, LANES):
             gradient = load(d_out, (i, j)) * load_masked(mask, (j,))
             for k in range(4):
                 index = table_rows[i, k], j
@@ -245,33 +264,46 @@ def _mix(products: Floats, arguments: _MixArguments, out: Floats) -> None:
     value_of_type, vectors, n_units, dropout, state, sums = arguments
     n_pieces = count_pieces(vectors)
     for i in range(dropout.rows[0]):
+        for j in range(0, products.shape[2], LANES):
+            store(sums, (0, j), load(products, (0, value_of_type[0, i], j)))
+        for slot in range(1, len(value_of_type)):
+            _add_row(products[slot, value_of_type[slot, i]], sums[0])
         for unit in range(0, vectors.shape[1], PANEL):
-            first_column = piece_column(unit, 0, n_pieces)
-            for j in range(0, n_pieces * PANEL, LANES):
-                total = floats(0)
-                for slot in range(len(value_of_type)):
-                    total += load(products, (slot, value_of_type[slot, i], first_column + j))
-                store(sums, (0, 0, j), total)
-            max_over_pieces(sums, 0, unit, vectors, state.normalized, state.winners, i)
+            max_over_pieces(sums, 0, piece_column(unit, 0, n_pieces), unit, vectors, state.normalized, state.winners, i)
         layer_norm(i, vectors, n_units, dropout, state, out)
 
 
 @recorded
-def _backprop_mix(d_out: Floats, arguments: _MixArguments, d_vectors: Floats, d_products: Floats) -> None:
-    """Sets `d_vectors`, and adds to `d_products`."""
+def _backprop_mix(
+    d_out: Floats, arguments: _MixArguments, n_values: Ints, d_vectors: Floats, d_products: Floats
+) -> None:
+    """Sets `d_vectors` and `d_products`. `n_values` is working space, for each slot."""
     value_of_type, vectors, n_units, dropout, state, scratch = arguments
-    d_max = scratch[0, 0]
+    d_max = scratch[1]
     n_pieces = count_pieces(vectors)
     fill_zeros(d_vectors)
+    fill_zeros(n_values)
     for i in range(dropout.rows[0]):
-        backprop_layer_norm(i, d_out, vectors, n_units, dropout, state, d_vectors, d_max)
+        backprop_layer_norm(i, d_out, 1.0, vectors, n_units, dropout, state, d_vectors, d_max)
         for piece in range(n_pieces):
             for j in range(0, vectors.shape[1], LANES):
                 gradient = where(load(state.winners, (i, j)) == piece, load(d_max, (j,)), 0)
                 store(d_vectors, (piece, j), load(d_vectors, (piece, j)) + gradient)
-                for slot in range(len(value_of_type)):
-                    index = slot, value_of_type[slot, i], piece_column(j, piece, n_pieces)
-                    store(d_products, index, load(d_products, index) + gradient)
+                store(scratch, (0, piece_column(j, piece, n_pieces)), gradient)
+        for slot in range(len(value_of_type)):
+            value = value_of_type[slot, i]
+            # Values are numbered by their first occurrence, so each is zeroed just before it is needed.
+            if value == n_values[slot]:
+                n_values[slot] += 1
+                fill_zeros(d_products[slot, value])
+            _add_row(scratch[0], d_products[slot, value])
+
+
+@inlined
+def _add_row(row: Floats, total: Floats) -> None:
+    for j in range(0, len(row), PANEL):
+        store(total, (j,), load(total, (j,)) + load(row, (j,)))
+        store(total, (j + LANES,), load(total, (j + LANES,)) + load(row, (j + LANES,)))
 
 
 def _new_types(max_rows: int, *, n_slots: int, n_tables: int) -> Types:
@@ -286,21 +318,24 @@ def _new_types(max_rows: int, *, n_slots: int, n_tables: int) -> Types:
     )
 
 
-@kernel
+@recorded
 def _find_types_and_values(features: _TokenFeatures, rows: Ints, tokens: Ints, types: Types) -> None:
     """Fill `types` for the tokens of a shard's `rows`. Types and values are numbered by their first occurrence."""
     n_buckets = 2
     while n_buckets < 2 * rows[0]:
         n_buckets *= 2
     buckets = types.buckets[:n_buckets]
-    n_types = _find_types(features.keys, tokens[: rows[0]], buckets, types.type_of_row, types.examples)
+    n_types = _find_types(deref(features.keys), tokens[: rows[0]], buckets, types.type_of_row, types.examples)
     types.words[0] = n_types
+    table_rows = deref(features.table_rows)
     for i in range(n_types):
-        types.words[1 + i] = features.words[types.examples[i]]
+        types.words[1 + i] = deref(features.words)[types.examples[i]]
+        types.examples[i] = deref(features.entries)[types.examples[i]]
+        prefetch(table_rows[types.examples[i]])
     # Static vectors, if there are any, are the last slot, and have a value for each type.
     types.values[-1, 0] = n_types
     for table in range(len(types.table_rows)):
-        types.values[table, 0] = _find_values(features.table_rows, table, types.examples[:n_types], buckets, types)
+        types.values[table, 0] = _find_values(table_rows, table, types.examples[:n_types], buckets, types)
 
 
 @inlined

@@ -8,10 +8,19 @@ from thinc.api import Model
 from .....jit.arrays import Floats, Ints
 from .....jit.calls import list_items, recorded
 from .....jit.memory import fill_zeros, load, load_masked, store, store_masked
+from .....jit.simd import floats
 from .....jit.target import LANES
-from ..gemm.activations import backprop_chunk, multiply_chunk, quantize_gradient, quantize_inputs, split_into_tiles
+from ..gemm.activations import (
+    backprop_chunk,
+    multiply_chunk,
+    prefetch_next_chunk,
+    quantize_gradient,
+    quantize_inputs,
+    split_into_tiles,
+)
 from ..gemm.matrix import BLOCK, CHUNK, GemmBuffers, PackedMatrix
 from ..gemm.microkernel import PANEL
+from ..gemm.prefetch import clear_prefetches, queue_prefetch
 from ..packer import Packed, PackedVectors, Packer
 from ..shards import Shard
 
@@ -68,12 +77,16 @@ def linear(inputs: Floats, rows: Ints, buffers: GemmBuffers, bias: Floats, out: 
     for first in range(0, n_rows, CHUNK):
         count = min(CHUNK, n_rows - first)
         quantize_inputs(inputs, starts, first, count, packed, saved, scratch)
+        clear_prefetches(scratch.prefetches)
+        # Outputs are written a few columns at a time, so it is too late for this chunk's.
+        queue_prefetch(scratch.prefetches, out[first + count : min(first + count + CHUNK, n_rows)])
+        prefetch_next_chunk(first, saved, scratch)
         for first_output in range(0, out.shape[1], output_step):
             multiply_chunk(first, count, first_output, packed, saved, scratch)
-            for t in range(count):
-                for j in range(first_output, min(first_output + output_step, out.shape[1]), LANES):
-                    value = load(scratch.outputs, (0, t, j - first_output))
-                    store_masked(out, (first + t, j), value + load(bias, (0, j)) if len(bias) else value)
+            for j in range(first_output, min(first_output + output_step, out.shape[1]), LANES):
+                offsets = load(bias, (0, j)) if len(bias) else floats(0)
+                for t in range(count):
+                    store_masked(out, (first + t, j), load(scratch.outputs, (0, t, j - first_output)) + offsets)
 
 
 @recorded

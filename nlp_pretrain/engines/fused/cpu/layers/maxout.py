@@ -9,45 +9,52 @@ The backward kernel leaves the gradient of W for a later phase, and saves what t
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .....jit.arrays import Floats, Ints, round_up
 from .....jit.calls import recorded
 from .....jit.compiling import inlined
-from .....jit.memory import fill_zeros, load, store
-from .....jit.simd import floats, reduce_sum, uints, where
+from .....jit.memory import fill_zeros, load, prefetch, store
+from .....jit.simd import floats, reduce_sum, where
 from .....jit.target import LANES
 from ...dropout import RowDropout, no_dropout
 from ...network import Backprop
 from ...specs import MaxoutBlock
-from ..gemm.activations import backprop_chunk, multiply_chunk, quantize_gradient, quantize_inputs, split_into_tiles
-from ..gemm.matrix import BLOCK, CHUNK, N_TILES, GemmBuffers, PackedMatrix
+from ..exp import exp
+from ..gemm.activations import (
+    backprop_chunk,
+    multiply_chunk,
+    prefetch_next_chunk,
+    quantize_gradient,
+    quantize_inputs,
+    split_into_tiles,
+)
+from ..gemm.arithmetic import is_int8
+from ..gemm.matrix import BLOCK, CHUNK, N_KEPT, N_TILES, GemmBuffers, PackedMatrix, SavedActivations
 from ..gemm.microkernel import PANEL
+from ..gemm.prefetch import clear_prefetches, queue_prefetch
 from ..gemm.quantize import NO_DITHER
-from ..gemm.winograd import N_POINTS, TILE_ROWS, backprop_transform_outputs, load_points, transform_outputs
+from ..gemm.sampling import sample_tiles
+from ..gemm.winograd import TILE_ROWS
 from ..packer import Packed, PackedVectors, Packer
-from ..rows import dropout_mask, dropout_state
 from ..shards import Shard
-from ..softmax import exp
+from .layer_norm import MaxoutState, backprop_layer_norm, layer_norm
+from .pieces import (
+    GAIN,
+    IS_UNIT,
+    N_NORM_ROWS,
+    SHIFT,
+    backprop_max_over_biases,
+    backprop_max_over_pieces,
+    count_pieces,
+    max_over_biases,
+    max_over_pieces,
+    max_over_transformed_pieces,
+    piece_column,
+    piece_columns,
+)
 
-# As in Thinc's LayerNorm.
-_NORM_EPSILON = np.float32(1e-8)
-# A block's `vectors` have a row for each piece's bias, and then these: the layer norm's G and b, and a mask that is 1
-# for a real unit and 0 for padding. They are given as offsets from the number of pieces.
-_GAIN, _SHIFT, _IS_UNIT = range(3)
-_N_NORM_ROWS = 3
 _NO_WINDOW = -1
 _NO_TOKENS = np.zeros(0, np.int64)
-
-
-class MaxoutState(NamedTuple):
-    """What the backward pass needs of the forward pass, for each row."""
-
-    # (rows, width): the index of each unit's largest piece.
-    winners: NDArray[np.uint8]
-    # The maxout's output, which is then normalized in place.
-    normalized: Floats
-    inverse_std: Floats
 
 
 class _Arguments(NamedTuple):
@@ -121,22 +128,6 @@ class PackedMaxout:
         return outputs, backprop
 
 
-@inlined
-def piece_column(first_unit: int, piece: int, n_pieces: int) -> int:
-    """The first column of the gemm's output that holds this piece of the `LANES` units from `first_unit` on.
-
-    Thinc orders columns by (unit, piece). Here they are by (vector of units, piece, lane), so a piece is one load.
-    """
-    return first_unit * n_pieces + piece * LANES
-
-
-def piece_columns(n_units: int, n_pieces: int) -> Ints:
-    """The gemm's column for each of Thinc's."""
-    units = np.arange(n_units)[:, None]
-    lanes = units % LANES
-    return (piece_column(units - lanes, np.arange(n_pieces), n_pieces) + lanes).ravel()
-
-
 def pack_matrix(
     packer: Packer, block: MaxoutBlock, row_width: int, positions: range, *, use_winograd: bool = False
 ) -> PackedMatrix:
@@ -163,13 +154,13 @@ def pack_vectors(packer: Packer, block: MaxoutBlock) -> PackedVectors:
     ]
     destinations = [
         (units[:, None] + width * np.arange(n_pieces)).ravel(),
-        units + width * (n_pieces + _GAIN),
-        units + width * (n_pieces + _SHIFT),
+        units + width * (n_pieces + GAIN),
+        units + width * (n_pieces + SHIFT),
     ]
     vectors = packer.vectors(
-        (n_pieces + _N_NORM_ROWS, width), sources=np.concatenate(sources), destinations=np.concatenate(destinations)
+        (n_pieces + N_NORM_ROWS, width), sources=np.concatenate(sources), destinations=np.concatenate(destinations)
     )
-    vectors.values[n_pieces + _IS_UNIT, units] = 1
+    vectors.values[n_pieces + IS_UNIT, units] = 1
     return vectors
 
 
@@ -184,11 +175,6 @@ def allocate_outputs(shard: Shard, block: MaxoutBlock, max_rows: int) -> tuple[F
         inverse_std=shard.buffers.get((name, "inverse_std"), (max_rows,)),
     )
     return shard.buffers.get((name, "outputs"), (max_rows, width)), state
-
-
-@inlined
-def count_pieces(vectors: Floats) -> int:
-    return len(vectors) - _N_NORM_ROWS
 
 
 @recorded
@@ -206,13 +192,23 @@ def _maxout(inputs: Floats, arguments: _Arguments, buffers: GemmBuffers, out: Fl
     for first in range(0, n_tiles, CHUNK):
         count = min(CHUNK, n_tiles - first)
         quantize_inputs(inputs, starts, first, count, packed, saved, scratch)
+        clear_prefetches(scratch.prefetches)
+        queue_prefetch(scratch.prefetches, state.winners[bounds[first] : bounds[first + count]])
+        queue_prefetch(scratch.prefetches, state.normalized[bounds[first] : bounds[first + count]])
+        queue_prefetch(scratch.prefetches, out[bounds[first] : bounds[first + count]])
+        prefetch_next_chunk(first, saved, scratch)
         for unit in range(0, vectors.shape[1], PANEL):
             multiply_chunk(first, count, piece_column(unit, 0, count_pieces(vectors)), packed, saved, scratch)
-            for t in range(count):
-                max_over_pieces(scratch.outputs, t, unit, vectors, state.normalized, state.winners, bounds[first + t])
+            products = scratch.outputs
+            for t in range(count if len(products) == 1 else 0):
+                max_over_pieces(products[0], t, 0, unit, vectors, state.normalized, state.winners, first + t)
+            for t in range(count if len(products) > 1 else 0):
+                max_over_transformed_pieces(
+                    products, t, unit, vectors, state.normalized, state.winners, bounds[first + t]
+                )
         for i in range(bounds[first], bounds[first + count]):
             if _reads_only_padding(tokens, starts[i], radius):
-                _max_over_biases(vectors, state.normalized, state.winners, i)
+                max_over_biases(vectors, state.normalized, state.winners, i)
             if len(slopes):
                 _mish(i, state.normalized, slopes)
             layer_norm(i, vectors, n_units, dropout, state, out)
@@ -227,92 +223,66 @@ def _backprop_maxout(
     """Sets `d_vectors` and `d_inputs`."""
     starts, radius, vectors, n_units, dropout, state, tokens, slopes = arguments
     packed, saved, scratch = buffers
-    n_tiles = saved.header[N_TILES]
     bounds = saved.tile_bounds
     fill_zeros(d_vectors)
-    fill_zeros(d_inputs[: starts[dropout.rows[0] - 1] + max(1, 2 * radius + 1)])
-    for first in range(0, n_tiles, CHUNK):
-        count = min(CHUNK, n_tiles - first)
-        for t in range(first, first + count):
+    _backprop_residual(d_out, starts[: dropout.rows[0]], radius, d_inputs)
+    if radius >= 0 and is_int8(saved.inputs):
+        _measure_tiles(d_out, arguments, saved)
+        sample_tiles(saved, dropout, vectors.shape[1])
+    n_kept = saved.header[N_KEPT]
+    for first in range(0, n_kept, CHUNK):
+        count = min(CHUNK, n_kept - first)
+        for index in range(first, first + count):
+            t = saved.kept_tiles[index]
+            following = saved.kept_tiles[min(index + 2, n_kept - 1)]
+            prefetch(state.normalized[bounds[following] : bounds[following + 1]])
+            prefetch(state.winners[bounds[following] : bounds[following + 1]])
             for i in range(bounds[t], bounds[t + 1]):
                 d_max = scratch.d_maxout[i - bounds[t]]
-                backprop_layer_norm(i, d_out, vectors, n_units, dropout, state, d_vectors, d_max)
+                backprop_layer_norm(
+                    i, d_out, saved.kept_weights[index], vectors, n_units, dropout, state, d_vectors, d_max
+                )
                 for j in range(0, slopes.shape[1] if len(slopes) else 0, LANES):
                     store(d_max, (j,), load(d_max, (j,)) * load(slopes, (i, j)))
                 if _reads_only_padding(tokens, starts[i], radius):
-                    _backprop_max_over_biases(i, state.winners, d_max, d_vectors)
-                for j in range(0, d_out.shape[1] if radius >= 0 else 0, LANES):
-                    row = starts[i] + radius
-                    store(d_inputs, (row, j), load(d_inputs, (row, j)) + load(d_out, (i, j)))
+                    backprop_max_over_biases(i, state.winners, d_max, d_vectors)
             n_rows = bounds[t + 1] - bounds[t]
-            _backprop_max_over_pieces(bounds[t], n_rows, state.winners, scratch.d_maxout, scratch.d_tile, d_vectors)
-            quantize_gradient(t % BLOCK, NO_DITHER, packed, scratch)
+            backprop_max_over_pieces(bounds[t], n_rows, state.winners, scratch.d_maxout, scratch.d_tile, d_vectors)
+            quantize_gradient(index % BLOCK, NO_DITHER, packed, scratch)
         backprop_chunk(first, count, starts, packed, saved, scratch, d_inputs)
 
 
 @inlined
-def max_over_pieces(
-    products: Floats, t: int, first_unit: int, vectors: Floats, out: Floats, winners: NDArray[np.uint8], row: int
-) -> None:
-    """Add the biases to tile t of `products`, and write each unit's largest piece and its index, from `row` on.
-
-    `products` has shape (points, tiles, pieces * PANEL), for the `PANEL` units from `first_unit` on. With Winograd's
-    method three rows are written, even for a short tile.
-    """
-    n_pieces = count_pieces(vectors)
-    for j in range(first_unit, first_unit + PANEL, LANES):
-        max0 = max1 = max2 = floats(0)
-        winner0 = winner1 = winner2 = uints(0)
-        for piece in range(n_pieces):
-            column = piece_column(j - first_unit, piece, n_pieces)
-            bias = load(vectors, (piece, j))
-            y0 = y1 = y2 = load(products, (0, t, column))
-            if len(products) > 1:
-                y0, y1, y2 = transform_outputs(load_points(products, t, column))
-            y0, y1, y2 = y0 + bias, y1 + bias, y2 + bias
-            if piece == 0:
-                max0, max1, max2 = y0, y1, y2
-            else:
-                winner0 = where(y0 > max0, piece, winner0)
-                winner1 = where(y1 > max1, piece, winner1)
-                winner2 = where(y2 > max2, piece, winner2)
-                max0 = where(y0 > max0, y0, max0)
-                max1 = where(y1 > max1, y1, max1)
-                max2 = where(y2 > max2, y2, max2)
-        tile_maxima = max0, max1, max2
-        tile_winners = winner0, winner1, winner2
-        for k in range(TILE_ROWS):
-            if k == 0 or len(products) > 1:
-                store(out, (row + k, j), tile_maxima[k])
-                store(winners, (row + k, j), tile_winners[k])
+def _backprop_residual(d_out: Floats, starts: Ints, radius: int, d_inputs: Floats) -> None:
+    """Set `d_inputs` to the residual connection's gradient, or to zeros if there is none."""
+    n_written = 0
+    for i in range(len(starts) if radius >= 0 else 0):
+        row = starts[i] + radius
+        if n_written < row:
+            fill_zeros(d_inputs[n_written:row])
+        for j in range(0, d_out.shape[1], LANES):
+            store(d_inputs, (row, j), load(d_out, (i, j)))
+        n_written = row + 1
+    fill_zeros(d_inputs[n_written : starts[-1] + max(1, 2 * radius + 1)])
 
 
 @inlined
-def _backprop_max_over_pieces(
-    row: int, n_rows: int, winners: NDArray[np.uint8], d_max: Floats, d_tile: Floats, d_vectors: Floats
-) -> None:
-    """Route a tile's gradient to the winning pieces: write it to `d_tile`, by point, and add it to the biases'."""
-    n_pieces = count_pieces(d_vectors)
-    for j in range(0, d_vectors.shape[1], LANES):
-        d0 = load(d_max, (0, j))
-        d1 = load(d_max, (1, j)) if n_rows > 1 else floats(0)
-        d2 = load(d_max, (2, j)) if n_rows > 2 else floats(0)
-        winner0 = load(winners, (row, j))
-        winner1 = load(winners, (row + 1, j))
-        winner2 = load(winners, (row + 2, j))
-        for piece in range(n_pieces):
-            column = piece_column(j, piece, n_pieces)
-            d_bias = where(winner0 == piece, d0, 0)
-            if len(d_tile) == 1:
-                store(d_tile, (0, column), d_bias)
-            else:
-                d_rows = d_bias, where(winner1 == piece, d1, 0), where(winner2 == piece, d2, 0)
-                d_points = backprop_transform_outputs(d_rows)
-                for point in range(N_POINTS):
-                    store(d_tile, (point, column), d_points[point])
-                # Column 1 of Winograd's output transform is all ones, so this point is the sum of the three rows.
-                d_bias = d_points[1]
-            store(d_vectors, (piece, j), load(d_vectors, (piece, j)) + d_bias)
+def _measure_tiles(d_out: Floats, arguments: _Arguments, saved: SavedActivations) -> None:
+    """Write what `sample_tiles` needs: about the norm of each tile's gradient below the layer norm."""
+    bounds = saved.tile_bounds
+    for t in range(saved.header[N_TILES]):
+        squares = floats(0)
+        has_padding = False
+        for i in range(bounds[t], bounds[t + 1]):
+            has_padding |= _reads_only_padding(arguments.tokens, arguments.starts[i], arguments.radius)
+            first = second = floats(0)
+            for j in range(0, d_out.shape[1], PANEL):
+                first += load(d_out, (i, j)) * load(d_out, (i, j))
+                second += load(d_out, (i, j + LANES)) * load(d_out, (i, j + LANES))
+            inverse_std = arguments.state.inverse_std[i]
+            squares += (first + second) * inverse_std * inverse_std
+        # A row of padding may have a huge gradient, which only the biases get.
+        saved.kept_weights[t] = -1 if has_padding else np.sqrt(reduce_sum(squares))
 
 
 @inlined
@@ -340,85 +310,3 @@ def _reads_only_padding(tokens: Ints, start: int, radius: int) -> bool:
     for row in range(start, min(start + 2 * radius + 1, len(tokens))):
         count += tokens[row] < 0
     return count == 2 * radius + 1
-
-
-@inlined
-def _max_over_biases(vectors: Floats, out: Floats, winners: NDArray[np.uint8], row: int) -> None:
-    for j in range(0, vectors.shape[1], LANES):
-        largest = load(vectors, (0, j))
-        winner = uints(0)
-        for piece in range(1, count_pieces(vectors)):
-            bias = load(vectors, (piece, j))
-            winner = where(bias > largest, piece, winner)
-            largest = where(bias > largest, bias, largest)
-        store(out, (row, j), largest)
-        store(winners, (row, j), winner)
-
-
-@inlined
-def _backprop_max_over_biases(row: int, winners: NDArray[np.uint8], d_max: Floats, d_vectors: Floats) -> None:
-    """Move a row's gradient to the winning biases, and leave zeros in `d_max`."""
-    for j in range(0, d_vectors.shape[1], LANES):
-        for piece in range(count_pieces(d_vectors)):
-            gradient = where(load(winners, (row, j)) == piece, load(d_max, (j,)), 0)
-            store(d_vectors, (piece, j), load(d_vectors, (piece, j)) + gradient)
-        store(d_max, (j,), floats(0))
-
-
-@inlined
-def layer_norm(i: int, vectors: Floats, n_units: int, dropout: RowDropout, state: MaxoutState, out: Floats) -> None:
-    """For row i: n = (x - mean(x)) / sqrt(var(x) + eps) in place, and out = dropout(G * n + shift)."""
-    normalized = state.normalized
-    n_pieces = count_pieces(vectors)
-    width = vectors.shape[1]
-    per_unit = np.float32(1 / n_units)
-    sums = squares = floats(0)
-    for j in range(0, width, LANES):
-        sums += load(normalized, (i, j))
-    mean = reduce_sum(sums) * per_unit
-    for j in range(0, width, LANES):
-        centred = (load(normalized, (i, j)) - mean) * load(vectors, (n_pieces + _IS_UNIT, j))
-        store(normalized, (i, j), centred)
-        squares += centred * centred
-    inverse_std = state.inverse_std[i] = np.float32(1) / np.sqrt(reduce_sum(squares) * per_unit + _NORM_EPSILON)
-    row_state = dropout_state(dropout, i)
-    for j in range(0, width, LANES):
-        value = load(normalized, (i, j)) * inverse_std
-        store(normalized, (i, j), value)
-        value = value * load(vectors, (n_pieces + _GAIN, j)) + load(vectors, (n_pieces + _SHIFT, j))
-        store(out, (i, j), value * dropout_mask(row_state, j))
-
-
-@inlined
-def backprop_layer_norm(
-    i: int,
-    d_out: Floats,
-    vectors: Floats,
-    n_units: int,
-    dropout: RowDropout,
-    state: MaxoutState,
-    d_vectors: Floats,
-    dx: Floats,
-) -> None:
-    """For row i: add to dG and d_shift, and write dx = (dn - mean(dn) - n * mean(dn * n)) / std."""
-    normalized = state.normalized
-    n_pieces = count_pieces(vectors)
-    width = vectors.shape[1]
-    gain = n_pieces + _GAIN
-    shift = n_pieces + _SHIFT
-    row_state = dropout_state(dropout, i)
-    sums = products = floats(0)
-    for j in range(0, width, LANES):
-        gradient = load(d_out, (i, j)) * dropout_mask(row_state, j)
-        value = load(normalized, (i, j))
-        store(d_vectors, (shift, j), load(d_vectors, (shift, j)) + gradient)
-        store(d_vectors, (gain, j), load(d_vectors, (gain, j)) + gradient * value)
-        gradient *= load(vectors, (gain, j))
-        store(dx, (j,), gradient)
-        sums += gradient
-        products += gradient * value
-    mean = reduce_sum(sums) / np.float32(n_units)
-    mean_product = reduce_sum(products) / np.float32(n_units)
-    for j in range(0, width, LANES):
-        centred = load(dx, (j,)) - mean * load(vectors, (n_pieces + _IS_UNIT, j))
-        store(dx, (j,), (centred - load(normalized, (i, j)) * mean_product) * state.inverse_std[i])

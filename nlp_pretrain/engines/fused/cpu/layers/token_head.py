@@ -9,10 +9,11 @@ from .....jit.calls import Call
 from .....objectives import Targets
 from ...specs import TokenHead
 from ..folding import fold_unseen_classes
+from ..losses import TermOutput
 from ..packer import Packed
 from ..rows import zero_rows
 from ..shards import Shard
-from .base import Context, TermOutput
+from .base import Context
 from .linear import PackedLinear
 from .maxout import PackedMaxout
 
