@@ -163,7 +163,7 @@ class _Comparison:
     def _run_settings(self) -> Settings:
         """The run's own, if it was a pipeline run. Of another, only `[run]` matters, and its code need not be here."""
         path = self._options.folder / CONFIG
-        block = (Config().from_disk(path, interpolate=False) if path.is_file() else {}).get("run", {})
+        block = (Config().from_disk(path) if path.is_file() else {}).get("run", {})
         if block.get("task") == "pipeline":
             return load_settings(path, self._options.overrides)
         return self._settings.with_run(valid=block.get("valid"))
@@ -225,13 +225,14 @@ class _Comparison:
         trials = [(STOCK, 0), *trials] if self._uses_heads else trials
 
         def train(trial: tuple[str, int]) -> tuple[Measurement, int]:
+            """With the epochs that spaCy's loop finished, if it ran."""
             name, seed = trial
             config = self._configs.get(name, self._config)
             if not self._uses_heads or name in (STOCK, BAG_OF_WORDS):
                 return finetune(config, self._scorer, seed=seed, steps=steps, gpu_id=options.gpu_id)
             with open_inputs(self._fit_settings(config), options.gpu_id) as inputs:
                 nlp = fit(inputs, inputs.labels.train, self._checkpoints.get(name), seed)
-                return self._scorer.measure(nlp), _MIN_EPOCHS
+                return self._scorer.measure(nlp), 0
 
         measurements: dict[str, list[Measurement]] = {name: [] for name in [*self._configs, *dict(trials)]}
         epochs = 0
@@ -239,7 +240,7 @@ class _Comparison:
             epochs = max(epochs, finished)
             measurements[name].append(measurement)
             self._emit(Notice(f"From {name}, seed {seed}: {measurement.scores[SCORE]:.2f}"))
-        if epochs < _MIN_EPOCHS:
+        if epochs < _MIN_EPOCHS and (not self._uses_heads or BAG_OF_WORDS in self._configs):
             self._emit(
                 RunWarning(
                     f"{steps:,} steps are under {_MIN_EPOCHS} epochs of these labels. The alternatives are "

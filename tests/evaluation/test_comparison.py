@@ -168,3 +168,11 @@ def test_no_point_of_a_curve_has_seen_more_labels_than_it_has(tmp_path, monkeypa
     assert last["labels_alone"] == results["none"]["scores"]["score"]
     assert last["with_run"] == results["model-best.bin"]["scores"]["score"]
     assert "spacy_train" in results
+
+
+def test_a_task_that_is_given_by_a_variable_is_still_a_pipeline_run(tmp_path):
+    config = toy.config(["tagger"])
+    config["vars"], config["run"]["task"] = {"task": "pipeline"}, "${vars.task}"
+    project = toy.PipelineProject(tmp_path, config, toy.sentences(20))
+    project.run({"run.max_words": 100, "paths.raw_text": None})
+    assert "pipeline" in evaluate(project)["results"]

@@ -70,6 +70,21 @@ def test_an_optimizer_resumes_exactly_from_its_state_dict(make):
     np.testing.assert_equal(run(second, range(4, 9)), run(whole, range(9)))
 
 
+def test_deferring_the_averages_changes_no_bit():
+    """Reading the state brings them up to date. The first tensor is skipped in some steps."""
+    results = []
+    for reads_each_step in (False, True):
+        optim = build_optimizer(Adam(0.01), make_store(), ThreadPool(1))
+        for step in range(9):
+            fill_gradients(optim.parameters, step)
+            optim.parameters.reached[0] = step % 3 != 1
+            optim.step()
+            if reads_each_step:
+                optim.state_dict()
+        results.append(optim.state_dict())
+    np.testing.assert_equal(*results)
+
+
 @pytest.mark.parametrize("make", [Adam, RAdam])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_gradient_that_is_not_finite_changes_nothing(make, value):

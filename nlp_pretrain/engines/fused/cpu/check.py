@@ -19,8 +19,8 @@ from .engine import CpuEngine
 from .example import build_example
 
 # Rounding changes which piece of some maxouts wins, and that moves a gradient much further than rounding itself does.
-# So there are two comparisons: a loose one, and a tight one in which the biases decide the winners. Each
-# tolerance is at least twice the largest error of correct kernels on 20 random examples.
+# So there are two comparisons: a loose one, and a tight one in which the biases decide the winners and no
+# rows are sampled. Each tolerance is at least twice the largest error of correct kernels on 20 random examples.
 _TOLERANCES = {
     "fp32": Tolerance(loss=1e-4, gradient=0.05),
     "int16": Tolerance(loss=0.002, gradient=0.2),
@@ -62,6 +62,7 @@ def check_on_example(
 
         compare_engines(_TOLERANCES[precision])
         fix_maxout_winners(parameters)
+        fused.stop_sampling()
         compare_engines(_TOLERANCES_WITH_FIXED_WINNERS[precision])
 
 

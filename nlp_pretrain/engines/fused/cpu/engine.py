@@ -111,6 +111,10 @@ class CpuEngine:
         with self._parameters.discarding_gradients():
             self.run(batch.truncate(_WARM_UP_TOKENS), 0.0)
 
+    def stop_sampling(self) -> None:
+        """Backpropagate every row from now on, so that only rounding sets the gradients apart from fp32's."""
+        self._packer.sampling_threshold[0] = 0
+
     def count(self, batch: Batch) -> int:
         return len(self._targets.scored(batch))
 

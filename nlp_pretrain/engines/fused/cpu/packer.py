@@ -13,6 +13,7 @@ from ...parameters import Parameters
 from .gemm.matrix import GROUP, GemmBuffers, PackedMatrix, SavedActivations, Scratch, WeightLayout
 from .gemm.microkernel import PANEL
 from .gemm.prefetch import new_prefetch_queue
+from .gemm.sampling import SAMPLING_THRESHOLD
 from .gemm.weights import add_weight_gradients, pack_weights
 
 # Between the shards' dither seeds. Shards of a usual size then share no noise.
@@ -82,6 +83,8 @@ class Packer:
         self.precision = precision
         self._n_threads = n_threads
         self._dither_seeds = np.zeros(n_threads, np.int64)
+        # For the window layers' backward pass. 0 turns sampling off. Recorded calls read it.
+        self.sampling_threshold = np.full(1, SAMPLING_THRESHOLD if precision == "int8" else 0, np.float32)
         self.saved: dict[tuple[PackedMatrix, int], SavedActivations] = {}
         # Matrices of one shape share these: scratch space within a shard, and sums of dW within a thread.
         self._scratch: dict[tuple[int, ...], Scratch] = {}

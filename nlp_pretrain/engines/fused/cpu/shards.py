@@ -5,7 +5,6 @@ the receptive field of a scored token affect the loss, so each layer computes ju
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -36,10 +35,11 @@ class BatchLayout:
         """With `padding` rows at either end, and `gap` rows between two texts."""
         self._padding = padding
         self._gap = gap
-        self._slots = self._row_of_token, self._token_of_row, self._scored, self._bounds = [
-            Slot(np.int64) for _ in _LayoutRefs._fields
-        ]
-        self.refs = _LayoutRefs(*(slot.ref for slot in self._slots))
+        self._row_of_token = Slot(np.int64)
+        self._token_of_row = Slot(np.int64)
+        self._scored = Slot(np.int64)
+        self._bounds = Slot(np.int64)
+        self.refs = _LayoutRefs(self._row_of_token.ref, self._token_of_row.ref, self._scored.ref, self._bounds.ref)
 
     def lay_out(self, lengths: Ints, n_tokens: int) -> None:
         self._row_of_token.set(np.empty(n_tokens, np.int64))
@@ -51,15 +51,12 @@ class BatchLayout:
         self._bounds.set(bounds)
 
     def divide_evenly(self, scored: Ints, n_shards: int) -> list[tuple[int, int]]:
-        """Into at most `n_shards` runs of about equal work. Returns the most rows and the tokens that each has."""
+        """Into at most `n_shards` runs of about equal work. Returns each one's most rows, and its tokens."""
         self._scored.set(scored)
         bounds, n_rows = np.zeros((2, n_shards + 1), np.int64)
         count = _split_evenly(self._scored.array, self._row_of_token.array, self._padding, bounds, n_rows)
         self._bounds.set(bounds[: count + 1])
-        return [
-            (rows, stop - start)
-            for rows, (start, stop) in zip(n_rows.tolist(), pairwise(bounds[: count + 1].tolist()), strict=False)
-        ]
+        return list(zip(n_rows[:count].tolist(), np.diff(self._bounds.array).tolist(), strict=True))
 
 
 @kernel

@@ -13,6 +13,7 @@ from nlp_pretrain.jit.target import LANES
 
 from ....support import (
     ENCODE,
+    ROOT,
     json_lines,
     make_texts,
     read_json_lines,
@@ -35,21 +36,35 @@ numba.njit("f4(i1[:, :, ::1], i8)")(lambda panels, n_terms: finish_panels(panels
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="compiles for x86")
 @pytest.mark.parametrize(
-    ("name", "more", "expected"),
+    ("name", "features", "expected"),
     [
-        ("skylake-avx512", "", {"vpmaddwd", "vpmaddubsw"}),
-        ("sapphirerapids", ",+avx512vnni,+avx512bf16", {"vpdpwssd", "vpdpbusd", "vdpbf16ps"}),
+        ("skylake-avx512", "+avx512f,+avx512bw", {"vpmaddwd", "vpmaddubsw"}),
+        ("sapphirerapids", "+avx512f,+avx512bw,+avx512vnni,+avx512bf16", {"vpdpwssd", "vpdpbusd", "vdpbf16ps"}),
+        ("alderlake", "+avxvnni", {"vpdpwssd", "vpdpbusd"}),
     ],
 )
-def test_the_gemms_compile_to_each_avx512_processors_own_instructions(name, more, expected):
-    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": f"+64bit,+avx2,+fma,+avx512f,+avx512bw{more}"}
+def test_the_gemms_compile_to_each_x86_processors_own_instructions(name, features, expected):
+    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": f"+64bit,+avx2,+fma,{features}"}
     assembly = subprocess.check_output([sys.executable, "-c", COMPILE_ONLY], env=os.environ | target, encoding="utf-8")
-    assert set(re.findall(r"(vpmadd\w+|vp?dp\w+)\s.*zmm", assembly)) == expected
+    register = "zmm" if "avx512" in features else "ymm"
+    assert set(re.findall(rf"(vpmadd\w+|vp?dp\w+)\s.*{register}", assembly)) == expected
+    # Without the prefix, the instruction would be AVX-512's.
+    assert ("{vex}" in assembly) == ("avxvnni" in features)
+
+
+def test_every_kernel_compiles_for_arm_and_the_gemms_use_its_dot_product(tmp_path):
+    command = [sys.executable, "-m", f"{__package__}.cross_compile", tmp_path]
+    assert subprocess.check_output(command, cwd=ROOT, encoding="utf-8").splitlines()[-1] == "Not compiled:"
+    files = list(tmp_path.glob("*.s"))
+    assert len(files) > 40
+    with_sdot = {path.stem.rpartition("_")[0] for path in files if "sdot" in path.read_text()}
+    gemms = {"maxout__maxout", "maxout__backprop_maxout", "linear_linear", "linear_backprop_linear"}
+    assert with_sdot >= gemms | {"weights_add_weight_gradients"}
 
 
 @pytest.mark.parametrize("processor", ["with no extensions", "with other vectors"])
 def test_another_processor_learns_the_same(project, tmp_path, processor):
-    """The first takes the path that Arm does. The second has AVX-512's tiles or, on such a machine, AVX2's."""
+    """The second has AVX-512's tiles with 32-bit sums or, on such a machine, AVX2's tiles with half sums."""
     project.write("corpus.jsonl", json_lines(make_texts(200)))
     overrides = {f"{ENCODE}.width": 40, "pretraining.max_epochs": 1}
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
@@ -57,7 +72,9 @@ def test_another_processor_learns_the_same(project, tmp_path, processor):
     if processor == "with no extensions":
         environment |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     else:
-        start = f"from nlp_pretrain.jit import target; target.LANES = {8 if LANES == 16 else 16}; "
+        lanes = 8 if LANES == 16 else 16
+        start = f"from nlp_pretrain.jit import target; target.LANES = {lanes}; target.N_VECTORS = {2 * lanes}; "
+        start += "target.FEATURES -= {'avxvnni', 'dotprod'}; "
         overrides |= {"run.precision": "int8"}
         # This halves the time to compile. For a processor with no extensions, it makes the test much slower.
         environment |= {"NUMBA_OPT": "0"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nlp_pretrain.engines.fused.cpu.gemm.matrix import N_KEPT, N_TILES, PackedMatrix, WeightLayout
-from nlp_pretrain.engines.fused.cpu.gemm.sampling import sample_tiles
+from nlp_pretrain.engines.fused.cpu.gemm.sampling import SAMPLING_THRESHOLD, sample_tiles
 from nlp_pretrain.engines.fused.dropout import RowDropout
 from nlp_pretrain.jit.compiling import kernel
 
@@ -14,7 +14,7 @@ LAYOUT = WeightLayout(WEIGHTS, WEIGHTS, 1, np.arange(33), np.arange(32))
 
 @kernel
 def run_sampling(saved, dropout):
-    sample_tiles(saved, dropout, 32)
+    sample_tiles(saved, dropout, 32, SAMPLING_THRESHOLD)
 
 
 def draw_weights(norms, key):

@@ -12,22 +12,23 @@ from ...dropout import RowDropout
 from ..rows import dropout_state, uniform_draw
 from .matrix import N_KEPT, N_TILES, SavedActivations
 
-# T, as a share of the mean norm. It can add at most its square over 4 to the variance, and typically adds 2%.
-_THRESHOLD = np.float32(0.8)
+# T, as a share of the mean norm. The variance rises by at most a quarter of its square, and typically by 2 to 3%.
+SAMPLING_THRESHOLD = 0.8
 
 
 @inlined
-def sample_tiles(saved: SavedActivations, dropout: RowDropout, unused_unit: int) -> None:
+def sample_tiles(saved: SavedActivations, dropout: RowDropout, unused_unit: int, share: float) -> None:
     """`saved.kept_weights` holds each tile's norm, or -1 if it must be kept. They are replaced by the sample's weights.
 
-    The draws are those of the layer's dropout, for a unit that it doesn't have.
+    T is `share` times their mean. The draws are those of the layer's dropout, for a unit that it doesn't have.
     """
     norms = saved.kept_weights
     n_tiles = saved.header[N_TILES]
     total = np.float32(0)
     for t in range(n_tiles):
-        total += abs(norms[t]) * np.float32(norms[t] != -1)
-    threshold = _THRESHOLD * total / np.float32(n_tiles)
+        if norms[t] != -1:
+            total += norms[t]
+    threshold = np.float32(share) * total / np.float32(n_tiles)
     n_kept = 0
     for t in range(n_tiles):
         weight = np.float32(1)

@@ -158,7 +158,7 @@ def add_weight_gradients(
     """dW += dY.T @ X for one group of outputs, summed over the shards in order.
 
     `headers` locate the shards' saved activations, and `template` gives their types and strides.
-    `sums_by_thread` is working space of shape (threads, points, GROUP, inputs).
+    `sums_by_thread` is working space of shape (threads, points, GROUP, inputs), and `prefetches_by_thread` has queues.
     """
     sums = sums_by_thread[thread]
     n_points = len(sums)
@@ -178,6 +178,7 @@ def add_weight_gradients(
             count = min(BLOCK, n_tiles - block * BLOCK)
             for point in range(n_points):
                 clear_prefetches(prefetches)
+                # The next gemm's dY, and towards the end, the gradients to add to.
                 following = block * n_points + point + 1
                 if following < n_blocks * n_points:
                     queue_prefetch(prefetches, d_outputs[following // n_points, following % n_points, group])

@@ -5,7 +5,7 @@ records those of the backward pass. The calls are replayed for many batches, so 
 from `rows[0]`, and arrays come from `shard.buffers`. An op lists its parameters in `packed`, which `context.packer`
 builds. `base.py` has the protocols, and `maxout_window.py` is a short example.
 
-`linear` and `maxout` are building blocks that the ops share.
+`linear` and `maxout` are building blocks that the ops share. `pieces` and `layer_norm` are a maxout's parts.
 """
 
 from collections.abc import Callable

@@ -28,7 +28,6 @@ from ..gemm.activations import (
     quantize_inputs,
     split_into_tiles,
 )
-from ..gemm.arithmetic import is_int8
 from ..gemm.matrix import BLOCK, CHUNK, N_KEPT, N_TILES, GemmBuffers, PackedMatrix, SavedActivations
 from ..gemm.microkernel import PANEL
 from ..gemm.prefetch import clear_prefetches, queue_prefetch
@@ -73,6 +72,8 @@ class _Arguments(NamedTuple):
     tokens: Ints
     # (rows, width): the derivative of a mish block's activation. Empty for a maxout.
     slopes: Floats
+    # `Packer.sampling_threshold`
+    sampling_threshold: Floats
 
 
 class PackedMaxout:
@@ -118,6 +119,7 @@ class PackedMaxout:
             state=state,
             tokens=tokens,
             slopes=shard.buffers.get((block.maxout.id, "slopes"), outputs.shape) if block.is_mish else outputs[:0],
+            sampling_threshold=self._packer.sampling_threshold,
         )
         shard.record(_maxout(inputs, arguments, buffers, outputs))
 
@@ -184,7 +186,7 @@ def _maxout(inputs: Floats, arguments: _Arguments, buffers: GemmBuffers, out: Fl
     It quantizes X, runs the gemm and the max for each `PANEL` of units, and then does each row's layer norm, dropout
     and residual.
     """
-    starts, radius, vectors, n_units, dropout, state, tokens, slopes = arguments
+    starts, radius, vectors, n_units, dropout, state, tokens, slopes, _ = arguments
     packed, saved, scratch = buffers
     starts = starts[: dropout.rows[0]]
     n_tiles = split_into_tiles(starts, packed, saved)
@@ -221,14 +223,14 @@ def _backprop_maxout(
     d_out: Floats, arguments: _Arguments, buffers: GemmBuffers, d_vectors: Floats, d_inputs: Floats
 ) -> None:
     """Sets `d_vectors` and `d_inputs`."""
-    starts, radius, vectors, n_units, dropout, state, tokens, slopes = arguments
+    starts, radius, vectors, n_units, dropout, state, tokens, slopes, sampling_threshold = arguments
     packed, saved, scratch = buffers
     bounds = saved.tile_bounds
     fill_zeros(d_vectors)
     _backprop_residual(d_out, starts[: dropout.rows[0]], radius, d_inputs)
-    if radius >= 0 and is_int8(saved.inputs):
+    if radius >= 0 and sampling_threshold[0]:
         _measure_tiles(d_out, arguments, saved)
-        sample_tiles(saved, dropout, vectors.shape[1])
+        sample_tiles(saved, dropout, vectors.shape[1], sampling_threshold[0])
     n_kept = saved.header[N_KEPT]
     for first in range(0, n_kept, CHUNK):
         count = min(CHUNK, n_kept - first)
