@@ -1,4 +1,4 @@
-"""Pretrain a spaCy pipeline's tok2vec layer on raw text.
+"""Train a spaCy pipeline, its tok2vec layer or its transformer on raw text.
 
 The names in `__all__` are the public Python interface. Every submodule is private.
 """

@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for function, command_class, short_help in (
-    (train.train, CommandWithOverrides, "Pretrain. This is the default command."),
+    (train.train, CommandWithOverrides, "Run a config. This is the default command."),
     (init.init, Command, "Write a config with the best recipe that we know."),
     (prepare.prepare, CommandWithOverrides, "Tokenise the corpus into the cache, and describe it."),
     (evaluate.evaluate, CommandWithOverrides, "Did it help, and which weights are best?"),

@@ -45,7 +45,7 @@ def train(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-V", help="Also print each layer's size.")] = False,
 ) -> None:
-    """Pretrain a spaCy pipeline's tok2vec layer on raw text.
+    """Train a spaCy pipeline, its tok2vec layer or its transformer on raw text.
 
     Running the same command again continues an interrupted run. Any setting of the config can be
     overridden as --section.key VALUE. With no config yet, begin with init:
