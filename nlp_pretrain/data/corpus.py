@@ -1,9 +1,10 @@
 """A run's tokenised texts, read through memory maps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
+from itertools import groupby, repeat
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +83,14 @@ class Part:
 
     def read(self, where: slice | Ids) -> NDArray[np.int64]:
         """The tokens at these positions, as `2 * word_id + has_space`, with the run's word ids."""
-        tokens = self.tokens[where].astype(np.int64)
+        return self._with_run_ids(self.tokens[where])
+
+    def read_all(self, spans: Iterable["Span"]) -> NDArray[np.int64]:
+        """`read` for several spans, concatenated."""
+        return self._with_run_ids(np.concatenate([self.tokens[span.start : span.stop] for span in spans]))
+
+    def _with_run_ids(self, stored: Ids) -> NDArray[np.int64]:
+        tokens = stored.astype(np.int64)
         return tokens if self.word_map is None else 2 * self.word_map[tokens >> 1] + (tokens & 1)
 
 
@@ -101,7 +109,7 @@ class Span:
 
 def read_spans(spans: Sequence[Span]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """The word ids in these spans, and whether a space follows each."""
-    tokens = np.concatenate([span.part.read(slice(span.start, span.stop)) for span in spans])
+    tokens = np.concatenate([part.read_all(own) for part, own in groupby(spans, attrgetter("part"))])
     return tokens >> 1, (tokens & 1).astype(bool)
 
 

@@ -103,6 +103,4 @@ class _MemoryLexicon(Lexicon):
 class _MemoryPart(Part):
     def __init__(self, tokens: NDArray[np.int64]) -> None:
         self.tokens = tokens
-
-    def read(self, where: Any) -> NDArray[np.int64]:
-        return self.tokens[where]
+        self.word_map = None
