@@ -32,12 +32,13 @@ class ThreadPool:
         finally:
             self._queue.finish()
 
-    def prefetch(self, items: Iterator[Item]) -> Iterator[Item]:
-        """The same items. While one is in use, `run_deferred` may draw the next, which then costs no serial time."""
+    def prefetch(self, items: Iterator[Item], count: int = 1) -> Iterator[Item]:
+        """The same items. While the newest is in use, `run_deferred` may draw `count` more, in no serial time."""
         ahead = deque(islice(items, 1))
         try:
             while ahead:
-                self._deferred = lambda: ahead.extend(islice(items, 1))
+                if len(ahead) == 1:
+                    self._deferred = lambda: ahead.extend(islice(items, count))
                 yield ahead.popleft()
                 self.run_deferred()
         finally:

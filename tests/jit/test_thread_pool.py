@@ -140,6 +140,18 @@ def test_prefetching_draws_one_item_ahead_and_only_when_asked():
     assert seen == [(0, 1), (1, 3), (2, 3), (3, 4)]
 
 
+@pytest.mark.parametrize(
+    ("is_asked", "expected"), [(True, [4, 4, 4, 7, 7, 7, 8, 8]), (False, [1, 4, 4, 4, 7, 7, 7, 8])]
+)
+def test_prefetching_draws_several_items_once_the_last_is_reached(is_asked, expected):
+    drawn, seen, pool = [], [], ThreadPool(1)
+    for item in pool.prefetch((drawn.append(number) or number for number in range(8)), 3):
+        if is_asked:
+            pool.run_deferred()
+        seen.append((item, len(drawn)))
+    assert seen == list(enumerate(expected))
+
+
 def test_a_recorded_call_follows_its_slot():
     slot, total = Slot(np.float64), np.zeros(1)
     task = CallSequence([add_up(slot.ref, total)])

@@ -40,6 +40,9 @@ from .model import build_model
 from .stages import DataStages
 from .weights import load_weights
 
+# Each step evicts the sampler's code from the processor's caches, so batches cost less when drawn several at a time.
+_PREFETCHED_BATCHES = 8
+
 
 @contextmanager
 def open_task(
@@ -182,7 +185,9 @@ class Tok2VecTask(Task[Batch]):
         # A GPU reads and masks the tokens itself. A user's batcher seeds the global generators, so it can't run ahead.
         if self._runtime.gpu_id >= 0 or self.sampler.is_stateful:
             return steps
-        return self._pool.prefetch(map(_with_tokens, steps))
+        return self._pool.prefetch(
+            map(_with_tokens, steps), max(1, _PREFETCHED_BATCHES // self._settings.run.accumulate)
+        )
 
     def eval_batches(self, split: Split) -> Iterator[Batch]:
         if split == "valid":
