@@ -12,9 +12,9 @@ from .support import ROOT
 
 # A module may import only from its own layer and those after it.
 LAYERS = [
-    *["__main__", "cli", "__init__", "api", "evaluation", "run", "recipes", "reporting", "tasks", "training"],
-    *["checkpoint", "distributed", "optim", "engines", "teacher", "objectives", "data", "config", "jit", "events"],
-    *["utils", "errors"],
+    *["__main__", "cli", "__init__", "api", "commands", "evaluation", "run", "recipes", "reporting", "tasks"],
+    *["training", "checkpoint", "distributed", "optim", "engines", "teacher", "objectives", "scoring", "labels"],
+    *["data", "config", "jit", "events", "utils", "errors"],
 ]
 PACKAGE = ROOT / "nlp_pretrain"
 SOURCES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in sorted(PACKAGE.rglob("*.py"))}

@@ -1,37 +1,30 @@
-"""Choosing the pipeline to hand over, and writing it so that it loads where only spaCy is installed."""
+"""Choosing the pipeline to hand over, and recording its scores and origin."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spacy.language import Language
-from spacy.tokens import DocBin
 from spacy.training import Example
-from spacy.vocab import create_vocab
 
 from ... import __version__
 from ...checkpoint.exporter import ORIGIN_KEY
 from ...checkpoint.folder import PIPELINE
 from ...checkpoint.results import Scores, StageSummary, TaskSummary
-from ...config.handoff import PATH_KEY
 from ...config.load import Settings
-from ...config.tree import assign, config_text, leaves, lookup
 from ...data.corpus import Corpus
 from ...optim.base import StateDict
 from ..corpora import corpus_summary
 from . import scoring
 from .labels import Labels
+from .packaging import rebuild_student, write_pipeline
 from .roles import Roles
-from .student import Student, build_student
+from .student import Student
 
 STUDENT = "student"
 # A teacher that is less than this above the labels alone has learned little.
 _USEFUL_LEAD = 0.02
 # What adapting may cost before the run warns.
 _TOLERATED_LOSS = 0.01
-# spaCy infers the shapes of layers from this many.
-_SHAPE_EXAMPLES = 10
 
 Origin = dict[str, str | None]
 
@@ -143,8 +136,7 @@ class PipelineExporter:
             "scored_on": self._scored_on,
             "scored_texts": len(self._examples),
         }
-        nlp.to_disk(folder)
-        (folder / "config.cfg").write_text(_portable_config(nlp, self._settings), encoding="utf-8")
+        write_pipeline(nlp, folder, self._labels, self._settings)
         self.has_changed = False
 
     def add_results(self, summary: TaskSummary) -> None:
@@ -242,47 +234,15 @@ class PipelineExporter:
         return copy
 
     def _build(self, fit: Fit, *, is_clean: bool) -> Student:
-        sample = self._sample if fit.name == STUDENT else self._labels.train
-        # Counting the labels again would take seconds.
-        if label_data := self._student.label_data if fit.name == STUDENT else None:
-            sample = sample[:_SHAPE_EXAMPLES]
-        vocab = self._student.nlp.vocab
-        if is_clean:
-            nlp = self._student.nlp
-            vocab = create_vocab(nlp.lang, nlp.Defaults)
-            predicted = DocBin(docs=(example.predicted for example in sample)).get_docs(vocab)
-            references = DocBin(docs=(example.reference for example in sample)).get_docs(vocab)
-            originals, sample = sample, list(map(Example, predicted, references))
-            for copy, original in zip(sample, originals, strict=True):
-                copy.reference.user_data = original.reference.user_data
-        student = build_student(self._settings, fit.roles, sample, vocab, label_data=label_data)
+        is_student = fit.name == STUDENT
+        student = rebuild_student(
+            self._student,
+            fit.roles,
+            self._sample if is_student else self._labels.train,
+            self._labels,
+            self._settings,
+            is_student=is_student,
+            is_clean=is_clean,
+        )
         student.load(fit.weights_file, fit.values)
         return student
-
-
-def _portable_config(nlp: Language, settings: Settings) -> str:
-    """Without the raw text's reader, and without the paths that only training needs."""
-    config = nlp.config.copy()
-    training = config["training"]
-    where = settings.pretraining.corpus
-    if where.startswith("corpora.") and where not in (training["train_corpus"], training["dev_corpus"]):
-        config["corpora"].pop(where.split(".")[1], None)
-    needed_to_load = str([config["nlp"], config["components"]])
-    for name, value in list(leaves(config)):
-        section, _, key = name.partition(".")
-        if section in ("nlp", "components") or any(f"${{{section}{dot}{key}}}" in needed_to_load for dot in ".:"):
-            continue
-        resolved = lookup(settings.config, name)
-        is_variable = isinstance(value, str) and value.startswith("${") and value.endswith("}")
-        if not is_variable and _is_path(name, resolved):
-            assign(config, name, None)
-    return config_text(config)
-
-
-def _is_path(name: str, value: object) -> bool:
-    if isinstance(value, list):
-        return any(_is_path(name, each) for each in value)
-    if not isinstance(value, str):
-        return False
-    is_absolute = len(value) > 1 and os.path.isabs(os.path.expanduser(value))  # noqa: PTH117
-    return name.startswith("paths.") or is_absolute or bool(PATH_KEY.search(name) and os.path.exists(value))
