@@ -32,6 +32,8 @@ _COLUMNS = {
 # The others are strings, which are empty where a token is not annotated.
 _INTEGER_COLUMNS = ("HEAD", "SENT_START", "ENT_IOB")
 _INSIDE_ENTITY = 1
+# A key in a reference's `user_data`.
+_IS_RAW_TEXT = "nlp_pretrain.is_raw_text"
 
 
 @dataclass
@@ -94,6 +96,7 @@ class AnnotatedText:
         for key, spans in self.spans.items():
             reference.spans[key] = [DocSpan(reference, start, end, label) for start, end, label in spans]
         reference.cats = dict(self.cats)
+        reference.user_data[_IS_RAW_TEXT] = True
         return Example(predicted, reference)
 
     def split(self, sentence_starts: Sequence[int]) -> Iterator["AnnotatedText"]:
@@ -114,6 +117,11 @@ class AnnotatedText:
                     for key, spans in self.spans.items()
                 },
             )
+
+
+def is_raw_text(example: Example) -> bool:
+    """Whether it is an `AnnotatedText`'s, and not one of the user's labelled texts."""
+    return _IS_RAW_TEXT in example.reference.user_data
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,18 @@
 """Writing a pipeline so that it loads where only spaCy is installed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from spacy.language import Language
 from spacy.tokens import DocBin
 from spacy.training import Example
-from spacy.vocab import create_vocab
+from spacy.vocab import Vocab, create_vocab
 
 from ...config.handoff import PATH_KEY
 from ...config.load import Settings
 from ...config.tree import assign, config_text, leaves, lookup
+from ...data.annotation.store import is_raw_text
 from .labels import Labels
 from .roles import Roles
 from .student import Student, build_student
@@ -37,15 +38,23 @@ def rebuild_student(
     vocab = student.nlp.vocab
     if is_clean:
         vocab = create_vocab(student.nlp.lang, student.nlp.Defaults)
-        predicted = DocBin(docs=(example.predicted for example in sample)).get_docs(vocab)
-        references = DocBin(docs=(example.reference for example in sample)).get_docs(vocab)
-        originals, sample = sample, list(map(Example, predicted, references))
-        for copy, original in zip(sample, originals, strict=True):
-            copy.reference.user_data = original.reference.user_data
-    return build_student(settings, roles, sample, vocab, label_data=label_data)
+        labelled = [example for example in sample if not is_raw_text(example)]
+        copies = _copies_on(vocab, labelled)
+        sample = [example if is_raw_text(example) else next(copies) for example in sample]
+    return build_student(settings, roles, sample, vocab, label_data=label_data, for_training=False)
+
+
+def _copies_on(vocab: Vocab, examples: Sequence[Example]) -> Iterator[Example]:
+    predicted = DocBin(docs=(example.predicted for example in examples)).get_docs(vocab)
+    references = DocBin(docs=(example.reference for example in examples)).get_docs(vocab)
+    for copy, original in zip(map(Example, predicted, references), examples, strict=True):
+        copy.reference.user_data = original.reference.user_data
+        yield copy
 
 
 def write_pipeline(nlp: Language, folder: Path, labels: Labels, settings: Settings) -> None:
+    # These are for `spacy train`, and differ in each process.
+    nlp.meta.pop("_sourced_vectors_hashes", None)
     nlp.to_disk(folder)
     (folder / "config.cfg").write_text(_portable_config(nlp, settings), encoding="utf-8")
 

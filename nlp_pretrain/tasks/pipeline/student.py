@@ -9,6 +9,7 @@ import numpy as np
 from spacy.language import Language
 from spacy.pipeline import (
     DependencyParser,
+    EditTreeLemmatizer,
     EntityRecognizer,
     EntityRuler,
     Morphologizer,
@@ -28,14 +29,16 @@ from thinc.api import Config, Model, fix_random_seed, noop, set_dropout_rate
 from ...config.functions import config_errors
 from ...config.load import Settings
 from ...config.pipeline import Pipeline, find_pipeline, has_static_vectors, require_vectors, sample_docs
-from ...config.tree import inline_references
+from ...config.tree import inline_references, lookup
 from ...data.annotation import Layer
+from ...data.annotation.store import is_raw_text
 from ...engines.corrections import correct_gradients
 from ...engines.parameters import Parameters
 from ...engines.pipeline import CLOZE_HEAD
-from ...errors import PretrainError
+from ...errors import InputError, PretrainError
 from ...objectives import Objective
 from ...optim.base import StateDict
+from .redaction import add_lemma_rules, redacted
 from .roles import Roles, model_of
 
 _WITH_LABEL_DATA = (
@@ -114,16 +117,28 @@ def build_student(
     objective: Objective | None = None,
     *,
     label_data: Mapping[str, Any] | None = None,
+    for_training: bool = True,
 ) -> Student:
-    """The components take their labels from `label_data`, or else from `sample`, which is on `vocab`.
+    """The components take their labels from `label_data`, or else from `sample`, whose labelled texts are on `vocab`.
 
-    Equal arguments give equal students.
+    Equal arguments give equal students. One that is not `for_training` gets no word of the sample's raw texts.
     """
     label_data = label_data or {}
     components = roles.components
     fix_random_seed(settings.seed)
     with config_errors("The pipeline"):
         nlp = load_model_from_config(_student_config(settings), vocab=vocab, auto_fill=True)
+    for name, pipe in nlp.pipeline:
+        has_labels = name in components.sourced or lookup(settings.config, f"initialize.components.{name}.labels")
+        if isinstance(pipe, EditTreeLemmatizer):
+            if not has_labels:
+                add_lemma_rules(pipe, sample, for_training=for_training)
+            # spaCy leaves this empty in a loaded lemmatizer, which would then learn its first class for every word.
+            for label, tree in enumerate(pipe.labels):
+                pipe.tree2label.setdefault(tree, label)
+        elif isinstance(pipe, SpanCategorizer) and not has_labels and name in roles.supervised:
+            _require_spans(name, pipe.key, sample)
+    sample = [redacted(example, vocab) if is_raw_text(example) else example for example in sample]
     with config_errors("The pipeline", "can't be initialised from the labels"):
         with nlp.select_pipes(disable=[name for name in nlp.pipe_names if name in (*components.sourced, *label_data)]):
             nlp.initialize(lambda: sample)
@@ -172,6 +187,17 @@ def labels_in(doc: Doc, layer: Layer) -> Iterator[str]:
             yield from (span.label_ for span in doc.spans.get(layer.spans_key, []))
         case "textcat" | "textcat_multilabel":
             yield from doc.cats
+
+
+def _require_spans(name: str, key: str, sample: Sequence[Example]) -> None:
+    if any(example.reference.spans.get(key) for example in sample):
+        return
+    if any(key in example.reference.spans for example in sample if is_raw_text(example)):
+        raise InputError(
+            f'The {name} component has nothing to learn: the teacher found no span under "{key}" in the raw text.\n'
+            "Give it text that has such spans, or a larger budget, or give labels with --paths.train."
+        )
+    raise InputError(f'The {name} component has nothing to learn: the labels have no span under "{key}".')
 
 
 def _label_data(nlp: Language, settings: Settings, roles: Roles) -> dict[str, Any] | None:

@@ -1,16 +1,22 @@
 """Runs with a teacher, and runs that adapt a trained pipeline."""
 
+import re
+
 import pytest
 import spacy
-from spacy.tokens import Span
+from spacy.language import Language
+from spacy.tokens import Doc, Span
+from spacy.training import Example
 
+from nlp_pretrain import InputError
 from nlp_pretrain.data.annotation import segments
 from nlp_pretrain.events import Notice, StageFinished
 from nlp_pretrain.tasks.pipeline import annotation_stage
+from nlp_pretrain.tasks.pipeline.redaction import redacted
 from nlp_pretrain.teacher import spacy_pipeline
 
 from ...commands import run_training
-from ...support import snapshot
+from ...support import json_lines, snapshot
 from . import toy
 
 
@@ -100,7 +106,8 @@ def test_adapting_keeps_the_components_accuracy_and_all_that_is_not_trained(tmp_
     project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), docs=[])
     summary = project.run({"training.frozen_components": ["parser"], "run.max_words": 1500})
     before, after = toy.evaluate(trained), toy.evaluate(project.pipeline)
-    assert all(after[metric] > before[metric] - 0.02 for metric in ["tag_acc", "dep_las", "ents_f", "cats_macro_f"])
+    for metric in ["tag_acc", "lemma_acc", "dep_las", "ents_f", "cats_macro_f"]:
+        assert after[metric] > before[metric] - 0.02, metric
     assert summary["pipeline"]["agreement"]["tag_acc"] > 0.98
     original, adapted = snapshot(trained), snapshot(project.pipeline)
     assert original["tok2vec/model"] != adapted["tok2vec/model"]
@@ -108,6 +115,8 @@ def test_adapting_keeps_the_components_accuracy_and_all_that_is_not_trained(tmp_
         assert original[name] == adapted[name], name
     assert not [name for name, content in adapted.items() if str(trained.parent).encode() in content]
     assert project.origin["sources"][0]["name"] == "toy-pipeline"
+    # spaCy's hashes of the source's vectors differ in each process.
+    assert b"hashes" not in adapted["meta.json"]
 
 
 def test_a_trained_pipeline_learns_new_labels_and_keeps_its_old_ones(tmp_path, trained):
@@ -128,3 +137,56 @@ def test_a_trained_pipeline_learns_new_labels_and_keeps_its_old_ones(tmp_path, t
     project.run({"paths.raw_text": None, "run.max_steps": 2}, overwrite=True)
     assert any(text.startswith("tok2vec stays as it is") for text in project.texts_of(Notice))
     assert snapshot(project.pipeline)["tok2vec/model"] == snapshot(trained)["tok2vec/model"]
+
+
+@Language.component("test_secret_lemmas")
+def secret_lemmas(doc):
+    """Each account has a rule of its own. The branches share one that spells their bank, and the -eds a harmless one."""
+    for token in doc:
+        if token.text.startswith("QX"):
+            token.lemma_ = "account"
+        elif token.text.startswith("Zorblax") or token.text.endswith("ed"):
+            token.lemma_ = token.text.removeprefix("Zorblax").removesuffix("ed") or token.text
+    return doc
+
+
+def test_the_pipeline_has_no_word_that_only_the_raw_text_has(tmp_path, trained):
+    nlp = spacy.load(trained)
+    nlp.add_pipe("test_secret_lemmas")
+    nlp.to_disk(tmp_path / "teacher")
+    project = toy.PipelineProject(tmp_path, toy.config(list(toy.MODELS)[:-1]), docs=[])
+    texts = [
+        f"Ada {verb} the QX7319{number} Zorblax Zorblax{branch} gimme maps."
+        for verb in ("walked", "jumped", "kicked")
+        for number, branch in enumerate(["north", "south", "east"])
+    ]
+    project.write("corpus.jsonl", json_lines(4 * texts + toy.paragraphs(10)))
+    summary = project.run({"run.teacher.model": str(tmp_path / "teacher"), "run.max_words": 4000})
+    for name, content in snapshot(project.pipeline).items():
+        assert not re.search(rb"(?i)qx73|zorblax|walk|north|gimme", content), name
+    assert '"190"' not in (project.pipeline / "vocab" / "strings.json").read_text(encoding="utf-8")
+    assert summary["scores"]["tag_acc"] > 0.8
+    doc = spacy.load(project.pipeline)(texts[0])
+    assert [token.lemma_ for token in doc[:6]] == ["Ada", "walk", "the", "QX73190", "Zorblax", "Zorblaxnorth"]
+
+
+def test_placeholders_align_as_the_words_did():
+    vocab = spacy.blank("en").vocab
+    predicted = Doc(vocab, ["gimme", "\n", "New", "-", "York"], [False, False, False, False, False])
+    words, spaces = ["gim", "me", "\n", "New-York"], [False, False, False, False]
+    reference = Doc(vocab, words, spaces, heads=[0, 0, 1, 0], deps=["ROOT", "iobj", "dep", "obj"])
+    reference.ents = [Span(reference, 3, 4, "WHERE")]
+    example = Example(predicted, reference)
+    copy = redacted(example, spacy.blank("en").vocab)
+    assert set(copy.text) == {"x", " "}
+    assert copy.get_aligned_parse() == example.get_aligned_parse()
+    assert copy.get_aligned_ner() == example.get_aligned_ner()
+
+
+def test_a_teacher_that_finds_no_span_is_named(tmp_path, trained):
+    nlp = spacy.load(trained)
+    nlp.get_pipe("spancat").cfg["threshold"] = 1.1
+    nlp.to_disk(tmp_path / "silent")
+    project = toy.PipelineProject(tmp_path, toy.config(["spancat"]), docs=[])
+    with pytest.raises(InputError, match='the teacher found no span under "sc"'):
+        project.run({"run.teacher.model": str(tmp_path / "silent")})
