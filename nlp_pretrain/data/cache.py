@@ -1,9 +1,13 @@
-"""The on-disk cache. An entry is a folder that is built once, verified when opened, and shared between runs."""
+"""The on-disk cache. An entry is a folder that is built once, verified when opened, and shared between runs.
+
+Entries hold the corpus's text, so only their owner can open them.
+"""
 
 import json
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +27,7 @@ from ..utils.locks import locked
 # Part of every key. Raise it when the files, or what goes into them, change.
 CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
+_ENTRY_NAME = re.compile(r"([a-z-]+)-[0-9a-f]{32}")
 # The kinds of entry that `data` builds, and those of a pipeline run's stages. Other stages add their own.
 STAGE_KINDS = ("annotations", "stage", "unfinished")
 DATA_KINDS = ("texts", "corpus", "cut", "lexicon", "features", "vectors", "vector-rows")
@@ -62,7 +67,7 @@ class Cache:
         self._cleanup = ExitStack()
         self.root = cache_root(folder)
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.root.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.root).close()
         except OSError as error:
             problem = f"Can't write to the cache folder {self.root}: {error.strerror}."
@@ -71,6 +76,7 @@ class Cache:
             emit(RunWarning(f"{problem} Using a temporary one; to keep a cache, set --run.cache_dir."))
             self.root = Path(tempfile.mkdtemp(prefix="nlp-pretrain-"))
             self._cleanup.callback(shutil.rmtree, self.root, ignore_errors=True)
+        self._make_private()
         self._remove_abandoned_scratch()
 
     def get(self, kind: str, key: Any, build: Build) -> CacheEntry:
@@ -97,7 +103,7 @@ class Cache:
         """Lock an entry that grows over several runs, and yield its folder. The caller verifies its content."""
         folder = self._folder(kind, key)
         with self._locked(folder):
-            folder.mkdir(exist_ok=True)
+            folder.mkdir(stat.S_IRWXU, exist_ok=True)
             yield folder
 
     def has(self, kind: str, key: Any) -> bool:
@@ -125,7 +131,7 @@ class Cache:
             parent = Path(tempfile.mkdtemp(prefix="nlp-pretrain-scratch-", dir=self.root))
             self._cleanup.callback(shutil.rmtree, parent, ignore_errors=True)
             self._cleanup.enter_context(locked(parent / "lock"))
-            (parent / "files").mkdir()
+            (parent / "files").mkdir(stat.S_IRWXU)
         return parent / "files"
 
     def close(self) -> None:
@@ -133,8 +139,7 @@ class Cache:
 
     def entries(self, kinds: Sequence[str]) -> list[Path]:
         """The folders of the entries of these kinds. The cache's folder may also hold the user's own files."""
-        name = re.compile(rf"({'|'.join(map(re.escape, kinds))})-[0-9a-f]{{32}}")
-        return sorted(path for path in self.root.iterdir() if name.fullmatch(path.name) and path.is_dir())
+        return sorted(path for path, kind in self._entry_kinds().items() if kind in kinds)
 
     def size(self, kinds: Sequence[str]) -> int:
         return sum(path.stat().st_size for folder in self.entries(kinds) for path in folder.rglob("*"))
@@ -160,7 +165,24 @@ class Cache:
             yield
 
     def _folder(self, kind: str, key: Any) -> Path:
-        return self.root / f"{kind}-{digest(CACHE_VERSION, key)[:32]}"
+        """In a folder that several users share, each gets an entry of their own."""
+        folder = self.root / f"{kind}-{digest(CACHE_VERSION, key)[:32]}"
+        return self._folder(kind, [key, "another user's"]) if _is_another_users(folder) else folder
+
+    def _entry_kinds(self) -> dict[Path, str]:
+        names = {path: _ENTRY_NAME.fullmatch(path.name) for path in self.root.iterdir()}
+        return {path: name[1] for path, name in names.items() if name and path.is_dir() and not _is_another_users(path)}
+
+    def _make_private(self) -> None:
+        """Close the entries, and the default folder, to other users. A folder that the user named keeps its mode."""
+        folders = [self.root] if self.root == cache_root(None) else []
+        with suppress(OSError):
+            folders += [path for path in self._entry_kinds() if not path.is_symlink()]
+        for folder in folders:
+            # Some file systems have no modes.
+            with suppress(OSError):
+                if (mode := stat.S_IMODE(folder.stat().st_mode)) & (others := stat.S_IRWXG | stat.S_IRWXO):
+                    folder.chmod(mode & ~others)
 
     def _build(self, build: Build) -> CacheEntry:
         folder = self.scratch()
@@ -177,6 +199,11 @@ class Cache:
                     with locked(parent / "lock", timeout=0, outwait_lease=False):
                         pass
                     shutil.rmtree(parent)
+
+
+def _is_another_users(folder: Path) -> bool:
+    # Another process may remove an entry of our own between the first two looks.
+    return folder.is_dir() and not os.access(folder, os.X_OK) and folder.is_dir()
 
 
 def _digests(folder: Path) -> dict[str, str]:

@@ -1,9 +1,12 @@
+import os
 import shutil
+from contextlib import closing
 
 import pytest
 
 from nlp_pretrain.config.functions import import_code
-from nlp_pretrain.events import StageProgress, TokenizerProgress
+from nlp_pretrain.data import cache
+from nlp_pretrain.events import StageProgress, TokenizerProgress, ignore
 
 from ..support import CUSTOM_CODE, Project, make_texts
 
@@ -84,3 +87,30 @@ def test_tables_of_many_distinct_words_show_progress(project, monkeypatch):
     project.run({"run.max_steps": 1})
     shares = [event.done for event in project.events if isinstance(event, StageProgress)]
     assert 0 < shares[0] < shares[1] < shares[-1] == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
+@pytest.mark.parametrize(("name", "exists", "mode"), [(None, True, 0o700), ("new", False, 0o700), ("own", True, 0o755)])
+def test_only_its_owner_can_read_the_cache(tmp_path, monkeypatch, name, exists, mode):
+    root = tmp_path / (name or "default")
+    monkeypatch.setattr(cache, "user_cache_path", lambda *_, **__: tmp_path / "default")
+    old, notes = root / f"corpus-{32 * '0'}", root / "notes"
+    for folder in (root, old, notes) if exists else ():
+        folder.mkdir()
+        folder.chmod(0o755)
+    with closing(cache.Cache(name and str(root), ignore)) as store, store.locked_folder("annotations", 1) as growing:
+        folders = [growing, store.get("corpus", 1, lambda _: {}).folder, store.put("texts", lambda _: {}).folder]
+        assert {folder.stat().st_mode & 0o777 for folder in [*folders, store.scratch().parent]} == {0o700}
+    assert root.stat().st_mode & 0o777 == mode
+    if exists:
+        assert (old.stat().st_mode & 0o777, notes.stat().st_mode & 0o777) == (0o700, 0o755)
+
+
+def test_another_users_entry_is_passed_over(tmp_path, monkeypatch):
+    with closing(cache.Cache(str(tmp_path), ignore)) as store:
+        theirs = store.get("corpus", 1, lambda _: {"whose": "theirs"}).folder
+        monkeypatch.setattr(os, "access", lambda path, mode: path != theirs)
+        own = store.get("corpus", 1, lambda _: {"whose": "own"})
+        assert own.metadata == store.find("corpus", 1).metadata == {"whose": "own"}
+        assert store.entries(["corpus"]) == [own.folder]
+        assert theirs.exists()
