@@ -1,4 +1,4 @@
-"""Choosing the layer to pretrain in a config that names none, without building the pipeline."""
+"""Choices about a config's components that are made without building the pipeline."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +8,20 @@ from spacy.util import registry
 
 from ..errors import ConfigError
 from .tree import lookup
+
+# spaCy's default.
+_MAX_BAG_LENGTH = 2**18
+# In all, 34 MB. Training needs ten times that.
+_MAX_BAG_WEIGHTS = 2**23
+_MIN_BAG_LENGTH = 2**10
+# Where their number isn't known, there is room for this many.
+_ASSUMED_CLASSES = 500
+
+
+def bag_of_words_length(n_classes: int) -> int:
+    """`TextCatBOW`'s hash buckets, a power of two. Each class has a weight in each. 0 classes means unknown."""
+    most = _MAX_BAG_WEIGHTS // (n_classes or _ASSUMED_CLASSES)
+    return 1 << (min(max(most, _MIN_BAG_LENGTH), _MAX_BAG_LENGTH).bit_length() - 1)
 
 
 def tok2vec_place(config: Mapping[str, Any]) -> dict[str, str]:

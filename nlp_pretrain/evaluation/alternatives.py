@@ -6,6 +6,7 @@ from thinc.api import Config
 
 from ..checkpoint.folder import PIPELINE as PIPELINE_FOLDER
 from ..checkpoint.folder import RunFolder
+from ..config.components import bag_of_words_length
 from ..config.load import Settings
 from ..config.trained import is_trained_pipeline, load_trained_pipeline
 from ..config.tree import function_calls, lookup
@@ -16,12 +17,12 @@ from .finetune import spacy_errors
 from .results import PIPELINE, SOURCE, TEACHER, Measurement
 from .scorer import DevScorer
 
-# What `spacy init config` writes for a classifier by default.
-_BAG_OF_WORDS = {"@architectures": "spacy.TextCatBOW.v3", "length": 262_144, "ngram_size": 1, "no_output_layer": False}
+# What `spacy init config` writes for a classifier by default, but for its length.
+_BAG_OF_WORDS = {"@architectures": "spacy.TextCatBOW.v3", "ngram_size": 1, "no_output_layer": False}
 _VECTOR_SWITCHES = ("include_static_vectors", "pretrained_vectors")
 
 
-def bag_of_words_config(config: Config) -> Config | None:
+def bag_of_words_config(config: Config, n_classes: int) -> Config | None:
     """With each new classifier a bag of words, if there is one that is not already."""
     components = config["components"]
     names = [
@@ -35,7 +36,10 @@ def bag_of_words_config(config: Config) -> Config | None:
     config = config.interpolate()
     components = config["components"]
     for name in names:
-        components[name]["model"] = _BAG_OF_WORDS | {"exclusive_classes": components[name]["factory"] == "textcat"}
+        components[name]["model"] = _BAG_OF_WORDS | {
+            "exclusive_classes": components[name]["factory"] == "textcat",
+            "length": bag_of_words_length(n_classes),
+        }
     if "Listener" not in str(components) and not any("source" in block for block in components.values()):
         # It would only add to the size and the time.
         unused = [name for name, block in components.items() if block.get("factory") == "tok2vec"]

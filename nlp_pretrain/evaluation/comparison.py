@@ -110,13 +110,13 @@ class _Comparison:
         with use_device(-1, None):
             self._config, nlp = self._baseline_config(source)
             self._set_labels(nlp)
-        self._configs = self._trial_configs()
         self._steps = options.steps or _STEPS
         # The table is then the curve's last point, and takes a quarter of the time.
         self._uses_heads = options.curve and options.steps is None and self._run.run.task != "pipeline"
         if options.curve:
             self._check_curve()
         self._scorer: DevScorer = open_scorer(self._config, options.gpu_id)
+        self._configs = self._trial_configs()
         texts = [example.reference.text for example in self._scorer.examples]
         summary = RunFolder(options.folder).read_summary()
         leaks = leak_warnings(options.dev, texts, options.train, self._run, nlp)
@@ -207,7 +207,8 @@ class _Comparison:
             write_file(copy := self._scratch / f"{index}.bin", content)
             config = configs[name] = self._config.copy()
             config["paths"]["init_tok2vec"] = str(copy)
-        configs[BAG_OF_WORDS] = bag_of_words_config(self._config)
+        categories = {name for example in self._scorer.examples for name in example.reference.cats}
+        configs[BAG_OF_WORDS] = bag_of_words_config(self._config, len(categories))
         configs[VECTORS] = static_vectors_config(self._config, self._options.vectors)
         if vectors := configs[VECTORS]:
             build_nlp(vectors)

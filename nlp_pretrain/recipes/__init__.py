@@ -72,7 +72,7 @@ def make_config(options: InitOptions, emit: Emit) -> str:
         text = user_pipeline_config(options.source, options, teacher, emit)
     # Last, since it is the slowest check.
     if options.teacher and not teacher:
-        check_encoder(options.teacher, emit, is_required=options.train is not None)
+        check_encoder(options.teacher, emit)
     if options.source is not None and options.preset != "small":
         emit(Notice("With --from, the preset sets only the budget."))
     if options.train and (shared := [f"run.{name}" for name in options.reading if name != "strict"]):

@@ -24,6 +24,8 @@ class Component:
     # A spancat's n-gram sizes, and a parser's threshold for rare relations. Unset, they are spaCy's defaults.
     sizes: tuple[int, ...] = ()
     min_action_freq: int | None = None
+    # A classifier's, as far as they are known.
+    categories: frozenset[str] = frozenset()
 
     def learns(self, layer: Layer) -> bool:
         if layer.is_classifier or layer.kind == "senter":
@@ -76,7 +78,8 @@ def components_of(nlp: Language, names: Sequence[str]) -> list[Component]:
     found = []
     for name in names:
         if component := component_of(name, nlp.get_pipe_config(name)):
-            found.append(component)
+            labels = nlp.pipe_labels.get(name, ()) if component.layer.is_classifier else ()
+            found.append(replace(component, categories=frozenset(labels)))
     return found
 
 

@@ -113,6 +113,8 @@ class Labels:
         if component.layer.kind == "spancat" and self.annotate(component.layer):
             sizes = {*component.sizes, *self._span_sizes(component.layer.spans_key, emit)}
             return replace(component, sizes=tuple(sorted(sizes)))
+        if component.layer.is_classifier:
+            return replace(component, categories=component.categories.union(self.categories))
         return component
 
     def min_action_freq(self, current: int, emit: Emit) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from thinc.api import Config
 
+from ..config.components import bag_of_words_length
 from ..config.load import load_settings
 from ..config.tree import config_text, leaves
 from .components import Component
@@ -76,4 +77,5 @@ def _render(template: str, **values: Any) -> str:
     loader = PackageLoader(__package__, "templates")
     environment = Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
     environment.filters["quoted"] = lambda value: json.dumps(value, ensure_ascii=False).replace("$", _ESCAPED_DOLLAR)
+    environment.filters["bag_of_words_length"] = bag_of_words_length
     return environment.get_template(template).render(**values)

@@ -1,7 +1,8 @@
 """Checking `--teacher`, and finding what a spaCy teacher annotates."""
 
 import importlib.util
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 
 from spacy.language import Language
 from spacy.util import get_lang_class
@@ -14,6 +15,7 @@ from ..errors import ConfigError, install_extra
 from ..events import Emit, Notice, RunWarning
 from .components import KINDS, Component, components_of, stock_component
 from .options import InitOptions
+from .transformer import names_model
 
 ENCODER_FACTORIES = ("tok2vec", "transformer", "curated_transformer")
 _MULTILINGUAL = ("xx", "mul")
@@ -45,7 +47,10 @@ class SpacyTeacher:
         components = [each for each in found.values() if not each.layer.is_classifier]
         classifiers = [each for each in components_of(self.nlp, self.nlp.pipe_names) if each.layer.is_classifier]
         # The categories of several classifiers don't exclude each other.
-        components += classifiers if len(classifiers) < 2 else [stock_component("textcat_multilabel")]
+        if len(classifiers) > 1:
+            categories = frozenset(name for each in classifiers for name in each.categories)
+            classifiers = [replace(stock_component("textcat_multilabel"), categories=categories)]
+        components += classifiers
         return sorted(components, key=lambda each: KINDS.index(each.layer.kind))
 
     def other_names(self) -> list[str]:
@@ -73,17 +78,20 @@ def has_extra() -> bool:
     return all(map(importlib.util.find_spec, ["torch", "transformers"]))
 
 
-def check_encoder(name: str, emit: Emit, *, is_required: bool) -> None:
+def check_encoder(name: str, emit: Emit) -> None:
     """A config may be written on one machine and run on another, so a missing extra is never an error."""
-    if not has_extra():
-        emit(RunWarning(f"A teacher needs an extra. {install_extra('teacher')}"))
-        return
-    try:
+    if not names_model(name):
+        problem = (
+            "it is no trained spaCy pipeline or Hugging Face model" if os.path.exists(name) else "it does not exist"
+        )
+        raise ConfigError(
+            f"--teacher {name}: {problem}.\n"
+            "Give a model's name, such as google-bert/bert-base-cased, or a folder with config.json or config.cfg."
+        )
+    if has_extra():
         teacher.check_encoder(name)
-    except ConfigError as error:
-        if is_required:
-            raise
-        emit(RunWarning(str(error)))
+    else:
+        emit(RunWarning(f"A teacher needs an extra, so {name} is not checked. {install_extra('teacher')}"))
 
 
 def suggested_encoder(lang: str) -> str:

@@ -24,7 +24,7 @@ _DEFAULT_MODEL = {"@architectures": "spacy-transformers.TransformerModel.v3", "n
 
 
 def names_model(source: str) -> bool:
-    """Whether `--from` is a Hugging Face model's folder, or looks like a name on the hub and not like a config's."""
+    """Whether it is a Hugging Face model's folder, or looks like a name on the hub and not like a config's."""
     if os.path.exists(source):
         return (Path(source) / "config.json").is_file()
     return bool(_HUB_NAME.fullmatch(source)) and not source.lower().endswith((".cfg", ".ini", ".conf"))

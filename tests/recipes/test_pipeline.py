@@ -116,17 +116,24 @@ def test_a_spacy_teacher_gives_its_language_and_trainable_components(init, files
     assert init(teacher="trained", pipeline=["ner"], lang="xx").config["nlp"]["pipeline"] == ["tok2vec", "ner"]
 
 
-def test_a_bad_encoder_is_an_error_only_with_labels(init, monkeypatch):
+@pytest.mark.parametrize(("n_classes", "length"), [(2, 2**18), (77, 2**16), (500, 2**14)])
+def test_a_bag_of_words_is_shorter_with_many_classes(init, tmp_path, n_classes, length):
+    (path := tmp_path / "many.csv").write_text("text,label\n" + "".join(f"Text {i},c{i}\n" for i in range(n_classes)))
+    assert init(train=str(path), lang="xx").config["components"]["textcat"]["model"]["linear_model"]["length"] == length
+
+
+def test_a_bad_encoder_is_an_error(init, monkeypatch):
     def refuse(name):
         raise ConfigError(f"No {name}.")
 
     monkeypatch.setattr(teacher, "check_encoder", refuse)
     monkeypatch.setattr(teachers, "has_extra", lambda: True)
-    result = init(teacher="org/model", lang="xx")
-    assert (result.run.task, result.said) == ("tok2vec", "No org/model.")
-    with pytest.raises(ConfigError, match="No org/model"):
-        init(teacher="org/model", train="table.csv", lang="xx")
+    for labels in ({}, {"train": "table.csv"}):
+        with pytest.raises(ConfigError, match="No org/model"):
+            init(teacher="org/model", lang="xx", **labels)
     monkeypatch.setattr(teachers, "has_extra", lambda: False)
+    with pytest.raises(ConfigError, match="no/such/folder: it does not exist"):
+        init(teacher="no/such/folder", lang="xx")
     assert "needs an extra" in init(teacher="org/model", train="table.csv", lang="xx").said
 
 
