@@ -31,6 +31,8 @@ def model_differences(old: RunIdentity, new: RunIdentity) -> list[str]:
         return ["the word vectors differ"]
     if old.teacher_digest != new.teacher_digest:
         return ["the teacher is another model"]
+    if old.teacher_setup and old.teacher_setup != new.teacher_setup:
+        return ["the teacher's code or config has changed"]
     return []
 
 

@@ -50,6 +50,8 @@ class RunIdentity:
     optimizer: Annotated[FlatConfig, key("optimizer")]
     training: Annotated[FlatConfig, key("training")]
     teacher_digest: Annotated[str | None, key("teacher")] = None
+    # Of what runs the teacher's weights: its config files, or the user's code. Earlier releases stored none.
+    teacher_setup: Annotated[str | None, key("teacher_setup")] = None
     # Not compared: where the cache has each earlier stage's result, so that a continued run takes the same ones.
     stages: Annotated[FlatConfig, key("stages")] = field(default_factory=dict, compare=False)
     # Not stored: the settings' defaults in this release, which a setting has in an identity that lacks it.

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from catalogue import RegistryError
@@ -17,13 +18,17 @@ from ..errors import ConfigError, PretrainError, brief, suggest
 from ..utils.files import digest
 from .tree import Section, function_calls, function_of
 
+# Of the names of the modules that `import_code` makes.
+CODE_PATH_PREFIX = "nlp_pretrain_code_"
+
 
 def import_code(path: Path) -> None:
     """Run a user's file, so that the functions in it are registered."""
-    name = f"nlp_pretrain_code_{digest(str(path.resolve()))[:12]}"
+    name = CODE_PATH_PREFIX + digest(str(path.resolve()))[:12]
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise ConfigError(f"--code-path: {path} is not a Python file.")
+    is_reloaded = name in sys.modules
     # Dataclasses and `inspect` look a function's module up by its name.
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
@@ -36,6 +41,17 @@ def import_code(path: Path) -> None:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
         where = f"{path}, line {frames[-1].lineno}" if frames else path
         raise ConfigError(f"--code-path: {where}: {type(error).__name__}: {brief(error)}") from error
+    if is_reloaded:
+        _update_components(module)
+
+
+def _update_components(module: ModuleType) -> None:
+    """`Language.component` keeps the function that it was first given, though its file has been edited since."""
+    for factory in registry.factories.get_all().values():
+        if is_stock(factory) and getattr(factory, "__name__", None) == "factory_func":
+            for cell in factory.__closure__ or ():
+                if inspect.isfunction(old := cell.cell_contents) and old.__module__ == module.__name__:
+                    cell.cell_contents = vars(module).get(old.__name__, old)
 
 
 def find_function(registry_name: str, name: Any, where: str) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ class Encoder:
         self._transformer = Transformer(loaded, precision, gpu_id, threads)
         self._tokenizer = loaded.tokenizer
         self.fingerprint = loaded.fingerprint
+        self.setup = loaded.setup
         self.layer = loaded.layer
         self.depth = loaded.depth
 

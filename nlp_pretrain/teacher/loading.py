@@ -7,24 +7,29 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import torch
 import transformers
 from huggingface_hub import get_session, hf_hub_url, is_offline_mode, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import is_protobuf_available, is_sentencepiece_available
 
 from ..errors import ConfigError, PretrainError, brief, install_extra
-from ..utils.files import digest
+from ..utils.files import digest, file_digest
 
 # Syntax is clearest near an encoder's middle. Later layers give no better targets, and take longer.
 _DEFAULT_DEPTH = 0.5
 _PROBE_SECONDS = 5
 # A model's config may also name kernels on the hub, for its attention or its experts.
 _NO_REMOTE_CODE: Any = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+_CONFIG_FILES = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+# These change when the same model is saved again.
+_BOOKKEEPING = ("_name_or_path", "name_or_path", "transformers_version", "is_local", "local_files_only")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +41,8 @@ class LoadedModel:
     depth: int
     # A digest of the loaded weights and the tokenizer. It doesn't depend on the model's name or folder.
     fingerprint: str
+    # A digest of its config files, which decide what is computed from those weights.
+    setup: str
 
 
 def load_description(name: str, role: str = "teacher") -> tuple[Any, "transformers.PreTrainedTokenizerBase"]:
@@ -93,6 +100,7 @@ def load_model(name: str, layer: int | None, default_layer: Callable[[int], int]
             raise ConfigError(f"The teacher {name} has {depth} layers, so it has no layer {layer}.")
         _truncate_layers(config, depth, layer)
         model, absent = load_weights(AutoModel, name, config)
+        setup = _setup_digest(name, tokenizer)
     if missing := [key for key in absent if not key.startswith(("pooler.", "decoder."))]:
         raise ConfigError(f"The teacher {name} lacks some of its weights, such as {missing[0]}.")
     model = model.get_encoder() if hasattr(model, "encoder") and hasattr(model, "decoder") else model
@@ -105,6 +113,7 @@ def load_model(name: str, layer: int | None, default_layer: Callable[[int], int]
         layer=layer,
         depth=depth,
         fingerprint=fingerprint_of(layer, tokenizer, weights),
+        setup=setup,
     )
 
 
@@ -112,7 +121,33 @@ def load_weights(kind: Any, name: str, config: Any) -> tuple[Any, list[str]]:
     """The model in fp32, and the names of the weights that its files lack, which Transformers makes up."""
     options = {"config": config, "dtype": torch.float32, "output_loading_info": True, **_NO_REMOTE_CODE}
     model, report = _from_pretrained(kind, name, **options)
+    for module in model.modules():
+        if type(module).__name__ == "DisentangledSelfAttention" and hasattr(module, "q_bias"):
+            module.transpose_for_scores = partial(_split_heads_under_autocast, module)
     return model, sorted(report["missing_keys"])
+
+
+def _split_heads_under_autocast(attention: Any, states: torch.Tensor) -> torch.Tensor:
+    """DeBERTa v1 adds an fp32 bias to its queries, and then masks bf16 scores with the least number of that type."""
+    device = states.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else states.dtype
+    heads: torch.Tensor = type(attention).transpose_for_scores(attention, states.to(dtype))
+    return heads
+
+
+def _setup_digest(name: str, tokenizer: Any) -> str:
+    """It is of the files, since the objects that are made from them change with the version of Transformers."""
+    found = {}
+    # A fast tokenizer's other files are in the fingerprint.
+    for file in (*_CONFIG_FILES, *(() if tokenizer.is_fast else tokenizer.vocab_files_names.values())):
+        path = os.path.join(name, file) if os.path.isdir(name) else try_to_load_from_cache(name, file)  # noqa: PTH118
+        if isinstance(path, str) and Path(path).is_file():
+            found[file] = _settings_in(Path(path)) if file in _CONFIG_FILES else file_digest(Path(path))
+    return digest(found)
+
+
+def _settings_in(path: Path) -> dict[str, Any]:
+    return {key: value for key, value in json.loads(path.read_bytes()).items() if key not in _BOOKKEEPING}
 
 
 def fingerprint_of(layer: int, tokenizer: Any, weights: Iterable[torch.Tensor]) -> str:
@@ -154,6 +189,11 @@ def loading_errors(name: str, role: str = "teacher") -> Iterator[None]:
         raise
     except Exception as error:
         # The hub, its HTTP client, safetensors and tokenizers each have errors of their own.
+        if _is_gated(error):
+            raise ConfigError(
+                f"The {role} {name} is a gated model, and you don't have access to it.\n"
+                f"Ask for access at https://huggingface.co/{name}, then log in with `hf auth login` or set HF_TOKEN."
+            ) from error
         if "trust_remote_code" in str(error):
             raise ConfigError(f"The {role} {name} needs code of its own, which is never run. Choose another.") from None
         # Transformers tries tiktoken on a SentencePiece model that it can't read, and reports only that failure.
@@ -168,3 +208,8 @@ def loading_errors(name: str, role: str = "teacher") -> Iterator[None]:
             else "Check its name on the Hugging Face hub and your connection, or give a folder that holds it."
         )
         raise ConfigError(f"The {role} {name} can't be loaded: {brief(error, 250)}\n{hint}") from error
+
+
+def _is_gated(error: BaseException | None) -> bool:
+    """Transformers wraps the hub's error in its own."""
+    return error is not None and (isinstance(error, GatedRepoError) or _is_gated(error.__cause__ or error.__context__))

@@ -47,7 +47,7 @@ class EncodeLimits:
 def cache_key(settings: TeacherSettings, encoder: "Encoder", corpus: Corpus) -> list[Any]:
     """The key of the targets' folder. It covers all training corpora, because the projection is fitted to them."""
     corpora = [part.provenance.token_digest for part in corpus.train]
-    return [encoder.fingerprint, settings.width, settings.precision, CHUNK_WORDS, corpora]
+    return [encoder.fingerprint, encoder.setup, settings.width, settings.precision, CHUNK_WORDS, corpora]
 
 
 class TargetWriter:

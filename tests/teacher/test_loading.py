@@ -5,8 +5,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from huggingface_hub.errors import GatedRepoError
 
-from nlp_pretrain import ConfigError
+from nlp_pretrain import ConfigError, PretrainError
+from nlp_pretrain.events import TeacherFinished
 from nlp_pretrain.teacher import loading
 from nlp_pretrain.teacher.loading import load_model
 
@@ -80,3 +82,34 @@ def test_a_missing_sentencepiece_is_named(project, monkeypatch):
     monkeypatch.setattr(loading, "is_sentencepiece_available", lambda: False)
     with pytest.raises(ConfigError, match="needs the packages sentencepiece"):
         load_model(str(project.folder / "deberta"), None)
+
+
+def test_a_gated_model_is_called_so():
+    gated = GatedRepoError.__new__(GatedRepoError)
+    with (
+        pytest.raises(ConfigError, match=r"(?s)org/model is a gated model.*HF_TOKEN"),
+        loading.loading_errors("org/model"),
+    ):
+        raise OSError("A long message about something else") from gated
+
+
+def test_a_teacher_whose_config_has_changed_reads_again(project, with_teacher, tiny):
+    folder = shutil.copytree(tiny, project.folder / "copy")
+    overrides = with_teacher | {f"{OBJECTIVE}.model": str(folder), "run.max_steps": 1}
+
+    def edit(name, **changes):
+        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
+
+    def cached_words():
+        project.run(overrides, overwrite=True)
+        return [event for event in project.events if isinstance(event, TeacherFinished)][-1].cached
+
+    assert not cached_words()
+    edit("config.json", transformers_version="1.0")
+    assert cached_words()
+    edit("config.json", hidden_act="relu")
+    with pytest.raises(PretrainError, match="the teacher's code or config has changed"):
+        project.run(overrides)
+    assert not cached_words()
+    edit("tokenizer_config.json", model_max_length=20)
+    assert not cached_words()

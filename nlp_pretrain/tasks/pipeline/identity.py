@@ -14,10 +14,12 @@ from ...config.handoff import PATH_KEY
 from ...config.load import Settings
 from ...config.schema import RunSettings
 from ...config.tree import flatten, lookup
-from ...data.tokenising.fingerprint import source_digest, tokenizer_settings
+from ...config.user_code import pipeline_code, source_digests
+from ...data.tokenising.fingerprint import tokenizer_settings
 from ...utils.files import digest, file_digest
 from .labels import Labels
 from .roles import Components, model_of
+from .teachers import Teacher
 
 _TRAINING_KEYS = {"accumulate", "clip_global_norm", "mask_rate", "student"}
 _COMPONENT_LISTS = ("frozen_components", "annotating_components", "score_weights")
@@ -29,7 +31,7 @@ def run_identity(
     components: Components,
     labels: Labels,
     corpora: Mapping[str, CorpusIdentity],
-    teacher_digest: str | None,
+    teacher: Teacher | None,
 ) -> RunIdentity:
     """It is known before any stage runs. The labels stand in for the shapes, which follow from them."""
     config = settings.config
@@ -57,7 +59,8 @@ def run_identity(
         vectors_digest=digest(vectors.to_bytes(exclude=["strings"]))
         if isinstance(vectors, Vectors) and vectors.size
         else None,
-        teacher_digest=teacher_digest,
+        teacher_digest=teacher.fingerprint if teacher else None,
+        teacher_setup=teacher.setup if teacher else None,
         model={
             "run.task": "pipeline",
             "nlp.pipeline": list(nlp.component_names),
@@ -82,16 +85,16 @@ def run_identity(
 def identity_key(identity: RunIdentity) -> str:
     """For the cache's key of a training run within a stage."""
     corpora = {name: [corpus.token_digest, corpus.teacher_words] for name, corpus in identity.corpora.items()}
-    digests = [identity.vectors_digest, identity.teacher_digest]
+    digests = [identity.vectors_digest, identity.teacher_digest, identity.teacher_setup]
     return digest(corpora, identity.shapes, identity.model, identity.optimizer, identity.training, digests)
 
 
 def code_digest(settings: Settings, nlp: Language) -> str:
     """Of the user's own functions and components, so that the cache gives no result of code that has changed."""
-    found = {source_digest(type(pipe)) for _, pipe in nlp.components}
+    found = list(pipeline_code(nlp))
     for section in ("components", "pretraining", settings.config["training"]["train_corpus"]):
-        found.update(source_digest(each) for _, _, each in called_functions(lookup(settings.config, section), section))
-    return digest(sorted(found))
+        found += [each for _, _, each in called_functions(lookup(settings.config, section), section)]
+    return digest(source_digests(found))
 
 
 def _by_content(name: str, value: object) -> object:

@@ -94,8 +94,7 @@ class Inputs:
         if self.teacher and (untaught := [name for name in self.labelled if name not in self.teacher.layers]):
             emit(RunWarning(f"The teacher can't teach {', '.join(untaught)}, which will learn from your labels alone."))
         corpora = corpus_identities(self.corpus, {}) if self.corpus else {}
-        teacher_digest = self.teacher.fingerprint if self.teacher else None
-        self.identity = run_identity(settings, nlp, components, labels, corpora, teacher_digest)
+        self.identity = run_identity(settings, nlp, components, labels, corpora, self.teacher)
 
     def _open_encoder(self, name: str) -> EncoderTeacher:
         layers = self.components.known_layers(self.labelled)

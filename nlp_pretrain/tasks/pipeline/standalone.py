@@ -88,7 +88,8 @@ def fine_tuned_teacher(folder: RunFolder, settings: Settings, gpu_id: int) -> It
         entry = inputs.cache.find("stage", key)
         if not (metadata and entry and isinstance(teacher, EncoderTeacher)):
             raise InputError("Its fine-tuned weights are no longer in the cache. The run's own command restores them.")
-        if teacher.fingerprint != metadata.identity.teacher_digest:
+        identity = metadata.identity
+        if teacher.fingerprint != identity.teacher_digest or identity.teacher_setup not in (None, teacher.setup):
             raise InputError("The model or the labels that it was fine-tuned on have changed since the run.")
         teacher.set_weights((entry.folder / "content").read_bytes())
         yield teacher

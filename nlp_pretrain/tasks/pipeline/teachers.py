@@ -10,6 +10,7 @@ from spacy.tokens import Doc
 
 from ...config.schema import TeacherSettings
 from ...config.trained import load_trained_pipeline
+from ...config.user_code import code_path_digest, pipeline_code, source_digests
 from ...data.annotation import Layer
 from ...errors import some_names
 from ...events import Emit, RunWarning
@@ -32,6 +33,8 @@ class Teacher(ABC):
     origin: Origin
     # Of the model as it was given.
     fingerprint: str
+    # Of what runs that model: its config files, or the user's code.
+    setup: str
     # Of all that its annotations depend on, once it is trained.
     key: str
     # By the name of the student's component that it teaches.
@@ -71,6 +74,7 @@ class EncoderTeacher(Teacher):
         self.origin = self._model.origin
         self.size = self._model.size
         self.fingerprint = self._model.fingerprint
+        self.setup = self._model.setup
         # Loaded only if something is left to annotate.
         self._weights: bytes | None = None
 
@@ -91,12 +95,12 @@ class EncoderTeacher(Teacher):
                 is_unlimited=result.is_complete,
             )
 
-        key = [self.fingerprint, self._labels.train_digest]
+        key = [self.fingerprint, self.setup, self._labels.train_digest]
         self.set_weights(runner.cached("fine_tuning", key, seconds, train).content)
 
     def set_weights(self, weights: bytes) -> None:
         self._weights = weights
-        self.key = digest(self.fingerprint, self._weights, self._settings.precision)
+        self.key = digest(self.fingerprint, self.setup, self._weights, self._settings.precision)
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         if self._weights is not None:
@@ -115,7 +119,10 @@ class PipelineTeacher(Teacher):
     def __init__(self, name: str) -> None:
         self.nlp = load_trained_pipeline(name)
         self.origin = pipeline_origin(name)
-        self.fingerprint = self.key = str(self.origin["digest"])
+        self.fingerprint = str(self.origin["digest"])
+        sources = source_digests(pipeline_code(self.nlp))
+        self.setup = digest(sources)
+        self.key = digest(self.fingerprint, self.setup, code_path_digest() if sources else None)
         self.layers = {}
         self._annotator = PipelineAnnotator(self.nlp)
 

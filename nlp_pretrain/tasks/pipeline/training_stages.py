@@ -67,7 +67,7 @@ def fit_on_labels(
     """Collective. `settings` have the stage's budget."""
     labels = inputs.labels
     roles = inputs.roles.on_labels_alone(inputs.labelled)
-    identity = replace(inputs.identity, corpora={}, teacher_digest=None)
+    identity = replace(inputs.identity, corpora={}, teacher_digest=None, teacher_setup=None)
 
     def train(folder: Path) -> StageOutput:
         student = build_student(inputs.settings, roles, labels.train, inputs.nlp.vocab)

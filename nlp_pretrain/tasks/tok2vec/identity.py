@@ -11,6 +11,7 @@ from ...config.tree import flatten, lookup
 from ...data.tokenising.fingerprint import tokenizer_settings
 from ...objectives import TrainingData
 from .model import PretrainingModel
+from .teacher_stage import TeacherModel
 
 _TRAINING_KEYS = {"mask_rate", "shuffle", "valid_share", "accumulate", "clip_global_norm"}
 _READING_KEYS = {"encoding", "text_field"}
@@ -23,7 +24,7 @@ def run_identity(
     model: PretrainingModel,
     data: TrainingData,
     corpora: Mapping[str, CorpusIdentity],
-    teacher_digest: str | None,
+    teacher: TeacherModel | None,
 ) -> RunIdentity:
     config = settings.config
     corpus = data.corpus
@@ -56,9 +57,9 @@ def run_identity(
         | run_settings(_READING_KEYS),
         shapes={tensor.name: list(tensor.shape) for tensor in model.parameters.tensors},
         vectors_digest=data.vectors.fingerprint if model.uses_vectors else None,
-        teacher_digest=teacher_digest,
-        model=flat_block(model_section)
-        | flat_block("pretraining.objective", _IGNORED_TEACHER_KEYS if teacher_digest else ()),
+        teacher_digest=teacher.fingerprint if teacher else None,
+        teacher_setup=teacher.setup if teacher else None,
+        model=flat_block(model_section) | flat_block("pretraining.objective", _IGNORED_TEACHER_KEYS if teacher else ()),
         # A plateau schedule's min_rate is a stopping rule, and those may change.
         optimizer=flat_block("pretraining.optimizer", (".min_rate",)),
         training={

@@ -92,7 +92,7 @@ class DataStages:
             # Its cache is keyed by the tokens, so a corpus that a time budget truncates must end where it did before.
             corpus = self._tokenize(settings, previous.corpora, reuse_truncation=True)
             data = TrainingData(corpus, WordVectors(corpus.lexicon))
-            identity = run_identity(settings, self._model, data, corpus_identities(corpus, {}), stage.fingerprint)
+            identity = run_identity(settings, self._model, data, corpus_identities(corpus, {}), stage.model)
             output = stage.run(corpus, self._cache, previous.corpora if previous.can_continue(identity) else {})
         return self._assemble(corpus, output)
 
@@ -120,6 +120,6 @@ class DataStages:
         corpora = corpus_identities(corpus, teacher.words if teacher else {})
         return PreparedData(
             data=data,
-            identity=run_identity(self._settings, self._model, data, corpora, teacher.fingerprint if teacher else None),
+            identity=run_identity(self._settings, self._model, data, corpora, teacher.model if teacher else None),
             manifest=Manifest(corpora=corpora, folders=corpus.folders, teacher=teacher),
         )

@@ -23,11 +23,19 @@ def teacher_of(model: PretrainingModel) -> TeacherSettings | None:
     return next((each.settings for each in model.objectives if isinstance(each, Teacher)), None)
 
 
+@dataclass(frozen=True)
+class TeacherModel:
+    """The digests of `LoadedModel`."""
+
+    fingerprint: str
+    setup: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class TeacherOutput:
     """Where the targets are. They can be opened with no teacher loaded."""
 
-    fingerprint: str
+    model: TeacherModel
     folder: Path
     width: int
     # How many words have targets, by the corpus's name.
@@ -46,7 +54,7 @@ class TeacherStage:
         self._runtime = runtime
         runtime.emit(Notice(f"Loading the teacher, {teacher.model}"))
         self._encoder = open_encoder(teacher, runtime.gpu_id, threads)
-        self.fingerprint = self._encoder.fingerprint
+        self.model = TeacherModel(self._encoder.fingerprint, self._encoder.setup)
 
     def __enter__(self) -> "TeacherStage":
         return self
@@ -65,7 +73,7 @@ class TeacherStage:
             writer = TargetWriter(self._teacher, self._encoder, corpus, folder, self._runtime.emit)
             target_caches = writer.run(self._limits(corpus), previous_words)
         words = {part.name: target_cache.words for part, target_cache in target_caches.items()}
-        return TeacherOutput(fingerprint=self.fingerprint, folder=folder, width=self._teacher.width, words=words)
+        return TeacherOutput(model=self.model, folder=folder, width=self._teacher.width, words=words)
 
     def _limits(self, corpus: Corpus) -> EncodeLimits:
         """`time_share` of `max_minutes`, and no more words than its own `max_words`, or than the run will train on."""

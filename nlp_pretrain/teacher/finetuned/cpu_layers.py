@@ -45,8 +45,10 @@ class _BufferedLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if self.cast.dtype != self.weight.dtype:
             self.cast.copy_(self.weight.detach())
-        outputs: Tensor = _LinearFunction.apply(inputs.to(self.cast.dtype), self.weight, self.bias, self)
-        return outputs
+        # Reshaped out here, since a model may change the outputs in place, which is refused for a Function's own view.
+        rows = inputs.to(self.cast.dtype).reshape(-1, inputs.shape[-1])
+        outputs: Tensor = _LinearFunction.apply(rows, self.weight, self.bias, self)
+        return outputs.view(*inputs.shape[:-1], outputs.shape[-1])
 
 
 class _LinearFunction(torch.autograd.Function):
@@ -62,14 +64,14 @@ class _LinearFunction(torch.autograd.Function):
     def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor | None, None, Tensor | None, None]:
         layer = context.layer
         (inputs,) = context.saved_tensors
-        rows = d_outputs.reshape(-1, d_outputs.shape[-1])
-        torch.mm(rows.T, inputs.reshape(len(rows), -1), out=layer.scratch)
+        torch.mm(d_outputs.T, inputs, out=layer.scratch)
         if layer.weight.grad is None:
             layer.weight.grad = layer.gradient.copy_(layer.scratch)
         else:
             layer.weight.grad += layer.scratch
-        d_inputs = (rows @ layer.cast).view(inputs.shape) if context.needs_input_grad[0] else None
-        return d_inputs, None, rows.sum(dim=0, dtype=torch.float32) if context.needs_input_grad[2] else None, None
+        d_inputs = d_outputs @ layer.cast if context.needs_input_grad[0] else None
+        d_bias = d_outputs.sum(dim=0, dtype=torch.float32) if context.needs_input_grad[2] else None
+        return d_inputs, None, d_bias, None
 
 
 class _ShortDropout(nn.Dropout):

@@ -59,6 +59,7 @@ class FineTuner:
         n_words = sum(map(len, self._examples))
         self.recipe = choose_recipe(settings, layers, width=width, n_words=n_words, n_docs=len(self._examples))
         self.fingerprint = digest(RECIPE_VERSION, loaded.fingerprint, asdict(self.recipe), list(map(asdict, layers)))
+        self.setup = loaded.setup
         self.origin = describe_origin(settings.model, loaded.fingerprint)
 
     @property
@@ -132,4 +133,4 @@ class FineTuner:
             digest(each.words, list(each.targets), *(rows.tobytes() for rows in each.targets.values()))
             for each in self._examples
         ]
-        return digest(self.fingerprint, examples)
+        return digest(self.fingerprint, self.setup, examples)

@@ -1,6 +1,7 @@
 """Runs with a teacher, and runs that adapt a trained pipeline."""
 
 import re
+import sys
 
 import pytest
 import spacy
@@ -8,7 +9,8 @@ from spacy.language import Language
 from spacy.tokens import Doc, Span
 from spacy.training import Example
 
-from nlp_pretrain import InputError
+from nlp_pretrain import InputError, PretrainError
+from nlp_pretrain.config.functions import import_code
 from nlp_pretrain.data.annotation import segments
 from nlp_pretrain.events import Notice, StageFinished
 from nlp_pretrain.tasks.pipeline import annotation_stage
@@ -141,7 +143,7 @@ def test_a_trained_pipeline_learns_new_labels_and_keeps_its_old_ones(tmp_path, t
 
 @Language.component("test_secret_lemmas")
 def secret_lemmas(doc):
-    """Each account has a rule of its own. The branches share one that spells their bank, and the -eds a harmless one."""
+    """Each account has its own rule. The branches share one that spells their bank, and the -eds a harmless one."""
     for token in doc:
         if token.text.startswith("QX"):
             token.lemma_ = "account"
@@ -190,3 +192,42 @@ def test_a_teacher_that_finds_no_span_is_named(tmp_path, trained):
     project = toy.PipelineProject(tmp_path, toy.config(["spancat"]), docs=[])
     with pytest.raises(InputError, match='the teacher found no span under "sc"'):
         project.run({"run.teacher.model": str(tmp_path / "silent")})
+
+
+RULE = """
+from spacy.language import Language
+from tag_names import NAME
+
+@Language.component("test_one_tag")
+def one_tag(doc):
+    for token in doc:
+        token.tag_ = NAME + "{}"
+    return doc
+"""
+
+
+def test_a_teacher_whose_code_has_changed_annotates_again(tmp_path, monkeypatch):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs=[])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write_code(name, suffix):
+        project.write("tag_names.py", f"NAME = {name!r}")
+        sys.modules.pop("tag_names", None)
+        import_code(project.write("rule.py", RULE.format(suffix)))
+
+    def learned_tags(**options):
+        project.run({"run.teacher.model": str(tmp_path / "teacher"), "run.max_steps": 1}, **options)
+        return spacy.load(project.pipeline).pipe_labels["tagger"]
+
+    write_code("A", 1)
+    nlp = spacy.blank("en")
+    nlp.add_pipe("test_one_tag")
+    nlp.to_disk(tmp_path / "teacher")
+    assert learned_tags() == ["A1"]
+    write_code("A", 2)
+    with pytest.raises(PretrainError, match="the teacher's code or config has changed"):
+        learned_tags()
+    assert learned_tags(overwrite=True) == ["A2"]
+    write_code("B", 2)
+    assert learned_tags(overwrite=True) == ["B2"]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
@@ -16,7 +17,7 @@ from nlp_pretrain.teacher.finetuned import network, training
 from nlp_pretrain.teacher.finetuned.heads.sentences import LONGEST_SENTENCE
 from nlp_pretrain.teacher.hardware import has_bf16
 
-from ..models import save_tiny
+from ..models import SIZES, save_tiny
 from .test_decoding import is_projective_tree
 from .toy import LAYERS, VOCAB, make_docs, open_teacher, save_model, train
 
@@ -222,3 +223,26 @@ def test_an_encoder_is_checked_without_its_weights(tiny, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nlp_pretrain.teacher.finetuned.finetuner", None)
     with pytest.raises(ConfigError, match="needs torch and transformers"):
         open_teacher(tiny, [])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_deberta_v1_is_fine_tuned_in_bf16_and_annotates(tiny, tmp_path, monkeypatch, precision):
+    folder = shutil.copytree(tiny, tmp_path / "deberta")
+    options = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_biased_input": False}
+    transformers.DebertaModel(transformers.DebertaConfig(vocab_size=20, **SIZES, **options)).save_pretrained(folder)
+    monkeypatch.setattr(network, "has_bf16", lambda device: True)
+    docs = make_docs(8)
+    teacher = open_teacher(str(folder), docs, [Layer("tagger")], epochs=30, learn_rate=0.01, precision=precision)
+    teacher.recipe = replace(teacher.recipe, head_learn_rate=0.05, mask_rate=0.0)
+    teacher.load(train(teacher, tmp_path).weights)
+    assert [token.tag_ for token in teacher.annotate([bare(docs[0])])[0]] == [token.tag_ for token in docs[0]]
+
+
+def test_a_changed_config_gives_other_keys(tiny, tmp_path):
+    path = shutil.copytree(tiny, tmp_path / "copy") / "config.json"
+    before = open_teacher(str(path.parent), make_docs(4))
+    path.write_text(path.read_text().replace('"gelu"', '"relu"'))
+    after = open_teacher(str(path.parent), make_docs(4))
+    # Stored runs have the fingerprint.
+    assert (before.fingerprint == after.fingerprint, before.setup == after.setup) == (True, False)
