@@ -33,12 +33,16 @@ class Evaluate(_Task):
         from nlp_pretrain.config.load import load_training_settings
         from nlp_pretrain.config.pipeline import build_pipeline
         from nlp_pretrain.engines.device import use_device
-        from nlp_pretrain.evaluation.finetune import Trial, finetune
+        from nlp_pretrain.evaluation.finetune import finetune, open_dev_set
 
         settings, _ = load_training_settings(self.config, {"paths.train": self.train, "paths.dev": self.dev})
         with use_device(-1, None), threadpool_limits(1):
             config = training_config(settings, build_pipeline(settings), weights or Path())
-            runs = [finetune(config, Trial(weights, seed), self.steps, -1) for seed in range(self.seeds)]
+            config["paths"]["init_tok2vec"] = str(weights) if weights else None
+            dev = open_dev_set(config, -1)
+            runs = [
+                finetune(config, dev, seed=seed, steps=self.steps, gpu_id=-1)[0].scores for seed in range(self.seeds)
+            ]
         return {metric: round(mean(run[metric] for run in runs), 2) for metric in runs[0]}
 
 

@@ -1,8 +1,9 @@
 """The schemas of `log.jsonl` and `summary.json`. Keys may be added to either, but never removed or changed."""
 
 import math
-from typing import Any, TypedDict
+from typing import TypedDict
 
+from ..scoring import LabelChanges, Scores
 from ..utils.stats import LossStats
 from .schema import Metadata, Progress, RunningTotals
 
@@ -48,10 +49,6 @@ class CorpusSummary(_CorpusCounts, total=False):
     teacher_words: int
 
 
-# By spaCy's names for its metrics, from 0 to 1.
-Scores = dict[str, Any]
-
-
 class PipelineSummary(TypedDict):
     # "student", or the earlier stage whose pipeline scored higher and is handed over in its place.
     source: str
@@ -83,6 +80,14 @@ class PipelineResults(TypedDict, total=False):
     source_scores: Scores | None
     pipeline: PipelineSummary
     stages: dict[str, StageSummary]
+    # By the keys of those scores, and "agreement". Each has its metrics' errors, and that of the weighted "score".
+    standard_errors: dict[str, dict[str, float | None]]
+    # By the keys of those scores that have all of the pipeline's `metrics`.
+    weighted_scores: dict[str, float]
+    # The labels that the pipeline predicts and the scored texts don't annotate, by the kind of annotation.
+    unscored_labels: dict[str, list[str]]
+    # How those predictions differ from the source pipeline's, if there is one.
+    source_changes: LabelChanges
 
 
 class TransformerResults(TypedDict, total=False):

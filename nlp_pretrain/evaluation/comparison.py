@@ -21,28 +21,30 @@ from ..config.tree import lookup
 from ..engines.device import use_device
 from ..errors import ConfigError, InputError, suggest
 from ..events import Emit, Event, Notice, RunWarning
+from ..scoring import SCORE
 from ..tasks.pipeline.standalone import fit, open_inputs
 from ..tasks.tok2vec.weights import load_weights, read_weights
 from ..utils.files import digest, write_file, writing
 from ..utils.processes import available_cpus
-from .alternatives import bag_of_words_config, measure_trained, static_vectors_config
+from ..utils.stats import format_score
+from .alternatives import bag_of_words_config, measure_trained, source_findings, static_vectors_config
 from .curve import CurveOptions, check_label_free, learning_curve
-from .finetune import finetune, open_scorer
+from .dev_set import DevSet
+from .finetune import finetune, open_dev_set
 from .label_files import as_docbin, check_exists, leak_warnings, shortage_warnings
 from .results import (
     BAG_OF_WORDS,
     BASELINE,
     PIPELINE,
     RESERVED,
-    SCORE,
     STOCK,
     VECTORS,
     Curve,
     Evaluation,
     Measurement,
+    metric_stats,
     summarise,
 )
-from .scorer import DevScorer
 from .trials import run_trials
 from .verdict import judge
 
@@ -115,9 +117,9 @@ class _Comparison:
         self._uses_heads = options.curve and options.steps is None and self._run.run.task != "pipeline"
         if options.curve:
             self._check_curve()
-        self._scorer: DevScorer = open_scorer(self._config, options.gpu_id)
+        self._dev: DevSet = open_dev_set(self._config, options.gpu_id)
         self._configs = self._trial_configs()
-        texts = [example.reference.text for example in self._scorer.examples]
+        texts = [example.reference.text for example in self._dev.examples]
         summary = RunFolder(options.folder).read_summary()
         leaks = leak_warnings(options.dev, texts, options.train, self._run, nlp)
         for warning in [*leaks, *shortage_warnings(options.train, summary, self._run, nlp)]:
@@ -129,17 +131,18 @@ class _Comparison:
         curve = self._curve(measurements.get(STOCK, measurements[BASELINE])) if options.curve else None
         # Last, since a process can't safely fork once a teacher has run.
         with threadpool_limits(1):
-            trained = measure_trained(RunFolder(options.folder), self._run, self._scorer, options.gpu_id, self._emit)
-            measurements |= {name: [measurement] for name, measurement in trained}
+            trained = dict(measure_trained(RunFolder(options.folder), self._run, self._dev, options.gpu_id, self._emit))
+        measurements |= {name: [measurement] for name, measurement in trained.items()}
+        source = source_findings(trained)
         digests = {name: digest(content) for name, content in self._checkpoints.items()}
-        results = {name: summarise(by_seed, digests.get(name)) for name, by_seed in measurements.items()}
+        results = {name: summarise(by_seed, digests.get(name), source) for name, by_seed in measurements.items()}
         means = {name: result["scores"][SCORE]["mean"] for name, result in results.items()}
         best = max(digests, key=means.__getitem__, default=None)
         if not (own := [name for name in results if name in digests or name == PIPELINE]):
             raise InputError(f"{options.folder} has neither a tok2vec's weights nor a pipeline to evaluate.")
         verdict = judge(results, measurements, own, self._configs)
         before, after = (measurements[name][0].examples for name in (verdict["against"], verdict["ours"]))
-        shown = zip(self._scorer.shown_references, before, after, strict=True)
+        shown = zip(self._dev.shown_references, before, after, strict=True)
         return {
             "train": str(options.train),
             "dev": str(options.dev),
@@ -207,7 +210,7 @@ class _Comparison:
             write_file(copy := self._scratch / f"{index}.bin", content)
             config = configs[name] = self._config.copy()
             config["paths"]["init_tok2vec"] = str(copy)
-        categories = {name for example in self._scorer.examples for name in example.reference.cats}
+        categories = {name for example in self._dev.examples for name in example.reference.cats}
         configs[BAG_OF_WORDS] = bag_of_words_config(self._config, len(categories))
         configs[VECTORS] = static_vectors_config(self._config, self._options.vectors)
         if vectors := configs[VECTORS]:
@@ -230,17 +233,18 @@ class _Comparison:
             name, seed = trial
             config = self._configs.get(name, self._config)
             if not self._uses_heads or name in (STOCK, BAG_OF_WORDS):
-                return finetune(config, self._scorer, seed=seed, steps=steps, gpu_id=options.gpu_id)
+                return finetune(config, self._dev, seed=seed, steps=steps, gpu_id=options.gpu_id)
             with open_inputs(self._fit_settings(config), options.gpu_id) as inputs:
                 nlp = fit(inputs, inputs.labels.train, self._checkpoints.get(name), seed)
-                return self._scorer.measure(nlp), 0
+                return self._dev.measure(nlp), 0
 
         measurements: dict[str, list[Measurement]] = {name: [] for name in [*self._configs, *dict(trials)]}
         epochs = 0
         for (name, seed), (measurement, finished) in run_trials(train, trials, self._processes, options.gpu_id):
             epochs = max(epochs, finished)
             measurements[name].append(measurement)
-            self._emit(Notice(f"From {name}, seed {seed}: {measurement.scores[SCORE]:.2f}"))
+            score = format_score(measurement.scores[SCORE], metric_stats([measurement])["standard_error"], scale=1)
+            self._emit(Notice(f"From {name}, seed {seed}: {score}"))
         if epochs < _MIN_EPOCHS and (not self._uses_heads or BAG_OF_WORDS in self._configs):
             self._emit(
                 RunWarning(
@@ -278,7 +282,7 @@ class _Comparison:
             gpu_id=self._options.gpu_id,
             code_paths=self._options.code_paths,
         )
-        return learning_curve(options, self._scorer, summarise(baseline, None)["scores"][SCORE]["mean"], self._emit)
+        return learning_curve(options, self._dev, metric_stats(baseline)["mean"], self._emit)
 
 
 def _read_checkpoints(folder: RunFolder, wanted: Sequence[str]) -> dict[str, bytes]:

@@ -20,8 +20,8 @@ from ..errors import InputError, PretrainError
 from ..events import Emit, Notice, ignore
 from ..run import run
 from ..tasks.pipeline.standalone import fit, open_inputs
-from .results import Curve, CurvePoint, metric_stats, standard_error
-from .scorer import DevScorer
+from .dev_set import DevSet
+from .results import Curve, CurvePoint, Measurement, metric_stats, standard_error
 from .trials import run_trials
 from .verdict import MIN_STANDARD_ERRORS
 
@@ -60,7 +60,7 @@ def check_label_free(weights: Path) -> None:
         folder = RunFolder.of(Path(metadata.start_options.resume_path))
 
 
-def learning_curve(options: CurveOptions, scorer: DevScorer, stock_baseline: float, emit: Emit) -> Curve:
+def learning_curve(options: CurveOptions, dev: DevSet, stock_baseline: float, emit: Emit) -> Curve:
     """`stock_baseline` is the score of spaCy's own training on all the labels."""
     with open_inputs(options.settings, options.gpu_id) as inputs:
         examples = inputs.labels.train
@@ -70,12 +70,12 @@ def learning_curve(options: CurveOptions, scorer: DevScorer, stock_baseline: flo
         trials = [(size, seed, arm) for size in sizes for seed in range(options.seeds) for arm in range(len(arms))]
         emit(Notice(f"The curve: training {len(trials)} times, on {', '.join(map(str, sizes))} examples"))
 
-        def score(trial: tuple[int, int, int]) -> float:
+        def score(trial: tuple[int, int, int]) -> Measurement:
             size, seed, arm = trial
             # Where the run is made again, it is for one subset, and the baseline must have the same.
             subset = _subset(examples, size, seed if options.weights else 0)
             try:
-                return scorer.score(fit(inputs, subset, arms[arm], seed))
+                return dev.score(fit(inputs, subset, arms[arm], seed))
             except PretrainError as error:
                 raise type(error)(f"--curve, with {size:,} examples: {error}") from None
 
@@ -83,7 +83,7 @@ def learning_curve(options: CurveOptions, scorer: DevScorer, stock_baseline: flo
     points: list[CurvePoint] = []
     for size in sizes:
         alone, *others = ([scores[size, seed, arm] for seed in range(options.seeds)] for arm in range(len(arms)))
-        with_run = others[0] if others else [_rerun(options, _subset(examples, size, 0), scorer, emit)]
+        with_run = others[0] if others else [_rerun(options, _subset(examples, size, 0), dev, emit)]
         points.append({"examples": size, "labels_alone": metric_stats(alone), "with_run": metric_stats(with_run)})
     return summarise_curve(points, stock_baseline, "runs" if options.weights is None else "weights")
 
@@ -125,7 +125,7 @@ def _subset(examples: Sequence[Example], size: int, seed: int) -> list[Example]:
     return [examples[index] for index in sorted(np.random.default_rng(seed).permutation(len(examples))[:size])]
 
 
-def _rerun(options: CurveOptions, examples: Sequence[Example], scorer: DevScorer, emit: Emit) -> float:
+def _rerun(options: CurveOptions, examples: Sequence[Example], dev: DevSet, emit: Emit) -> Measurement:
     """Every stage, on these labels alone. It holds out some of them, as it must not choose by the development set."""
     minutes = options.run.run.max_minutes
     budget = f", for up to {minutes:g} minutes (--run.max_minutes)" if minutes else ""
@@ -142,4 +142,4 @@ def _rerun(options: CurveOptions, examples: Sequence[Example], scorer: DevScorer
         out = Path(folder, "out")
         run_options = RunOptions(config=config, output_dir=out, code_paths=options.code_paths, gpu_id=options.gpu_id)
         run(run_options, ignore)
-        return scorer.score(load_trained_pipeline(str(out / PIPELINE)))
+        return dev.score(load_trained_pipeline(str(out / PIPELINE)))

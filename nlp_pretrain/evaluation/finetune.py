@@ -3,33 +3,35 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
-from spacy.training import Example
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import create_train_batches, train_while_improving
 from spacy.util import registry, resolve_dot_names
 from thinc.api import Config, fix_random_seed
 
 from ..config.functions import config_errors
+from .dev_set import DevSet
 from .results import Measurement
-from .scorer import DevScorer
 
 # The keys of [training] that spaCy's loop takes under the same names.
 _LOOP_SETTINGS = ("dropout", "accumulate_gradient", "annotating_components", "before_update")
+# The examples that are searched for labels, where the reader may be endless.
+_MAX_STREAMED = 100_000
 
 
-def open_scorer(config: Config, gpu_id: int) -> DevScorer:
+def open_dev_set(config: Config, gpu_id: int) -> DevSet:
     with spacy_errors():
         nlp = init_nlp(config.copy(), use_gpu=gpu_id)
         filled = nlp.config.interpolate()
-        (dev,) = resolve_dot_names(filled, [filled["training"]["dev_corpus"]])
-        examples: list[Example] = list(dev(nlp))
-        return DevScorer(nlp, examples)
+        training = filled["training"]
+        train, dev = resolve_dot_names(filled, [training["train_corpus"], training["dev_corpus"]])
+        return DevSet(nlp, list(dev(nlp)), islice(train(nlp), _MAX_STREAMED if training["max_epochs"] == -1 else None))
 
 
-def finetune(config: Config, scorer: DevScorer, *, seed: int, steps: int, gpu_id: int) -> tuple[Measurement, int]:
+def finetune(config: Config, dev: DevSet, *, seed: int, steps: int, gpu_id: int) -> tuple[Measurement, int]:
     """The pipeline's measurement after the last step, and how many epochs it had finished."""
     config = config.copy()
     config["training"]["seed"] = seed
@@ -54,7 +56,7 @@ def finetune(config: Config, scorer: DevScorer, *, seed: int, steps: int, gpu_id
         )
         epochs = max((info["epoch"] for _, (_, info, _) in zip(range(steps), loop, strict=False)), default=0)
         with nlp.use_params(optimizer.averages):
-            return scorer.measure(nlp), epochs
+            return dev.measure(nlp), epochs
 
 
 @contextmanager

@@ -4,7 +4,10 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, TypedDict
+
+from ..scoring import SCORE, Findings, LabelChanges, LabelErrors, jackknife_error, label_changes, labels_of
 
 # The keys in `results` that are no weights files.
 BASELINE = "none"
@@ -16,8 +19,6 @@ PIPELINE = "pipeline"
 # The labels alone by spaCy's own loop, where the baseline is trained by ours.
 STOCK = "spacy_train"
 RESERVED = (BASELINE, STOCK, BAG_OF_WORDS, VECTORS, SOURCE, TEACHER, PIPELINE)
-# The key in `scores` for the other metrics' sum, weighted by `training.score_weights`.
-SCORE = "score"
 
 # By the kind of annotation, such as "ents", and then by the label: "p", "r" and "f".
 LabelScores = dict[str, dict[str, dict[str, float]]]
@@ -29,10 +30,14 @@ Annotations = dict[str, Any]
 class Measurement:
     """Of one trained pipeline, on the development set."""
 
+    # With SCORE, which is their mean by `training.score_weights`.
     scores: dict[str, float]
-    # The weighted score on each of some disjoint parts of the set.
-    fold_scores: list[float] = field(default_factory=list)
+    # The jackknife's, for each of those. There are none for what the pipeline doesn't predict at all.
+    replicates: dict[str, list[float]]
+    # Its predictions of labels that `--dev` doesn't annotate.
+    unscored: Findings = field(default_factory=dict)
     labels: LabelScores = field(default_factory=dict)
+    label_errors: LabelErrors = field(default_factory=dict)
     size: int = 0
     words_per_second: float = 0.0
     examples: list[Annotations] = field(default_factory=list)
@@ -44,6 +49,8 @@ class MetricStats(TypedDict):
     deviation: float | None
     # By seed.
     values: list[float]
+    # Of the mean, from the development set's size.
+    standard_error: float | None
 
 
 class Result(TypedDict):
@@ -55,6 +62,12 @@ class Result(TypedDict):
     bytes: int
     words_per_second: float
     labels: LabelScores
+    # Likewise by the kind and the label: the standard error of its F, for the first seed.
+    label_errors: LabelErrors
+    # By the kind of annotation: what it predicts and `--dev` doesn't annotate.
+    unscored_labels: dict[str, list[str]]
+    # How those predictions differ from the source pipeline's, if there is one. Both are for the first seed.
+    source_changes: LabelChanges
 
 
 class Verdict(TypedDict):
@@ -111,24 +124,34 @@ class Evaluation(TypedDict):
     warnings: list[str]
 
 
-def summarise(by_seed: Sequence[Measurement], digest: str | None) -> Result:
+def summarise(by_seed: Sequence[Measurement], digest: str | None, source: Findings | None = None) -> Result:
+    scores = {metric: metric_stats(by_seed, metric) for metric in by_seed[0].scores}
     return {
         "digest": digest,
-        "scores": {metric: metric_stats([each.scores[metric] for each in by_seed]) for metric in by_seed[0].scores},
-        "standard_error": standard_error(mean_fold_scores(by_seed)),
+        "scores": scores,
+        "standard_error": scores[SCORE]["standard_error"],
         "bytes": by_seed[0].size,
         "words_per_second": statistics.median(each.words_per_second for each in by_seed),
         "labels": _mean_labels([each.labels for each in by_seed]),
+        "label_errors": by_seed[0].label_errors,
+        "unscored_labels": labels_of(by_seed[0].unscored),
+        "source_changes": {} if source is None else label_changes(source, by_seed[0].unscored),
     }
 
 
-def metric_stats(values: list[float]) -> MetricStats:
-    deviation = statistics.stdev(values) if len(values) > 1 else None
-    return {"mean": statistics.mean(values), "deviation": deviation, "values": values}
+def metric_stats(by_seed: Sequence[Measurement], metric: str = SCORE) -> MetricStats:
+    values = [each.scores[metric] for each in by_seed]
+    return {
+        "mean": statistics.mean(values),
+        "deviation": statistics.stdev(values) if len(values) > 1 else None,
+        "values": values,
+        "standard_error": jackknife_error(mean_replicates(by_seed, metric)),
+    }
 
 
-def mean_fold_scores(by_seed: Sequence[Measurement]) -> list[float]:
-    return [statistics.mean(fold) for fold in zip(*(each.fold_scores for each in by_seed), strict=True)]
+def mean_replicates(by_seed: Sequence[Measurement], metric: str = SCORE) -> list[float]:
+    by_group = zip_longest(*(each.replicates[metric] for each in by_seed), fillvalue=0.0)
+    return list(map(statistics.fmean, by_group))
 
 
 def standard_error(values: Sequence[float]) -> float | None:

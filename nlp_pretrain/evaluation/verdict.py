@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
 
+from ..errors import some_names
+from ..scoring import SCORE, jackknife_error, lost_labels
 from .results import (
     BAG_OF_WORDS,
     BASELINE,
     PIPELINE,
-    SCORE,
     SOURCE,
     STOCK,
     TEACHER,
@@ -15,7 +17,7 @@ from .results import (
     Measurement,
     Result,
     Verdict,
-    mean_fold_scores,
+    mean_replicates,
     standard_error,
 )
 
@@ -45,7 +47,7 @@ def judge(
     """`own` are the run's results. `trained` are all that were trained for each seed, and not merely scored.
 
     The gain's variance is the sum of the seeds' (`deviation² / seeds` for each side) and of the development set's,
-    which is that of the mean of the gains on its parts.
+    which is the jackknife's for the gain.
     """
 
     def mean(name: str) -> float:
@@ -58,8 +60,8 @@ def judge(
         (name for name in results if name not in own and not (name == TEACHER and has_slow_teacher)), key=mean
     )
     gain = mean(ours) - mean(against)
-    folds = zip(mean_fold_scores(measurements[ours]), mean_fold_scores(measurements[against]), strict=True)
-    errors = [standard_error([first - second for first, second in folds])]
+    pairs = zip_longest(mean_replicates(measurements[ours]), mean_replicates(measurements[against]), fillvalue=0.0)
+    errors = [jackknife_error([first - second for first, second in pairs])]
     errors += [standard_error(results[name]["scores"][SCORE]["values"]) for name in (ours, against) if name in trained]
     error = None if None in errors else math.hypot(*filter(None, errors))
     outcome = "unclear" if error is None or abs(gain) <= MIN_STANDARD_ERRORS * error else ("worse", "better")[gain > 0]
@@ -67,11 +69,13 @@ def judge(
     if has_slow_teacher and (lead := mean(TEACHER) - mean(ours)) > 0:
         times = speed / max(1, results[TEACHER]["words_per_second"])
         text += f" The teacher scores {lead:.1f} more, and takes {times:,.0f} times as long."
+    use = ours if outcome == "better" else against
+    text += "".join(_losses(name, results[name]) for name in dict.fromkeys([ours, use]))
     return {
         "outcome": outcome,
         "ours": ours,
         "against": against,
-        "use": ours if outcome == "better" else against,
+        "use": use,
         "gain": gain,
         "standard_error": error,
         "worse_labels": _worse_labels(results[ours], results[against]),
@@ -90,6 +94,19 @@ def _sentence(outcome: str, ours: str, against: str, gain: float, error: float |
     return f"No clear difference: {ours} is {difference} the best alternative, {against}. {why}."
 
 
+def _losses(name: str, result: Result) -> str:
+    """What the score can't show."""
+    changes = result["source_changes"]
+    if not (lost := [label for labels in lost_labels(changes).values() for label in labels]):
+        return ""
+    rows = [each for table in changes.values() for each in table.values()]
+    count, total = (sum(each[key] for each in rows) for key in ("lost", "source"))
+    return (
+        f" With {_NAMES.get(name, name)} you lose {count:,} of the source pipeline's {total:,} predictions "
+        f"of labels that --dev doesn't annotate, such as {some_names(lost)}."
+    )
+
+
 def _worse_labels(ours: Result, against: Result) -> dict[str, list[str]]:
     worse = {
         kind: [
@@ -99,4 +116,6 @@ def _worse_labels(ours: Result, against: Result) -> dict[str, list[str]]:
         ]
         for kind, table in against["labels"].items()
     }
+    for kind, labels in lost_labels(ours["source_changes"]).items():
+        worse.setdefault(kind, []).extend(labels)
     return {kind: labels for kind, labels in worse.items() if labels}

@@ -3,12 +3,14 @@
 A file from an earlier release lacks the later keys.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..utils.files import digest, format_size
+from ..utils.stats import format_score
+from .labels import change_tables, kind_name, list_labels, lost_share, unscored_line
 from .tables import Table
 
 _ROW_NAMES = {
@@ -18,7 +20,6 @@ _ROW_NAMES = {
     "vectors": "static vectors",
     "source": "source pipeline",
 }
-_KINDS = {"ents": "Entity", "dep": "Dependency", "cats": "Category", "tag": "Tag", "pos": "POS", "morph": "Feature"}
 
 
 def row_name(key: str) -> str:
@@ -31,43 +32,67 @@ def results_table(content: Mapping[str, Any], folder: Path) -> Table:
     # One metric is its own weighted sum.
     metrics = metrics[:1] if len(metrics) == 2 else metrics
     has_costs = "bytes" in results["none"]
+    has_errors = "standard_error" in results["none"]["scores"][metrics[0]]
+    # The columns after the metrics, each with its cell for a result.
+    columns: dict[str, Callable[[Mapping[str, Any]], str]] = {}
+    note = f"What was trained here had {content['steps']:,} steps"
+    if content.get("trainer") == "nlp-pretrain":
+        note = f"Trained as a pipeline run trains (the row for spacy train had {content['steps']:,} steps)"
+    if has_errors:
+        note += "; ± is the standard error that the development set's size gives."
+        if content["seeds"] > 1:
+            columns["deviation"] = lambda result: _format_number(result["scores"]["score"]["deviation"])
+            note += f" The deviation is the score's standard deviation over {content['seeds']} seeds."
+    else:
+        note += f"; ± is the standard deviation of {content['seeds']} seeds." if content["seeds"] > 1 else "."
+        if has_costs:
+            columns["error"] = lambda result: _format_number(result["standard_error"])
+            note += " The error is the standard error that the development set's size gives."
+    note += " The score is weighted by training.score_weights." * (len(metrics) > 1)
+    if any(map(lost_share, results.values())):
+        columns["lost"] = lost_share
+        note += " Lost is the share of the source's predictions, of labels that aren't scored, that are gone."
+    if has_costs:
+        columns["size"] = lambda result: format_size(result["bytes"])
+        columns["words/s"] = lambda result: f"{result['words_per_second']:,.0f}"
     rows = []
     for name, result in results.items():
         is_stale = Path(name).name == name and result["digest"] not in (None, _file_digest(folder / name))
         cells = [row_name(name) + " (since replaced or removed)" * is_stale]
         cells += [_format_stats(result["scores"][metric]) for metric in metrics]
-        if has_costs:
-            error = "" if result["standard_error"] is None else f"{result['standard_error']:.2f}"
-            cells += [error, format_size(result["bytes"]), f"{result['words_per_second']:,.0f}"]
-        rows.append(cells)
-    note = f"What was trained here had {content['steps']:,} steps"
-    if content.get("trainer") == "nlp-pretrain":
-        note = f"Trained as a pipeline run trains (the row for spacy train had {content['steps']:,} steps)"
-    note += f"; ± is the standard deviation of {content['seeds']} seeds." if content["seeds"] > 1 else "."
-    note += " The score is weighted by training.score_weights." * (len(metrics) > 1)
-    note += " The error is the standard error that the development set's size gives." * has_costs
-    return Table(["", *metrics, *["error", "size", "words/s"] * has_costs], rows, note)
+        rows.append(cells + [cell(result) for cell in columns.values()])
+    return Table(["", *metrics, *columns], rows, note)
 
 
 def label_tables(content: Mapping[str, Any]) -> Iterator[Table]:
-    """For each kind of annotation: the run's precision, recall and F, beside the best alternative's F."""
+    """For each kind of annotation: the run's precision, recall and F, beside the best alternative's F.
+
+    Then the change from the source pipeline, for the labels that aren't scored.
+    """
     if not (verdict := content.get("verdict")):
         return
-    ours, against = (content["results"][verdict[key]]["labels"] for key in ("ours", "against"))
+    results = content["results"]
+    sides = [results[verdict[key]] for key in ("ours", "against")]
+    ours, against = (side["labels"] for side in sides)
     for kind in sorted({*ours, *against}):
         worse = verdict["worse_labels"].get(kind, [])
         rows = []
         for label in sorted({*ours.get(kind, {}), *against.get(kind, {})}):
             own, other = (each.get(kind, {}).get(label, dict.fromkeys("prf", 0.0)) for each in (ours, against))
             change = f"{own['f'] - other['f']:+.1f}" + " worse" * (label in worse)
-            rows.append([label, *(f"{own[key]:.1f}" for key in "prf"), f"{other['f']:.1f}", change])
-        yield Table([_KINDS.get(kind, kind), "P", "R", "F", f"F, {row_name(verdict['against'])}", "change"], rows)
+            errors = (side.get("label_errors", {}).get(kind, {}).get(label) for side in sides)
+            fs = (format_score(prf["f"], error, scale=1) for prf, error in zip((own, other), errors, strict=True))
+            rows.append([label, f"{own['p']:.1f}", f"{own['r']:.1f}", *fs, change])
+        yield Table([kind_name(kind), "P", "R", "F", f"F, {row_name(verdict['against'])}", "change"], rows)
+    for key in dict.fromkeys([verdict["ours"], *results.keys() & {"pipeline"}]):
+        yield from change_tables(results[key], "the run's pipeline" if key == "pipeline" else key)
 
 
 def worse_labels_line(content: Mapping[str, Any]) -> str:
-    worse = content["verdict"]["worse_labels"]
-    listed = "; ".join(f"{', '.join(labels)} ({_KINDS.get(kind, kind).lower()})" for kind, labels in worse.items())
-    return f"Labels that got worse, by a point of F or more: {listed}." if worse else "No label got worse."
+    verdict = content["verdict"]
+    worse = verdict["worse_labels"]
+    line = f"Labels that got worse: {list_labels(worse)}." if worse else "No label got worse."
+    return f"{unscored_line(content['results'][verdict['ours']])} {line}".lstrip()
 
 
 def curve_table(curve: Mapping[str, Any]) -> Table:
@@ -79,8 +104,12 @@ def curve_table(curve: Mapping[str, Any]) -> Table:
 
 
 def _format_stats(stats: Mapping[str, Any]) -> str:
-    deviation = "" if stats["deviation"] is None else f" ± {stats['deviation']:.2f}"
-    return f"{stats['mean']:.2f}{deviation}"
+    spread = stats.get("standard_error", stats["deviation"])
+    return f"{stats['mean']:.2f}" + ("" if spread is None else f" ± {spread:.2f}")
+
+
+def _format_number(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
 
 
 def _file_digest(path: Path) -> str:

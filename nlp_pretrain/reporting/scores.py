@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..utils.stats import format_score
+from .labels import change_tables, unscored_line
 from .tables import Table
 
 _SCORED_ON = {
@@ -17,16 +19,19 @@ def score_table(summary: Mapping[str, Any]) -> Table:
     pipeline = summary["pipeline"]
     metrics = pipeline["metrics"]
 
-    def cells(name: str, scores: Mapping[str, Any] | None, speed: float | None) -> list[str]:
-        values = [(scores or {}).get(metric) for metric in metrics]
-        return [
-            name,
-            *("" if each is None else f"{100 * each:.1f}" for each in values),
-            f"{speed:,.0f}" if speed else "",
-        ]
+    # A summary from an earlier release has neither.
+    errors, weighted = summary.get("standard_errors", {}), summary.get("weighted_scores", {})
+    # One metric is its own weighted score.
+    columns = [*metrics, "score"] if weighted and len(metrics) > 1 else metrics
+
+    def cells(name: str, key: str, speed: float | None) -> list[str]:
+        scores = {"score": weighted.get(key), **(summary[key] or {})}
+        own = errors.get(key, {})
+        values = ("" if scores.get(each) is None else format_score(scores[each], own.get(each)) for each in columns)
+        return [name, *values, f"{speed:,.0f}" if speed else ""]
 
     rows = [
-        cells(name, summary[key], speed)
+        cells(name, key, speed)
         for name, key, speed in [
             ("labels alone", "baseline_scores", None),
             ("before self-training", "first_fit_scores", None),
@@ -37,7 +42,12 @@ def score_table(summary: Mapping[str, Any]) -> Table:
         if summary[key] or speed
     ]
     note = _SCORED_ON.get(pipeline["scored_on"], "").format(pipeline["scored_texts"])
-    return Table(["", *metrics, "words/s"], rows, note)
+    note += " (± one standard error)" if note and errors else ""
+    return Table(["", *columns, "words/s"], rows, note)
+
+
+def source_change_tables(summary: Mapping[str, Any]) -> list[Table]:
+    return list(change_tables(summary, "the run's pipeline"))
 
 
 def score_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -47,5 +57,10 @@ def score_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"{table.note}:"
     yield from table.lines()
     if (agreement := pipeline["agreement"]) and pipeline["scored_on"] != "annotations":
-        listed = ", ".join(f"{metric} {100 * value:.1f}" for metric, value in agreement.items())
+        errors = summary.get("standard_errors", {}).get("agreement", {})
+        listed = ", ".join(f"{metric} {format_score(value, errors.get(metric))}" for metric, value in agreement.items())
         yield f"The components with no labels agree with the annotations: {listed}"
+    if unscored := unscored_line(summary):
+        yield unscored
+    for changes in source_change_tables(summary):
+        yield from ["", *changes.lines(), changes.note]

@@ -12,7 +12,8 @@ from .charts import Chart, Series
 from .description import stages_table
 from .drawings import draw
 from .evaluation import curve_table, label_tables, results_table, row_name, worse_labels_line
-from .scores import score_table
+from .labels import unscored_line
+from .scores import score_table, source_change_tables
 from .tables import Table
 
 _Part = TypeVar("_Part")
@@ -22,6 +23,8 @@ _Part = TypeVar("_Part")
 class Sections:
     stages: Table | None
     scores: Table | None
+    unscored: str | None
+    source_changes: list[Table] | None
     verdict: str | None
     warnings: list[str] | None
     results: Table | None
@@ -37,6 +40,8 @@ def run_sections(summary: Mapping[str, Any], evaluation: Mapping[str, Any], fold
     return Sections(
         stages=_unless_malformed(lambda: stages_table(summary)),
         scores=_unless_malformed(lambda: score_table(summary)),
+        unscored=_unless_malformed(lambda: unscored_line(summary)),
+        source_changes=_unless_malformed(lambda: source_change_tables(summary)),
         verdict=_unless_malformed(lambda: str(evaluation["verdict"]["text"])),
         warnings=_unless_malformed(lambda: list(map(str, evaluation["warnings"]))),
         results=_unless_malformed(lambda: results_table(evaluation, folder)),

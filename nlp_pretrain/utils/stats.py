@@ -27,3 +27,8 @@ class LossStats:
     @property
     def mean(self) -> float | None:
         return self.loss / self.tokens if self.tokens else None
+
+
+def format_score(score: float, error: float | None, *, scale: float = 100) -> str:
+    """With its standard error, if that is known."""
+    return f"{scale * score:.1f}" + ("" if error is None else f" ± {scale * error:.1f}")

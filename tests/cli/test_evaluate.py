@@ -23,8 +23,9 @@ def test_the_command_compares_names_the_best_and_the_report_shows_it(project, la
     assert "tag_acc" in done.stdout and " score " not in done.stdout
     html = write_report([project.out]).read_text(encoding="utf-8")
     for score in scores.values():
-        cell = f"{statistics.mean(score['values']):.2f} ± {statistics.stdev(score['values']):.2f}"
-        assert cell in done.stdout and cell in html
+        cell = f"{statistics.mean(score['values']):.2f} ± {score['standard_error']:.2f}"
+        deviation = f"{statistics.stdev(score['values']):.2f}"
+        assert all(each in done.stdout and each in html for each in (cell, deviation))
     assert "since replaced" not in html
     project.run({"training.seed": 1}, overwrite=True)
     assert "since replaced" in write_report([project.out]).read_text(encoding="utf-8")

@@ -5,6 +5,7 @@ import pytest
 import spacy
 import srsly
 from spacy.cli.train import train as spacy_train
+from spacy.tokens import Doc
 
 import nlp_pretrain
 from nlp_pretrain import InputError, PretrainError
@@ -56,7 +57,11 @@ def test_the_keys_of_evaluation_json(project, labelled):
         assert list(result)[:2] == ["digest", "scores"]
         assert list(result["scores"]) == ["tag_acc", "score"]
         for stats in result["scores"].values():
-            assert list(stats.items()) == [("mean", stats["mean"]), ("deviation", None), ("values", [stats["mean"]])]
+            assert list(stats.items())[:3] == [
+                ("mean", stats["mean"]),
+                ("deviation", None),
+                ("values", [stats["mean"]]),
+            ]
     baseline, pretrained = written["results"].values()
     assert (baseline["digest"], pretrained["digest"]) == (None, digest(project.weights("model-best.bin")))
     assert written["gain"] == pretrained["scores"]["score"]["mean"] - baseline["scores"]["score"]["mean"]
@@ -118,6 +123,34 @@ def test_the_source_and_a_spacy_teacher_have_rows(tmp_path, trained):
     assert list(results) == ["none", "model-best.bin", "source", "teacher", "pipeline"]
     assert results["source"]["scores"] == results["teacher"]["scores"]
     assert results["source"]["scores"]["tag_acc"]["mean"] == pytest.approx(100 * toy.evaluate(trained)["tag_acc"])
+
+
+@pytest.mark.slow
+def test_a_run_and_evaluate_agree_on_a_new_entity_type_and_report_the_old_ones(tmp_path, trained):
+    def relabelled(count, seed):
+        """Only nouns are entities, and every third text has no annotation of entities at all."""
+        docs = []
+        for index, old in enumerate(toy.sentences(count, seed)):
+            tags = {"ents": ["O", "O", "O", "B-THING", "O"]} if index % 3 else {"tags": [each.tag_ for each in old]}
+            docs.append(Doc(old.vocab, [each.text for each in old], [bool(each.whitespace_) for each in old], **tags))
+        return docs
+
+    project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), relabelled(30, seed=0))
+    dev = project.write_labels("dev.spacy", relabelled(30, seed=9))
+    summary = project.run({"paths.dev": dev, "paths.raw_text": None, "run.student.learn_rate": 0.02})
+    assert list(summary["scores"]["ents_per_type"]) == ["THING"]
+    assert summary["scores"]["ents_p"] > 0.9
+    assert summary["unscored_labels"]["ents"] == ["WHERE", "WHO"]
+    assert sum(each["source"] for each in summary["source_changes"]["ents"].values()) == 30
+    # spaCy's training, which the row from the weights has, forgets the old types.
+    result = evaluate(project, dev=dev, steps=15, overrides={"training.optimizer.learn_rate": 0.02})
+    row = result["results"]["pipeline"]
+    assert row["source_changes"] == summary["source_changes"]
+    ours = summary["scores"] | {"score": summary["weighted_scores"]["scores"]}
+    for metric, stats in row["scores"].items():
+        expected = 100 * ours[metric], 100 * summary["standard_errors"]["scores"][metric]
+        assert (stats["mean"], stats["standard_error"]) == pytest.approx(expected)
+    assert result["results"]["model-best.bin"]["source_changes"]["ents"]["WHO"]["is_worse"]
 
 
 @pytest.mark.slow

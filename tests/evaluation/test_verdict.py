@@ -1,15 +1,21 @@
+from dataclasses import replace
+
 import pytest
 
 from nlp_pretrain.evaluation.curve import summarise_curve
 from nlp_pretrain.evaluation.results import Measurement, metric_stats, summarise
 from nlp_pretrain.evaluation.verdict import judge
+from nlp_pretrain.scoring.coverage import Finding
 
 
-def row(*means, folds=(0, 0, 0, 0), speed=1000, labels=None):
+def row(*means, shifts=(0, 0, 0, 0), speed=1000, labels=None):
     tables = {"ents": {label: dict.fromkeys("prf", f) for label, f in (labels or {}).items()}}
     return [
         Measurement(
-            scores={"score": mean}, fold_scores=[mean + each for each in folds], words_per_second=speed, labels=tables
+            scores={"score": mean},
+            replicates={"score": [mean + each for each in shifts]},
+            words_per_second=speed,
+            labels=tables,
         )
         for mean in means
     ]
@@ -28,7 +34,7 @@ def verdict(ours, **others):
         (row(50, 51, 52), {}, "unclear", "none", "No clear difference"),
         (row(44, 45, 46), {}, "worse", "none", "5.0 ± 1.6 points below"),
         (row(55), {}, "unclear", "none", "chance"),
-        (row(54, 55, 56, folds=(-9, 9, -9, 9)), {}, "unclear", "none", "within the noise"),
+        (row(54, 55, 56, shifts=(-3, 3, -3, 3)), {}, "unclear", "none", "within the noise"),
         (row(54, 55, 56), {"bow": row(59, 60, 61)}, "worse", "bow", "Use the bag of words"),
         (row(54, 55, 56), {"teacher": row(70, speed=20)}, "better", "a.bin", "15.0 more, and takes 50 times as long"),
         (row(54, 55, 56), {"teacher": row(70)}, "worse", "teacher", "Use the teacher"),
@@ -48,6 +54,15 @@ def test_the_labels_that_got_worse():
     assert found["worse_labels"] == {"ents": ["B", "D"]}
 
 
+def test_a_label_that_is_not_scored_got_worse_if_the_sources_predictions_are_lost():
+    source = {("ents", "ORG"): {Finding(text) for text in range(8)}}
+    rows = {"none": row(50, 50), "a.bin": [replace(row(60)[0], unscored={("ents", "ORG"): {Finding(0), Finding(1)}})]}
+    results = {name: summarise(by_seed, None, source) for name, by_seed in rows.items()}
+    found = judge(results, rows, ["a.bin"], ["none"])
+    assert found["worse_labels"] == {"ents": ["ORG"]}
+    assert "you lose 6 of the source pipeline's 8" in found["text"]
+
+
 @pytest.mark.parametrize(
     ("with_run", "stock", "factor", "text"),
     [
@@ -60,7 +75,11 @@ def test_the_labels_that_got_worse():
 )
 def test_a_curves_worth_is_interpolated_and_never_extrapolated(with_run, stock, factor, text):
     points = [
-        {"examples": size, "labels_alone": metric_stats([alone - 1, alone + 1]), "with_run": metric_stats([score])}
+        {
+            "examples": size,
+            "labels_alone": metric_stats(row(alone - 1, alone + 1)),
+            "with_run": metric_stats(row(score)),
+        }
         for size, alone, score in zip([100, 200, 400, 800], [30, 40, 50, 60], with_run, strict=True)
     ]
     curve = summarise_curve(points, stock, "weights")

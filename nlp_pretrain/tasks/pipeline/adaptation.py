@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from spacy.language import Language
 from spacy.training import Example
 
-from ...checkpoint.results import Scores
 from ...config.load import Settings
 from ...errors import some_names
 from ...events import Emit, Notice
+from ...scoring.coverage import UNSCORED_TYPES
 from ...teacher.spacy_pipeline import PipelineAnnotator, pipeline_origin
 from . import scoring
 from .annotation_stage import Annotator, add_entities
@@ -43,14 +43,11 @@ class Original:
             add_entities(doc, own, self._kept_types)
         scored = {span.label_ for example in labels.valid for span in example.reference.ents}
         for example in labels.valid:
-            example.reference.user_data[scoring.UNSCORED_TYPES] = sorted(set(self._kept_types) - scored)
+            example.reference.user_data[UNSCORED_TYPES] = sorted(set(self._kept_types) - scored)
 
-    def score(self, examples: Sequence[Example], roles: Roles) -> Scores:
+    def predict(self, examples: Sequence[Example]) -> list[Example]:
         sourced = [name for name in self._components.sourced if name in self._nlp.pipe_names]
-        predicted = scoring.predict(PipelineAnnotator(self._nlp, sourced).annotate, examples, lambda: None)
-        return scoring.score(
-            self._nlp, {name: each for name, each in roles.layers.items() if name in sourced}, predicted
-        )
+        return scoring.predict(PipelineAnnotator(self._nlp, sourced).annotate, examples, lambda: None)
 
     def annotator(self, roles: Roles, key: str, *, keeps_entity_types: bool) -> Annotator | None:
         """For the components that are rehearsed. `key` covers its weights."""

@@ -14,6 +14,8 @@ from ...checkpoint.schema import StartOptions
 from ...config.load import Settings
 from ...data.cache import Cache
 from ...events import Event, Notice, RunWarning, StageFinished, StageProgress, StageStarted, StepFinished
+from ...scoring import VERSION as SCORER_VERSION
+from ...scoring import Estimate
 from ...training.build import build_trainer
 from ...training.task import Runtime, Task
 from ...utils import clock
@@ -124,6 +126,19 @@ class StageRunner:
         if is_stage:
             self.summaries[name] = {"words": output.words, "seconds": output.seconds}
         return output
+
+    def cached_scores(self, name: str, key: Any, score: Callable[[], Estimate]) -> Estimate:
+        """Collective. Only rank 0 calls `score`."""
+
+        def compute(folder: Path) -> StageOutput | None:
+            if not self._comm.is_main:
+                return None
+            return StageOutput(content=b"", words=0, seconds=0, details=score().to_json())
+
+        name = f"{name}_scores"
+        # A continued run would take the scores that it had, though the scorer may have changed.
+        self._keys.pop(name, None)
+        return Estimate.from_json(self.cached(name, [SCORER_VERSION, key], None, compute).details)
 
     def settings_for(self, name: str, *, words: float, epochs: int | None = None) -> Settings:
         """The settings of a training run within a stage."""

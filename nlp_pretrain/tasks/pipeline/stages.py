@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from spacy.training import Example
@@ -28,6 +27,7 @@ from ...engines.device import use_device
 from ...errors import ConfigError
 from ...objectives import Objective
 from ...objectives.teacher import Teacher as TeacherObjective
+from ...scoring import Estimate
 from ...teacher.spacy_pipeline import PipelineAnnotator
 from ...training.task import Runtime
 from ...utils.files import digest
@@ -37,7 +37,7 @@ from .annotation_stage import AnnotationStage, Annotator, ChunkAnnotator
 from .export import Fit, PipelineExporter, StageResults
 from .identity import code_digest, identity_key
 from .inputs import Inputs
-from .stage_runner import StageOutput, StageRunner
+from .stage_runner import StageRunner
 from .student import build_student
 from .task import PipelineTask
 from .teachers import EncoderTeacher, PipelineTeacher, Teacher
@@ -119,8 +119,6 @@ class Stages:
         inputs, runner, results = self._inputs, self._runner, self._results
         roles = inputs.roles
         start = Tok2VecStart(inputs, runner, self._pretraining_settings())
-        if roles.has_trained_start and inputs.labels.valid:
-            results.source_scores = inputs.original.score(inputs.labels.valid, roles)
         if "baseline" in runner.shares:
             results.baseline = self._fit("baseline", None)
         if inputs.teacher:
@@ -152,8 +150,21 @@ class Stages:
             blas_threads=inputs.blas_threads,
             objective=objective,
         )
+        if roles.has_trained_start and inputs.labels.valid:
+            predicted = inputs.original.predict(task.valid)
+            results.source_estimate = task.scorer.score(
+                predicted[: len(inputs.labels.valid)], inputs.components.sourced
+            )
+            results.source_findings = task.scorer.coverage.unscored(predicted)
         task.exporter = PipelineExporter(
-            student, task.predict, sample, inputs.labels, task.held_out_annotations, results, self._settings
+            student,
+            task.predict,
+            task.scorer,
+            sample,
+            inputs.labels,
+            task.held_out_annotations,
+            results,
+            self._settings,
         )
         return task
 
@@ -178,18 +189,15 @@ class Stages:
         if not inputs.labels.valid:
             return
 
-        def score(folder: Path) -> StageOutput | None:
-            if not inputs.runtime.comm.is_main:
-                return None
-            predicted = scoring.predict(teacher.annotate, inputs.labels.valid, lambda: None)
-            scorers = teacher.nlp if isinstance(teacher, EncoderTeacher) else inputs.nlp
-            return StageOutput(
-                content=b"", words=0, seconds=0, details=scoring.score(scorers, teacher.layers, predicted)
-            )
+        def score() -> Estimate:
+            labels = inputs.labels
+            nlp = teacher.nlp if isinstance(teacher, EncoderTeacher) else inputs.nlp
+            predicted = scoring.predict(teacher.annotate, labels.valid, lambda: None)
+            return scoring.open_scorer(nlp, labels.train, labels.valid).score(predicted, teacher.layers)
 
-        key = [teacher.key, identity_key(inputs.identity)]
-        results.teacher_scores = self._runner.cached("teacher_scores", key, None, score).details
-        self._runner.finish(f"The teacher is ready{scoring.describe(inputs.nlp, results.teacher_scores)}")
+        key = [teacher.key, identity_key(inputs.identity), code_digest(self._settings, inputs.nlp)]
+        results.teacher_estimate = self._runner.cached_scores("teacher", key, score)
+        self._runner.finish(f"The teacher is ready{scoring.describe(inputs.nlp, results.teacher_estimate)}")
 
     def _annotate(self, first_fit: Fit | None) -> AnnotatedCorpus:
         inputs = self._inputs

@@ -95,6 +95,7 @@ class PipelineTask(Task[ExampleBatch]):
         """`objective` is that of the student's cloze head, if it has one."""
         self.student = student
         self.identity = identity
+        self.scorer = scoring.open_scorer(student.nlp, labels.train, labels.valid)
         self._settings = settings
         self._runtime = runtime
         self._comm = comm = runtime.comm
@@ -124,10 +125,10 @@ class PipelineTask(Task[ExampleBatch]):
             else []
         )
         # A few held-out labels would choose by chance, so agreement with the annotations counts as well.
-        self._valid = labels.valid + ([] if labels.valid_source == "dev" else self.held_out_annotations)
-        is_noisy = self._valid and labels.valid_source != "dev"
-        self.best_tolerance = _SCORE_DEVIATION / math.sqrt(len(self._valid)) if is_noisy else 0.0
-        valid_words = sum(map(len, self._valid))
+        self.valid = labels.valid + ([] if labels.valid_source == "dev" else self.held_out_annotations)
+        is_noisy = self.valid and labels.valid_source != "dev"
+        self.best_tolerance = _SCORE_DEVIATION / math.sqrt(len(self.valid)) if is_noisy else 0.0
+        valid_words = sum(map(len, self.valid))
         self.sizes = DataSizes(
             epoch=self._sampler.epoch_words,
             step=self._sampler.batch_words * settings.run.accumulate * comm.world_size,
@@ -166,7 +167,7 @@ class PipelineTask(Task[ExampleBatch]):
 
     def eval_batches(self, split: Split) -> Iterator[ExampleBatch]:
         """One batch, on rank 0, since an F-score is no sum over batches."""
-        if split == "valid" and self._valid and self._comm.is_main:
+        if split == "valid" and self.valid and self._comm.is_main:
             yield ExampleBatch([], [], self.sizes.valid, 0)
 
     def forward_backward(self, step: StepBatches[ExampleBatch]) -> LossStats:
@@ -186,11 +187,10 @@ class PipelineTask(Task[ExampleBatch]):
         self.optimizer.zero_grad()
 
     def evaluate(self, batches: Iterator[ExampleBatch]) -> LossStats:
-        examples = self._valid if list(batches) else []
-        nlp = self.student.nlp
-        if not (scores := scoring.score(nlp, self.student.roles.layers, self.predict(examples))):
+        estimate = self.scorer.score(self.predict(self.valid if list(batches) else []))
+        if not estimate.metrics:
             return LossStats()
-        overall = scoring.overall(scores, scoring.metric_weights(nlp, scores))
+        overall = estimate.weighted(self.scorer.weights(estimate))
         return LossStats(loss=1 - overall, tokens=1, correct=overall, guesses=1)
 
     def predict(self, examples: Sequence[Example]) -> list[Example]:

@@ -8,6 +8,8 @@ import numpy as np
 
 from ...checkpoint.manager import PreviousRun
 from ...config.load import Settings
+from ...scoring import VERSION as SCORER_VERSION
+from ...scoring import Estimate
 from ...utils.files import digest
 from .. import tok2vec
 from ..tok2vec.weights import load_weights, read_weights
@@ -68,6 +70,7 @@ def fit_on_labels(
     labels = inputs.labels
     roles = inputs.roles.on_labels_alone(inputs.labelled)
     identity = replace(inputs.identity, corpora={}, teacher_digest=None, teacher_setup=None)
+    trained: list[PipelineTask] = []
 
     def train(folder: Path) -> StageOutput:
         student = build_student(inputs.settings, roles, labels.train, inputs.nlp.vocab)
@@ -86,33 +89,47 @@ def fit_on_labels(
             blas_threads=inputs.blas_threads,
         )
         words, seconds = runner.train(task, settings, folder)
-        scores = scoring.score(student.nlp, roles.layers, task.predict(labels.valid))
+        trained.append(task)
         content = io.BytesIO()
         arrays = student.values() | {"weights_file": np.frombuffer(student.weights_file(), np.uint8)}
         np.savez(content, **arrays)  # type: ignore[arg-type]
-        return StageOutput(content=content.getvalue(), words=words, seconds=seconds, details=scores)
+        return StageOutput(content=content.getvalue(), words=words, seconds=seconds, details={})
 
     # A continued run finds its fit by the key that it has recorded, and needs no tok2vec for that.
     start_key = start and not runner.has_previous(name) and digest(start.weights() or b"")
     run = settings.run
+    code = code_digest(settings, inputs.nlp)
     key = [
         identity_key(identity),
         roles.trained,
         start_key,
-        code_digest(settings, inputs.nlp),
+        code,
         run.engine,
         run.precision,
+        # The fit chooses its best weights by their scores.
+        SCORER_VERSION,
     ]
     output = runner.cached(name, key, _limits(settings), train)
-    runner.finish(f"Trained on {output.words:,} words{scoring.describe(inputs.nlp, output.details)}")
     values = dict(np.load(io.BytesIO(output.content)))
+    weights_file = values.pop("weights_file").tobytes()
+
+    def score() -> Estimate:
+        if trained:
+            return trained[0].scorer.score(trained[0].predict(labels.valid))
+        student = build_student(inputs.settings, roles, labels.train, inputs.nlp.vocab)
+        student.load(weights_file, values)
+        predicted = scoring.predict(scoring.annotate_with(student.nlp), labels.valid, lambda: None)
+        return scoring.open_scorer(student.nlp, labels.train, labels.valid).score(predicted)
+
+    estimate = runner.cached_scores(name, [digest(output.content), identity_key(identity), code], score)
+    runner.finish(f"Trained on {output.words:,} words{scoring.describe(inputs.nlp, estimate)}")
     return Fit(
         name=name,
         description=_DESCRIPTIONS[name],
         roles=roles,
-        weights_file=values.pop("weights_file").tobytes(),
+        weights_file=weights_file,
         values=values,
-        scores=output.details,
+        estimate=estimate,
     )
 
 

@@ -16,6 +16,8 @@ from nlp_pretrain.data.annotation import Layer
 from nlp_pretrain.data.sampler import Partition
 from nlp_pretrain.events import Notice, StageProgress, StageStarted
 from nlp_pretrain.reporting.console import ConsoleLine
+from nlp_pretrain.scoring import Estimate
+from nlp_pretrain.tasks.pipeline import stage_runner
 from nlp_pretrain.tasks.pipeline.labels import Labels
 from nlp_pretrain.tasks.pipeline.training.sampler import ExampleSampler
 from nlp_pretrain.tasks.pipeline.training.update import Updater
@@ -51,7 +53,7 @@ def test_a_run_leaves_a_portable_pipeline_with_its_scores_and_origin(tmp_path):
     assert not [name for name, content in snapshot(project.pipeline).items() if str(tmp_path).encode() in content]
     assert "nlp_pretrain" not in (project.pipeline / "config.cfg").read_text(encoding="utf-8")
     table = "\n".join(event.text for event in project.events if isinstance(event, ConsoleLine))
-    assert all(part in table for part in ["held-out texts", "labels alone", "words/s", "spacy.load("])
+    assert all(part in table for part in ["held-out texts", "labels alone", "±", "words/s", "spacy.load("])
     # The weights file is the pipeline's own tok2vec, and stock spaCy starts from it.
     started = init_nlp(spacy.util.load_config(project.out / "train.cfg", overrides={"paths.dev": project.labels}))
     assert started.get_pipe("tok2vec").model.to_bytes() == project.weights("model-best.bin")
@@ -92,6 +94,17 @@ def test_a_run_gives_the_same_bytes_however_it_is_stopped(tmp_path, monkeypatch,
     shutil.rmtree(project.pipeline)
     project.run(settings)
     assert snapshot(project.pipeline) == snapshot(tmp_path / "whole" / "pipeline")
+
+
+def test_a_continued_run_takes_no_scores_from_another_scorer(tmp_path, monkeypatch):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), toy.sentences(20))
+    with monkeypatch.context() as patch:
+        patch.setattr(stage_runner, "SCORER_VERSION", 1)
+        patch.setattr(Estimate, "to_json", lambda _: {"scores": {"old": "old"}, "replicates": {}, "label_errors": {}})
+        assert project.run({"run.max_words": 100})["baseline_scores"] == {"old": "old"}
+    summary = project.run({"run.max_words": 200})
+    assert "Its result is in the cache" in project.texts_of(Notice)
+    assert "tag_acc" in summary["baseline_scores"].keys() & summary["standard_errors"]["baseline_scores"].keys()
 
 
 def test_the_development_set_and_held_out_labels_are_never_trained_on(tmp_path, monkeypatch):
