@@ -1,15 +1,17 @@
 """`nlp-pretrain evaluate OUT --train T --dev D`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..evaluation.results import Evaluation
 from ..reporting.evaluation import curve_table, label_tables, results_table, worse_labels_line
 from ..reporting.printing import command_line, print_message
 from ..reporting.tables import Table
 from .common import CodeOption, GpuOption, exit_on_error, import_user_code, load_spacy, parsed_overrides
+
+if TYPE_CHECKING:
+    from ..evaluation.results import Evaluation
 
 
 def evaluate(
@@ -71,7 +73,7 @@ def evaluate(
         print_message(f"Wrote {folder / EVALUATION}")
 
 
-def _print_evaluation(evaluation: Evaluation, folder: Path) -> None:
+def _print_evaluation(evaluation: "Evaluation", folder: Path) -> None:
     for table in label_tables(evaluation):
         _print_table(table)
     print_message(worse_labels_line(evaluation))
