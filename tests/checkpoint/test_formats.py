@@ -24,7 +24,7 @@ from ..support import CUSTOM_CODE, ROOT, Project, interrupt, json_lines, metrics
 TOTALS = "words loss scored seconds"
 RECORD = {
     "": "version identity origin progress run first_epoch best log summary saves weights_digest files obsolete",
-    "identity": "corpora reading shapes vectors model optimizer training teacher stages",
+    "identity": "corpora reading shapes vectors model optimizer training teacher teacher_setup stages",
     "identity/corpora/corpora.pretrain": "tokens texts words was_cut stamps contents taught",
     "origin": "overwrite resume_path epoch_resume budgets",
     "progress": "epoch batch step words total_loss seconds prepare_seconds this_epoch since_report reports learn_rate"
