@@ -33,13 +33,15 @@ class Evaluate(_Task):
         from nlp_pretrain.config.load import load_training_settings
         from nlp_pretrain.config.pipeline import build_pipeline
         from nlp_pretrain.engines.device import use_device
-        from nlp_pretrain.evaluation.finetune import finetune, open_dev_set
+        from nlp_pretrain.evaluation.dev_set import DevSet
+        from nlp_pretrain.evaluation.finetune import finetune, read_examples
 
         settings, _ = load_training_settings(self.config, {"paths.train": self.train, "paths.dev": self.dev})
         with use_device(-1, None), threadpool_limits(1):
             config = training_config(settings, build_pipeline(settings), weights or Path())
             config["paths"]["init_tok2vec"] = str(weights) if weights else None
-            dev = open_dev_set(config, -1)
+            nlp, train, examples = read_examples(config, -1)
+            dev = DevSet(nlp, examples, train)
             runs = [
                 finetune(config, dev, seed=seed, steps=self.steps, gpu_id=-1)[0].scores for seed in range(self.seeds)
             ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import ConfigError, InputError, Interrupted, PretrainError
 
 if TYPE_CHECKING:
-    from .api import check, evaluate, init, pretrain, report
+    from .api import check, convert, evaluate, init, pretrain, report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "PretrainError",
     "__version__",
     "check",
+    "convert",
     "evaluate",
     "init",
     "pretrain",

@@ -11,6 +11,7 @@ from spacy.tokens import Doc
 from thinc.api import Config
 
 from .checkpoint.folder import CONFIG
+from .commands.convert import convert as convert_labels
 from .config.functions import import_code
 from .config.load import ConfigSource
 from .config.options import RunOptions
@@ -21,6 +22,7 @@ from .errors import ConfigError, InputError
 from .evaluation.comparison import EvaluationOptions, compare_weights
 from .evaluation.compatibility import check_compatibility
 from .events import Emit
+from .labels.listing import Listing
 from .recipes import InitOptions, write_config
 from .recipes.language import language_config
 from .reporting.console import ConsoleFormatter
@@ -79,6 +81,8 @@ def init(
     preset: str = "small",
     encoding: str | None = None,
     text_field: str | None = None,
+    label_field: str | None = None,
+    labels: Listing | None = None,
     overwrite: bool = False,
     code_paths: Paths = (),
 ) -> Config:
@@ -91,9 +95,39 @@ def init(
         preset=preset,
         encoding=encoding,
         text_field=text_field,
+        label_field=label_field,
+        labels=labels,
         **{name: None if value is None else os.fspath(value) for name, value in names.items()},
     )
     return Config().from_str(write_config(Path(path), options, log_event, overwrite=overwrite), interpolate=False)
+
+
+def convert(
+    source: PathLike,
+    output: PathLike | None = None,
+    *,
+    lang: str | None = None,
+    pipeline: str | Sequence[str] | None = None,
+    labels: Listing | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    text_field: str | None = None,
+    label_field: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Read the labels in `source`, write them to `output` if it is given, and return what was found."""
+    options = InitOptions.of(
+        train=os.fspath(source),
+        lang=lang,
+        pipeline=pipeline,
+        encoding=encoding,
+        text_field=text_field,
+        label_field=label_field,
+        labels=labels,
+    )
+    return dict(
+        convert_labels(options, None if output is None else Path(output), format, log_event, overwrite=overwrite)
+    )
 
 
 def evaluate(

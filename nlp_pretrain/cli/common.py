@@ -27,6 +27,28 @@ CodeOption = Annotated[
         "--code-path", "--code", "-c", metavar="FILE", help="A Python file with registered functions. May be repeated."
     ),
 ]
+EncodingOption = Annotated[
+    str | None, typer.Option("--run.encoding", metavar="NAME", help="The files' encoding, if it is not Unicode.")
+]
+TextFieldOption = Annotated[
+    str | None,
+    typer.Option(
+        "--run.text_field", "--run.text-field", metavar="NAME", help="The key or column with the text.  [default: text]"
+    ),
+]
+LabelFieldOption = Annotated[
+    str | None,
+    typer.Option(
+        "--run.label_field",
+        "--run.label-field",
+        metavar="NAME",
+        help="The key or column with the labels.  [default: label]",
+    ),
+]
+LabelsOption = Annotated[
+    str | None,
+    typer.Option(metavar="A,B", help="The labels' names in order, or a file with one on each line. They name numbers."),
+]
 GpuOption = Annotated[int, typer.Option("--gpu-id", "-g", metavar="N", help="The GPU to use, or -1 for the CPU.")]
 
 

@@ -8,7 +8,16 @@ import typer
 
 from ..events import Event, Notice, RunWarning
 from ..reporting.printing import command_line, print_message
-from .common import CodeOption, exit_on_error, import_user_code, load_spacy
+from .common import (
+    CodeOption,
+    EncodingOption,
+    LabelFieldOption,
+    LabelsOption,
+    TextFieldOption,
+    exit_on_error,
+    import_user_code,
+    load_spacy,
+)
 
 
 def init(
@@ -16,7 +25,7 @@ def init(
     path: Annotated[Path, typer.Argument(metavar="NEW.cfg", help="The config to write, or - for standard output.")],
     train: Annotated[
         str | None,
-        typer.Option(metavar="LABELS", help="Labels to train on: .spacy, CoNLL-U, IOB, JSON lines or a table."),
+        typer.Option(metavar="LABELS", help="Labels to train on, such as a table or an annotation tool's export."),
     ] = None,
     dev: Annotated[str | None, typer.Option(metavar="LABELS", help="Labels to choose by, never to train on.")] = None,
     source: Annotated[
@@ -47,18 +56,10 @@ def init(
             metavar="MODEL", help="Learn from this Hugging Face encoder or spaCy pipeline, by name or folder."
         ),
     ] = None,
-    encoding: Annotated[
-        str | None, typer.Option("--run.encoding", metavar="NAME", help="The files' encoding, if it is not Unicode.")
-    ] = None,
-    text_field: Annotated[
-        str | None,
-        typer.Option(
-            "--run.text_field",
-            "--run.text-field",
-            metavar="NAME",
-            help="The key or column with the text.  [default: text]",
-        ),
-    ] = None,
+    labels: LabelsOption = None,
+    text_field: TextFieldOption = None,
+    label_field: LabelFieldOption = None,
+    encoding: EncodingOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", "--force", help="Replace NEW.cfg if it exists.")] = False,
     code_paths: CodeOption = None,
 ) -> None:
@@ -89,6 +90,8 @@ def init(
             preset=preset,
             encoding=encoding,
             text_field=text_field,
+            label_field=label_field,
+            labels=labels,
         )
         if is_piped:
             sys.stdout.buffer.write(make_config(options, show).encode())

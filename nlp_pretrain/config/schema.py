@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ..errors import ConfigError, suggest
 from .tree import Section
@@ -12,6 +12,17 @@ HANG_SECONDS = 40
 
 Positive = Annotated[int, Field(ge=1)]
 Count = Annotated[int, Field(ge=0)]
+
+
+def _names(value: Any) -> Any:
+    """So that an override can be written as A,B."""
+    names = [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    return list(map(_column, names)) if isinstance(names, list | tuple) else names
+
+
+def _column(value: Any) -> Any:
+    """A column may be given by its number."""
+    return str(value) if type(value) is int else value
 
 
 class _StrictModel(BaseModel):
@@ -103,7 +114,9 @@ class RunSettings(_StrictModel):
     keep_best: Count | None = None
     save_every_minutes: float = Field(10, gt=0)
     encoding: str | None = None
-    text_field: str = Field("text", min_length=1)
+    text_field: Annotated[str, BeforeValidator(_column)] = Field("text", min_length=1)
+    label_field: Annotated[str | None, BeforeValidator(_column)] = Field(None, min_length=1)
+    labels: Annotated[list[str] | None, BeforeValidator(_names)] = None
     strict: bool = False
     # It has no effect, and stays valid for configs that set it.
     prefetch: int = Field(0, ge=0, le=1000)

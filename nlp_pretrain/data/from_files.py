@@ -1,7 +1,8 @@
 """Tokenising corpus files into the cache."""
 
+import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,10 +12,10 @@ from typing import IO, Any
 
 from ..config.functions import called_functions
 from ..config.tree import Section
-from ..errors import ConfigError, InputError
+from ..errors import ConfigError, InputError, some_names
 from ..events import RunWarning, TokenizerProgress
 from ..utils import clock
-from ..utils.files import digest, file_digest
+from ..utils.files import digest
 from ..utils.process_pool import map_in_workers
 from .cache import CacheEntry
 from .context import ReadingContext
@@ -24,9 +25,10 @@ from .read_stats import ReadStats, strict_error
 from .readers import TextFiles, check_encoding, read_records
 from .readers.formats import detect_format
 from .readers.lines import read_plain
-from .readers.prose import non_prose_warning
+from .readers.prose import prose_sources, with_own_text_field
 from .readers.records import BadLine, Record, Source
-from .readers.sources import find_files, readable_copy
+from .readers.sources import find_sources
+from .readers.streams import open_raw
 from .tokenising.chunks import Chunk, PortableTokenizer, chunks, has_text, tokenise_chunk
 from .tokenising.fingerprint import source_digest
 from .tokenising.tokenise import Tokens
@@ -35,7 +37,7 @@ from .writer import CorpusWriter
 
 CHUNK_CHARACTERS = 400_000
 # Raise it when a reader would give other texts for the same file.
-_READERS_VERSION = 2
+_READERS_VERSION = 3
 _HASHED_BYTES_PER_SECOND = 2e8
 # A cached truncation is reused for time budgets within a factor of 2 ** 4 = 16. Tokenising is more than that much
 # faster than the stage that follows it.
@@ -56,36 +58,34 @@ class FileCorpus:
             if not callable(transform):
                 raise ConfigError(f"The transform {name} must name a registered function, as in @misc = ...")
         with _read_errors():
-            self.sources = [
-                Source(
-                    name=str(path),
-                    path=readable_copy(path, context.cache.scratch),
-                    encoding=run.encoding,
-                    text_field=run.text_field,
-                    keeps_blank_lines=bool(reader.transforms),
+            sources = [
+                replace(
+                    each, encoding=run.encoding, text_field=run.text_field, keeps_blank_lines=bool(reader.transforms)
                 )
-                for path in find_files(reader.patterns, context.emit)
+                for each in find_sources(reader.patterns, context.emit, context.cache.scratch)
             ]
-            self._stamps = [_file_stamp(source.path) for source in self.sources]
+            if run.task == "pipeline":
+                sources = list(map(with_own_text_field, sources))
+            self.sources = prose_sources(sources, context.emit)
+            self._stamps = list(map(_stamp, self.sources))
             self._mtimes = self._current_mtimes()
-        self._sizes = [source.path.stat().st_size for source in self.sources]
+        if len(splits := _dataset_splits(self.sources)) > 1:
+            context.emit(RunWarning(f"Reading every split: {some_names(splits)}. For one alone, name its folder."))
+        self._sizes = [source.size for source in self.sources]
         self._bytes_read: Callable[[], int] = lambda: 0
         formats = [detect_format(source) for source in self.sources]
         if join_lines in reader.transforms.values() and set(formats) != {read_plain}:
             context.emit(RunWarning("JoinLines is for plain text. Here it joins whole records, up to each empty one."))
-        plain = [source for source, read in zip(self.sources, formats, strict=True) if read is read_plain]
-        if warning := non_prose_warning(plain):
-            context.emit(RunWarning(warning))
         transforms = block.get("transforms") or {}
         # Everything that the tokens depend on, apart from the files' content.
         self._settings_key = [
             _READERS_VERSION,
             context.tokenizer_fingerprint,
-            [read.__name__ for read in formats],
+            [[read.__name__, each.sheet, each.text_field] for read, each in zip(formats, self.sources, strict=True)],
             [reader.min_length, reader.max_length, reader.limit],
             list(transforms.items()),
             [source_digest(function) for _, _, function in called_functions(transforms, "transforms")],
-            [run.encoding, run.text_field, bool(reader.transforms)],
+            [run.encoding, bool(reader.transforms)],
             run.strict,
         ]
 
@@ -103,7 +103,7 @@ class FileCorpus:
         deadline = math.inf if seconds is None else clock.now() + seconds
         with _read_errors():
             can_hash = seconds is None or sum(self._sizes) < seconds * _HASHED_BYTES_PER_SECOND
-            digests = [file_digest(source.path) for source in self.sources] if can_hash else []
+            digests = list(map(_content_digest, self.sources)) if can_hash else []
         key = [digests, self._settings_key]
         if seconds is None or (digests and cache.has("corpus", key)):
             return cache.get("corpus", key, lambda folder: self._build(folder, digests))
@@ -206,10 +206,24 @@ class FileCorpus:
         return pieces
 
 
-def _file_stamp(path: Path) -> str:
+def _stamp(source: Source) -> str:
     """A digest of a file's size and first megabyte."""
-    with path.open("rb") as file:
-        return digest(path.stat().st_size, file.read(1 << 20))
+    with open_raw(source) as file:
+        return digest(source.size, file.read(1 << 20))
+
+
+def _content_digest(source: Source) -> str:
+    result = hashlib.sha256()
+    with open_raw(source) as file:
+        while block := file.read(1 << 20):
+            result.update(block)
+    return result.hexdigest()
+
+
+def _dataset_splits(sources: Sequence[Source]) -> list[str]:
+    """Of the datasets that Hugging Face's `save_to_disk` wrote."""
+    folders = dict.fromkeys(source.path.parent for source in sources if source.path.suffix == ".arrow")
+    return [str(folder) for folder in folders if (folder.parent / "dataset_dict.json").is_file()]
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from ..checkpoint.exporter import is_exported
 from ..checkpoint.folder import BEST, CONFIG, EVALUATION, LAST, TRAIN_CONFIG, TRANSFORMER, RunFolder, epoch_after
+from ..checkpoint.folder import PIPELINE as PIPELINE_FOLDER
 from ..config.handoff import training_config
 from ..config.load import Settings, load_settings, load_training_settings
 from ..config.pipeline import NoTok2Vec, build_nlp, build_pipeline
@@ -30,8 +31,8 @@ from ..utils.stats import format_score
 from .alternatives import bag_of_words_config, measure_trained, source_findings, static_vectors_config
 from .curve import CurveOptions, check_label_free, learning_curve
 from .dev_set import DevSet
-from .finetune import finetune, open_dev_set
-from .label_files import as_docbin, check_exists, leak_warnings, shortage_warnings
+from .finetune import finetune, read_examples, spacy_errors
+from .label_files import as_docbins, shortage_warnings, unseen
 from .results import (
     BAG_OF_WORDS,
     BASELINE,
@@ -85,8 +86,6 @@ def compare_weights(options: EvaluationOptions, emit: Emit) -> Evaluation:
             "Run spacy train on its train.cfg, and again with --paths.transformer set to the model that it began as."
         )
     checkpoints = _read_checkpoints(RunFolder(options.folder), options.checkpoints)
-    check_exists("--train", options.train)
-    check_exists("--dev", options.dev)
     # Refuse a folder that can't be written to, before the time is spent.
     with writing(options.folder / EVALUATION):
         tempfile.TemporaryFile(dir=options.folder).close()
@@ -117,12 +116,13 @@ class _Comparison:
         self._uses_heads = options.curve and options.steps is None and self._run.run.task != "pipeline"
         if options.curve:
             self._check_curve()
-        self._dev: DevSet = open_dev_set(self._config, options.gpu_id)
+        initialised, train, dev = read_examples(self._config, options.gpu_id)
+        dev = unseen(dev, train, self._run, nlp, self._emit)
+        with spacy_errors():
+            self._dev = DevSet(initialised, dev, train)
         self._configs = self._trial_configs()
-        texts = [example.reference.text for example in self._dev.examples]
-        summary = RunFolder(options.folder).read_summary()
-        leaks = leak_warnings(options.dev, texts, options.train, self._run, nlp)
-        for warning in [*leaks, *shortage_warnings(options.train, summary, self._run, nlp)]:
+        n_words = sum(len(example.reference) for example in train)
+        for warning in shortage_warnings(n_words, RunFolder(options.folder).read_summary()):
             self._emit(RunWarning(warning))
 
     def run(self) -> Evaluation:
@@ -169,7 +169,12 @@ class _Comparison:
         block = (Config().from_disk(path) if path.is_file() else {}).get("run", {})
         if block.get("task") == "pipeline":
             return load_settings(path, self._options.overrides)
-        return self._settings.with_run(valid=block.get("valid"))
+        names = [
+            name for name in ("text_field", "label_field", "labels") if f"run.{name}" not in self._options.overrides
+        ]
+        return self._settings.with_run(
+            valid=block.get("valid"), **{name: block[name] for name in names if name in block}
+        )
 
     def _baseline_config(self, source: Path) -> tuple[Config, Language]:
         settings = self._settings
@@ -193,15 +198,27 @@ class _Comparison:
         return config, nlp
 
     def _set_labels(self, nlp: Language) -> None:
-        for name, path in (("train", self._options.train), ("dev", self._options.dev)):
+        paths = {"train": self._options.train, "dev": self._options.dev}
+        stock = {}
+        for name, path in paths.items():
             reader = lookup(self._config, lookup(self._settings.config, f"training.{name}_corpus")) or {}
             if "path" in reader:
                 reader["path"] = f"${{paths.{name}}}"
-            is_stock = reader.get("@readers") == "spacy.Corpus.v1"
-            readable = (
-                as_docbin(path, self._scratch / f"{name}.spacy", nlp, self._run, self._emit) if is_stock else path
-            )
-            self._config["paths"][name] = str(readable)
+            if reader.get("@readers") == "spacy.Corpus.v1":
+                stock[name] = reader
+            elif not os.path.exists(path):
+                # spaCy's readers would only warn of it.
+                raise InputError(f"--{name}: {path} does not exist.")
+        paths |= as_docbins(
+            {name: paths[name] for name in stock},
+            self._scratch,
+            self._options.folder / PIPELINE_FOLDER,
+            nlp,
+            self._run,
+            self._emit,
+            gold_preproc=any(reader.get("gold_preproc") is True for reader in stock.values()),
+        )
+        self._config["paths"].update({name: str(path) for name, path in paths.items()})
 
     def _trial_configs(self) -> dict[str, Config]:
         configs: dict[str, Config | None] = {BASELINE: self._config}

@@ -7,6 +7,7 @@ from itertools import islice
 
 from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
+from spacy.training import Example
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import create_train_batches, train_while_improving
 from spacy.util import registry, resolve_dot_names
@@ -22,13 +23,14 @@ _LOOP_SETTINGS = ("dropout", "accumulate_gradient", "annotating_components", "be
 _MAX_STREAMED = 100_000
 
 
-def open_dev_set(config: Config, gpu_id: int) -> DevSet:
+def read_examples(config: Config, gpu_id: int) -> tuple[Language, list[Example], list[Example]]:
+    """The pipeline, initialised, and its training and development examples."""
     with spacy_errors():
         nlp = init_nlp(config.copy(), use_gpu=gpu_id)
         filled = nlp.config.interpolate()
         training = filled["training"]
         train, dev = resolve_dot_names(filled, [training["train_corpus"], training["dev_corpus"]])
-        return DevSet(nlp, list(dev(nlp)), islice(train(nlp), _MAX_STREAMED if training["max_epochs"] == -1 else None))
+        return nlp, list(islice(train(nlp), _MAX_STREAMED if training["max_epochs"] == -1 else None)), list(dev(nlp))
 
 
 def finetune(config: Config, dev: DevSet, *, seed: int, steps: int, gpu_id: int) -> tuple[Measurement, int]:

@@ -1,21 +1,25 @@
 """The labels of `--train` and `--dev`: in a form that spaCy reads, and checked against those that the run has seen."""
 
-import os
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
-from spacy.tokens import DocBin
+from spacy.training import Example
 
 from ..config.load import Settings
 from ..config.tree import lookup
-from ..data.labels import read_labels
 from ..errors import InputError, PretrainError
-from ..events import Emit, ignore
+from ..events import Emit, RunWarning, ignore
+from ..labels import read_labels
+from ..labels.forms import docbin
+from ..labels.holdout import shared_message, text_key
+from ..labels.records import Split
+from ..labels.tokenizer import NEGLIGIBLE, check_tokenizer
 from ..tasks.pipeline.roles import layer_of
-from ..utils.files import write_file
+from ..utils.files import replacing
 
 # Of the characters. Short texts, such as "Thanks!", recur in sets that are independent.
 _MAX_SHARED = 0.1
@@ -23,65 +27,88 @@ _MAX_SHARED = 0.1
 _MAX_LABEL_RATIO = 1.1
 
 
-def check_exists(option: str, path: Path) -> None:
-    """spaCy would only warn of a wrong path, and then fail to find labels."""
-    if not os.path.exists(path):
-        raise InputError(f"{option}: {path} does not exist.")
-    if path.suffix == ".spacy" and path.is_file():
-        try:
-            is_empty = not len(DocBin().from_disk(path))
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(f"{option}: {path} is not a .spacy file, or is damaged.") from None
-        if is_empty:
-            raise InputError(f"{option}: {path} holds no documents.")
-
-
-def as_docbin(path: Path, copy: Path, nlp: Language, settings: Settings, emit: Emit) -> Path:
-    """The path itself if spaCy reads it, or else `copy`, with its labels."""
-    if any(path.rglob("*.spacy")) if path.is_dir() else path.suffix == ".spacy":
-        return path
+def as_docbins(
+    paths: Mapping[str, Path],
+    scratch: Path,
+    pipeline: Path,
+    nlp: Language,
+    run: Settings,
+    emit: Emit,
+    *,
+    gold_preproc: bool,
+) -> dict[str, Path]:
+    """A `.spacy` file for each of the `paths`, "train" and "dev". Labels are spelt as in the run's `pipeline`."""
     layers = list(filter(None, (layer_of(pipe) for _, pipe in nlp.pipeline)))
-    docs = read_labels(str(path), nlp, settings.run, emit, layers=layers)
-    write_file(copy, DocBin(docs=docs).to_bytes())
-    return copy
+    known = []
+    with suppress(OSError, ValueError, KeyError):
+        by_component = json.loads((pipeline / "meta.json").read_bytes())["labels"]
+        names = [
+            name
+            for name, pipe in nlp.pipeline
+            if (layer := layer_of(pipe)) and (layer.is_classifier or layer.kind in ("ner", "spancat"))
+        ]
+        known = [label for name in names for label in by_component.get(name, ())]
+    train, dev = (str(paths[name]) if name in paths else None for name in ("train", "dev"))
+    splits: tuple[Split, ...] = ("test", "dev") if dev else ()
+    found = read_labels(train, dev, nlp, run.run, emit, layers=layers, dev_splits=splits, known=known)
+    if not gold_preproc and check_tokenizer(found.train or found.dev, nlp, layers, emit) > NEGLIGIBLE:
+        # spaCy's reader then tokenises their text, as the pipeline will.
+        for doc in (*found.train, *found.dev):
+            doc.has_unknown_spaces = False
+    for name in paths:
+        with replacing(scratch / f"{name}.spacy") as file:
+            docbin.write(file, getattr(found, name))
+    return {name: scratch / f"{name}.spacy" for name in paths}
 
 
-def leak_warnings(dev: Path, texts: list[str], train: Path, run: Settings, nlp: Language) -> Iterator[str]:
-    """Where the development `texts` are also among those that were trained on or chosen by."""
-    seen = {"--train has too": str(train)}
+def unseen(dev: Sequence[Example], train: Sequence[Example], run: Settings, nlp: Language, emit: Emit) -> list[Example]:
+    """Those of `dev` that neither the run nor its alternatives train on."""
+    trained = {text_key(example.text) for example in train}
+    chosen_by: set[str] = set()
     if run.run.task == "pipeline":
-        training = run.config["training"]
-        seen["the run was trained on or chose by"] = lookup(run.config, f"{training['train_corpus']}.path")
-        seen["the run chose by"] = lookup(run.config, f"{training['dev_corpus']}.path")
+        first, second = (
+            lookup(run.config, f"{run.config['training'][key]}.path") for key in ("train_corpus", "dev_corpus")
+        )
+        own, chosen_by = _texts(first, second, run, nlp)
+        trained |= own
     elif run.run.valid:
-        seen["the run chose by"] = run.run.valid
-    warned = set()
-    for what, path in seen.items():
-        if not path or (resolved := Path(str(path)).resolve()) in warned:
-            continue
-        shared = texts if resolved == dev.resolve() else _shared(texts, str(path), run, nlp)
-        if sum(map(len, shared)) > _MAX_SHARED * sum(map(len, texts)):
-            warned.add(resolved)
-            yield (
-                f"{len(shared):,} of the {len(texts):,} texts in --dev are ones that {what}, so the scores flatter. "
-                "For scores to rely on, give --dev a set that nothing has seen."
+        chosen_by = _texts(None, run.run.valid, run, nlp)[1]
+    kept = [example for example in dev if text_key(example.text) not in trained]
+    if dev and not kept:
+        raise InputError(
+            "Every text of --dev is in --train, or in the run's own labels. Give texts that nothing has seen."
+        )
+    if len(kept) < len(dev):
+        emit(RunWarning(shared_message(len(dev) - len(kept), len(dev))))
+    texts = [text_key(example.text) for example in kept]
+    if sum(map(len, shared := [text for text in texts if text in chosen_by])) > _MAX_SHARED * sum(map(len, texts)):
+        emit(
+            RunWarning(
+                f"{len(shared):,} of the {len(texts):,} texts in --dev are ones that the run chose by, so the scores "
+                "flatter. For scores to rely on, give --dev a set that nothing has seen."
             )
+        )
+    return kept
 
 
-def _shared(texts: list[str], path: str, run: Settings, nlp: Language) -> list[str]:
-    # The run's files may be gone, or in a form that only its own reader knows.
-    with suppress(PretrainError):
-        others = {doc.text.strip() for doc in read_labels(path, nlp, run.run, ignore)}
-        return [text for text in texts if text.strip() in others]
-    return []
-
-
-def shortage_warnings(train: Path, summary: Mapping[str, Any], run: Settings, nlp: Language) -> Iterator[str]:
-    """Where the run had more labels than its alternatives get."""
-    with suppress(PretrainError, KeyError):
-        had = summary["pipeline"]["human_labelled_words"]
-        if had > _MAX_LABEL_RATIO * (given := sum(map(len, read_labels(str(train), nlp, run.run, ignore)))):
-            yield (
-                f"The run learned from {had:,} labelled words, and its alternatives get only the {given:,} of --train, "
-                "so the comparison flatters it. Give --train the run's own labels."
+def _texts(train: object, dev: object, run: Settings, nlp: Language) -> tuple[set[str], set[str]]:
+    found: tuple[set[str], set[str]] = set(), set()
+    for paths in ((train, None), (None, dev)):
+        # The run's files may be gone, or in a form that only its own reader knows.
+        with suppress(PretrainError):
+            first, second = (str(path) if path else None for path in paths)
+            labels = read_labels(
+                first, second, nlp, run.run, ignore, dev_splits=() if first and dev else ("dev", "test"), is_guess=True
             )
+            for texts, docs in zip(found, (labels.train, labels.dev), strict=True):
+                texts.update(text_key(doc.text) for doc in docs)
+    return found
+
+
+def shortage_warnings(n_words: int, summary: Mapping[str, Any]) -> Iterator[str]:
+    """Where the run had more labels than the `n_words` that its alternatives get."""
+    if (had := (summary.get("pipeline") or {}).get("human_labelled_words", 0)) > _MAX_LABEL_RATIO * n_words:
+        yield (
+            f"The run learned from {had:,} labelled words, and its alternatives get only the {n_words:,} of --train, "
+            "so the comparison flatters it. Give --train the run's own labels."
+        )

@@ -75,8 +75,8 @@ def make_config(options: InitOptions, emit: Emit) -> str:
         check_encoder(options.teacher, emit)
     if options.source is not None and options.preset != "small":
         emit(Notice("With --from, the preset sets only the budget."))
-    if options.train and (shared := [f"run.{name}" for name in options.reading if name != "strict"]):
-        emit(RunWarning(f"The raw text is read with the same {' and '.join(shared)} as the labels."))
+    if options.train and "encoding" in options.reading:
+        emit(RunWarning("The raw text is read with the same run.encoding as the labels."))
     if options.train and not options.teacher:
         encoder = suggested_encoder(Config().from_str(text)["nlp"]["lang"])
         emit(Notice(f"With --teacher {encoder}, the same labels usually give a much better pipeline."))

@@ -9,8 +9,8 @@ from spacy.language import Language
 
 from ..config.tree import lookup
 from ..data.annotation import Kind, Layer
-from ..data.labels.spans import DEFAULT_SPANS_KEY
 from ..errors import ConfigError
+from ..labels import DEFAULT_SPANS_KEY
 
 # In the order of a pipeline.
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -9,9 +9,11 @@ from spacy.tokens import Doc
 
 from ..config.schema import RunSettings, validate
 from ..data.annotation import Kind, Layer
-from ..data.labels import read_labels
 from ..errors import InputError
 from ..events import Emit, Event, Notice, RunWarning
+from ..labels import read_labels
+from ..labels.holdout import shared_message, text_key
+from ..labels.tokenizer import TOO_MANY, check_tokenizer, mismatch
 from .components import KINDS, Component, describe
 from .options import InitOptions
 
@@ -33,40 +35,49 @@ class Labels:
         self._nlp = nlp
         self._run = validate(RunSettings, dict(options.reading), "run")
         self._events: list[Event] = []
-        self._layers: list[Layer] | None = None
+        self._layers: list[Layer] = []
+        self._dev: list[Doc] = []
         self.docs: list[Doc] = []
         if options.train is not None:
             # Not yet strict: what a guess at the components can't use may suit the real ones.
             lenient = self._run.model_copy(update={"strict": False})
-            self.docs = read_labels(options.train, nlp, lenient, self._events.append)
+            self.docs = read_labels(
+                options.train, None, nlp, lenient, self._events.append, dev_splits=(), is_guess=True
+            ).train
 
     def read_for(self, components: Sequence[Component]) -> None:
-        """Read them again, as a run of these components will."""
+        """Read them again with `--dev`, as a run of these components will."""
         self._layers = [component.layer for component in components]
-        if self._options.train is not None:
-            # The first reading may have said why it chose a spancat.
-            has_spancat = any(layer.kind == "spancat" for layer in self._layers)
-            self._events = [event for event in self._events if isinstance(event, Notice) and has_spancat]
-            self.docs = read_labels(self._options.train, self._nlp, self._run, self._events.append, layers=self._layers)
+        has_spancat = any(layer.kind == "spancat" for layer in self._layers)
+        # The first reading may have said why it chose a spancat.
+        self._events = [
+            each for each in self._events if isinstance(each, Notice) and has_spancat and "spancat" in each.text
+        ]
+        options = self._options
+        found = read_labels(options.train, options.dev, self._nlp, self._run, self._events.append, layers=self._layers)
+        self.docs, self._dev = found.train, found.dev
 
-    def report(self, emit: Emit) -> None:
-        """Emit what the reader found, and check `--dev`."""
+    def fit_tokenizer(self) -> bool:
+        """Whether the tokenizer gives most of what the components are to learn."""
+        return mismatch(self.docs, self._nlp, self._layers) <= TOO_MANY
+
+    def report(self, emit: Emit, *, checks_tokens: bool) -> None:
+        """Emit what the reader found, and check the tokenizer and `--dev`."""
         for event in dict.fromkeys(self._events):
             emit(event)
-        if (dev := self._options.dev) is None:
+        if checks_tokens:
+            check_tokenizer(self.docs, self._nlp, self._layers, emit)
+        if not self._dev:
             return
-        docs = read_labels(dev, self._nlp, self._run, emit, layers=self._layers)
-        if self._layers and not any(layer.is_in(doc) for layer in self._layers for doc in docs):
-            raise InputError(f"--dev {dev} annotates nothing that the pipeline predicts, so it can give no score.")
-        texts = {doc.text for doc in self.docs}
-        n_shared = sum(doc.text in texts for doc in docs)
-        if n_shared == len(docs):
-            raise InputError(f"Every text of --dev {dev} is in --train too. Give other texts, or leave --dev out.")
-        # Short texts such as "Thanks" recur by chance.
-        if n_shared > len(docs) / 10:
-            emit(
-                RunWarning(f"{n_shared:,} of the {len(docs):,} texts of --dev are in --train too, which lifts scores.")
-            )
+        dev = f"--dev {self._options.dev}" if self._options.dev else f"The validation split of {self._options.train}"
+        if self._layers and not any(layer.is_in(doc) for layer in self._layers for doc in self._dev):
+            raise InputError(f"{dev} annotates nothing that the pipeline predicts, so it can give no score.")
+        texts = {text_key(doc.text) for doc in self.docs}
+        n_shared = sum(text_key(doc.text) in texts for doc in self._dev)
+        if n_shared == len(self._dev) and self._options.dev:
+            raise InputError(f"Every text of {dev} is in --train too. Give other texts, or leave --dev out.")
+        if n_shared:
+            emit(RunWarning(shared_message(n_shared, len(self._dev))))
 
     def annotate(self, layer: Layer) -> bool:
         if layer.kind in _TOKEN_VALUES:

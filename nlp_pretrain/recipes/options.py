@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..data.readers import check_encoding
 from ..errors import ConfigError, suggest
+from ..labels.listing import Listing, listed_names
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,25 @@ class InitOptions:
     dev: str | None = None
     teacher: str | None = None
     preset: str = "small"
-    # Settings of `[run]` that say how files are read: `encoding`, `text_field` and `strict`.
+    # Settings of `[run]` that say how files are read.
     reading: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, *, pipeline: str | Sequence[str] | None, encoding: str | None, text_field: str | None, **others: Any
+        cls,
+        *,
+        pipeline: str | Sequence[str] | None,
+        encoding: str | None,
+        text_field: str | None,
+        label_field: str | None,
+        labels: Listing | None,
+        **others: Any,
     ) -> "InitOptions":
         """From the options as a user gives them."""
         names = pipeline.replace(",", " ").split() if isinstance(pipeline, str) else pipeline
-        reading = {"encoding": encoding, "text_field": text_field}
+        check_encoding(encoding)
+        listed = None if labels is None else listed_names(labels, encoding)
+        reading = {"encoding": encoding, "text_field": text_field, "label_field": label_field, "labels": listed}
         return cls(
             pipeline=names, reading={key: value for key, value in reading.items() if value is not None}, **others
         )

@@ -12,6 +12,7 @@ from ..config.functions import config_errors
 from ..config.tree import lookup
 from ..errors import ConfigError
 from ..events import Emit, Notice, RunWarning
+from ..labels.tokenizer import word_segmenter
 from .components import Component, component_of, requested_kinds, with_unique_names
 from .labels import DEFAULT_MIN_ACTION_FREQ, Labels
 from .options import InitOptions
@@ -36,9 +37,17 @@ def new_pipeline_config(options: InitOptions, teacher: SpacyTeacher | None, emit
             f"The teacher {teacher.name} has no trainable component of a kind that init writes.\n"
             "Name those that are to learn its annotations, as in --pipeline ner."
         )
+    supervision.labels.read_for(components)
     if not components:
         raise ConfigError(f"{options.train} has no tag, dependency, entity, span or category to learn.")
-    supervision.labels.read_for(components)
+    segmenter = None if supervision.labels.fit_tokenizer() else word_segmenter(lang)
+    if segmenter:
+        emit(
+            Notice(f"The labels' tokens are words, so the pipeline finds words with {segmenter}, and needs it to run.")
+        )
+        nlp = spacy.blank(lang, config={"nlp": {"tokenizer": {"segmenter": segmenter}}})
+        supervision = Supervision(Labels(options, nlp), teacher)
+        supervision.labels.read_for(components)
     supervision.require(components, "leave it out of --pipeline")
     why = "" if kinds else f", from what {'the teacher predicts' if teacher else 'the labels annotate'}"
     why += " and the labels annotate" if why and teacher and options.train else ""
@@ -46,7 +55,8 @@ def new_pipeline_config(options: InitOptions, teacher: SpacyTeacher | None, emit
     if teacher and (others := teacher.other_names()):
         emit(Notice(f"Not carried over from the teacher, being rule-based or of another kind: {', '.join(others)}."))
     supervision.report(components, emit)
-    return new_pipeline("pipeline", lang, [supervision.labels.fit(each, emit) for each in components], options)
+    fitted = [supervision.labels.fit(each, emit) for each in components]
+    return new_pipeline("pipeline", lang, fitted, options, segmenter)
 
 
 def user_pipeline_config(source: str, options: InitOptions, teacher: SpacyTeacher | None, emit: Emit) -> str:
@@ -84,7 +94,8 @@ def _check_components(user: UserConfig, supervision: Supervision, emit: Emit) ->
     new = [each for each in components if "source" not in blocks[each.name]]
     supervision.labels.read_for(components)
     supervision.require(new, "take it out of the config")
-    supervision.report(components, emit)
+    uses_gold_tokens = lookup(config, f"{config['training']['train_corpus']}.gold_preproc")
+    supervision.report(components, emit, checks_tokens=not uses_gold_tokens)
     for parser in (each.name for each in new if each.layer.kind == "parser"):
         current = blocks[parser].get("min_action_freq", DEFAULT_MIN_ACTION_FREQ)
         if isinstance(current, int) and (lowered := supervision.labels.min_action_freq(current, emit)):

@@ -21,10 +21,12 @@ _ESCAPED_DOLLAR = "\\u0024"
 _DOLLAR_MARK = "\0"
 
 
-def new_pipeline(task: Task, lang: str, components: Sequence[Component], options: InitOptions) -> str:
+def new_pipeline(
+    task: Task, lang: str, components: Sequence[Component], options: InitOptions, segmenter: str | None = None
+) -> str:
     """The whole config for components that share a new tok2vec."""
     paths = {"train": options.train, "dev": options.dev} if task == "pipeline" else {}
-    values = {"lang": lang, "components": components, "preset": options.size, "paths": paths}
+    values = {"lang": lang, "components": components, "preset": options.size, "paths": paths, "segmenter": segmenter}
     pipeline = _render("pipeline.cfg.j2", task=task, listens=True, **values)
     place = {"component": "tok2vec", "layer": "", "corpus": "corpora.pretrain"}
     return add_recipe(task, pipeline, place, options.size.width, options)

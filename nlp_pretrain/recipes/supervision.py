@@ -50,9 +50,9 @@ class Supervision:
                     "For a yes-or-no question, use a textcat_multilabel."
                 )
 
-    def report(self, components: Sequence[Component], emit: Emit) -> None:
+    def report(self, components: Sequence[Component], emit: Emit, *, checks_tokens: bool = True) -> None:
         """Say what is wrong in the labels, and what in them no component learns."""
-        self.labels.report(emit)
+        self.labels.report(emit, checks_tokens=checks_tokens)
         if unused := [each.layer for each in self.labels.components() if not is_learned(each, components)]:
             emit(Notice(f"No component learns the labels' {', '.join(map(describe, unused))}."))
         names = self.labels.categories

@@ -16,7 +16,7 @@ from ...errors import ConfigError
 from ...events import ignore
 from .formats import detect_format
 from .records import BadLine, Record, Source
-from .sources import find_files
+from .sources import find_sources
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,7 @@ class TextFiles:
 
     def __call__(self, nlp: Language) -> Iterator[Example]:
         """spaCy's reader interface, for a user's reader that wraps this one. It applies no other setting."""
-        sources = [Source(str(path), path) for path in find_files(self.patterns, ignore)]
-        for record in read_records(sources):
+        for record in read_records(find_sources(self.patterns, ignore)):
             if not isinstance(record, BadLine):
                 doc = nlp.make_doc(record) if isinstance(record, str) else Doc(nlp.vocab, words=record)
                 yield Example(doc, doc)

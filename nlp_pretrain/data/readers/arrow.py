@@ -3,7 +3,7 @@
 import io
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import IO, Any
 
@@ -17,17 +17,20 @@ ARROW_FILE_MAGIC = b"ARROW1\0\0"
 ARROW_STREAM_MAGIC = b"\xff\xff\xff\xff"
 _BATCH_ROWS = 256
 
+# From a file's schema to the names of the columns to read.
+SelectColumns = Callable[[Any], list[str]]
+
 
 def read_arrow(source: Source) -> Iterator[Record]:
-    for number, row in enumerate(arrow_rows(source), start=1):
+    for number, row in enumerate(arrow_rows(source, lambda schema: [_text_column(schema.names, source)]), start=1):
         record = row if isinstance(row, BadLine) else extract_text(row, source.text_field, number)
         if isinstance(record, str):
             check_size(record, source, number)
         yield record
 
 
-def arrow_rows(source: Source, others: Sequence[str] = ()) -> Iterator[dict[str, Any] | BadLine]:
-    """Each row's text column, and those of the `others` that the file has. Binary values are decoded."""
+def arrow_rows(source: Source, select: SelectColumns) -> Iterator[dict[str, Any] | BadLine]:
+    """Binary values are decoded."""
     try:
         import pyarrow
     except ImportError:
@@ -48,7 +51,7 @@ def arrow_rows(source: Source, others: Sequence[str] = ()) -> Iterator[dict[str,
             copy.seek(0)
             stream = copy
         try:
-            rows = (row for batch in _batches(stream, source, others) for row in batch.to_pylist())
+            rows = (row for batch in _batches(stream, select) for row in batch.to_pylist())
             for number, row in enumerate(rows, start=1):
                 try:
                     yield decoded(row)
@@ -58,7 +61,7 @@ def arrow_rows(source: Source, others: Sequence[str] = ()) -> Iterator[dict[str,
             raise InputError(f"{source.name} is damaged or incomplete: {brief(error)}") from None
 
 
-def _batches(file: IO[bytes], source: Source, others: Sequence[str]) -> Iterator[Any]:
+def _batches(file: IO[bytes], select: SelectColumns) -> Iterator[Any]:
     import pyarrow.ipc
     import pyarrow.parquet
 
@@ -71,21 +74,21 @@ def _batches(file: IO[bytes], source: Source, others: Sequence[str]) -> Iterator
         batches = map(reader.get_batch, range(reader.num_record_batches))
     else:
         table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20)
-        columns = _columns(table.schema_arrow.names, source, others)
+        columns = select(table.schema_arrow)
         yield from table.iter_batches(batch_size=_BATCH_ROWS, columns=columns, use_threads=False)
         return
-    columns = _columns(reader.schema.names, source, others)
+    columns = select(reader.schema)
     for batch in batches:
         # A damaged offset would otherwise be followed out of its buffer.
         (selected := batch.select(columns)).validate(full=True)
         yield from (selected.slice(start, _BATCH_ROWS) for start in range(0, len(selected), _BATCH_ROWS))
 
 
-def _columns(names: list[str], source: Source, others: Sequence[str]) -> list[str]:
+def _text_column(names: list[str], source: Source) -> str:
     wanted = [source.text_field, *(head for head, _ in path_splits(source.text_field)), "tokens"]
     matches = (
         name for each in wanted for name in names if name == each or (each not in names and same_name(name, each))
     )
     if (text := next(matches, None)) is None:
         raise missing_column_error(source, names)
-    return [text, *(name for name in names if name != text and any(same_name(name, each) for each in others))]
+    return text

@@ -6,6 +6,7 @@ import io
 import lzma
 import re
 import sys
+import zipfile
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ else:
     from backports import zstd
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
-DECOMPRESSION_ERRORS = (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+DECOMPRESSION_ERRORS = (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, NotImplementedError)
 _BLOCK_SIZE = 1 << 16
 
 

@@ -17,6 +17,7 @@ from .records import Record, Source
 from .streams import first_bytes, open_text
 from .tables import HEADER_SEARCH_LINES, consistency, find_header, read_table
 from .token_columns import has_token_columns, read_token_columns
+from .workbooks import WORKBOOK_SUFFIXES, read_sheet
 
 Reader = Callable[[Source], Iterator[Record]]
 
@@ -24,7 +25,8 @@ _BY_SUFFIX: dict[str, Reader] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".jl"], read_json_lines),
     ".json": read_json_stream,
     **dict.fromkeys([".txt", ".text"], read_plain),
-    **dict.fromkeys([".csv", ".tsv", ".tab"], read_table),
+    # A file that is named as a workbook, but is none, has tab-separated text.
+    **dict.fromkeys([".csv", ".tsv", ".tab", *WORKBOOK_SUFFIXES], read_table),
     **dict.fromkeys([".conllu", ".conll"], read_conllu),
     ".spacy": read_docbin,
     **dict.fromkeys([".parquet", ".arrow", ".feather"], read_arrow),
@@ -42,6 +44,8 @@ def format_by_name(name: str) -> Reader | None:
 
 
 def detect_format(source: Source) -> Reader:
+    if source.sheet is not None:
+        return read_sheet
     by_name = format_by_name(source.name)
     start = first_bytes(source, 512)
     if by_name in (read_docbin, read_arrow):
@@ -55,7 +59,8 @@ def detect_format(source: Source) -> Reader:
         head = stream.read(_HEAD_SIZE).lstrip("\ufeff")
     if _BINARY_MAGIC.match(start) or head.count("\0") > len(head) // 100 + 1:
         raise InputError(
-            f"{source.name} is not a text file. Unpack an archive, or export the text as JSON lines, CSV or plain text."
+            f"{source.name} is not a text file, a workbook or a zip archive.\n"
+            "Unpack it, or export its text as JSON lines, CSV or plain text."
         )
     lines = [line.strip() for line in head.split("\n", 200)[:200] if line.strip()] or [""]
     has_json_lines = len(lines) > 1 and any(map(_is_object, lines[:2]))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+from zipfile import ZipFile, ZipInfo
 
 from ...errors import InputError
 
@@ -38,6 +39,15 @@ class Source:
     keeps_blank_lines: bool = False
     # Called with the raw file whenever it is opened, so that its position can show the progress.
     on_open: Callable[[IO[bytes]], None] | None = None
+    # If `path` is a zip archive: the file in it. If that is a workbook: the sheet.
+    member: tuple[ZipFile, ZipInfo] | None = None
+    sheet: str | None = None
+    # The names that lead to it from the folder, glob or archive that the user gave.
+    parts: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.member[1].file_size if self.member else self.path.stat().st_size
 
 
 def same_name(name: str, wanted: str) -> bool:

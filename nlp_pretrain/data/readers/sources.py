@@ -1,4 +1,4 @@
-"""Expanding a corpus's paths into a list of files."""
+"""Expanding paths into the sources to read: the files of folders, globs and zip archives, and workbooks' sheets."""
 
 import glob
 import json
@@ -6,38 +6,114 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePath, PurePosixPath
+from zipfile import BadZipFile, ZipFile
 
 from ...errors import InputError, some_names, suggest
 from ...events import Emit, RunWarning
 from ...utils.files import writing
 from .formats import format_by_name
+from .records import Source
+from .streams import first_bytes
+from .workbooks import is_workbook, sheet_sources
 
 _DOCUMENTATION = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
+_SYSTEM_FILES = ("__MACOSX", "Thumbs.db", "desktop.ini", "dataset_dict.json", "dataset_info.json")
+# Says by its name whether a file in a folder is to be read.
+IsKnown = Callable[[str], object]
 
 
-def find_files(
-    patterns: Sequence[str], emit: Emit, *, noun: str = "corpus", is_known: Callable[[str], object] = format_by_name
-) -> list[Path]:
-    """Expand folders and globs, in an order that doesn't depend on the file system.
-
-    `is_known` says by its name whether a file in a folder is to be read.
-    """
-    files = []
+def find_sources(
+    patterns: Sequence[str],
+    emit: Emit,
+    scratch: Callable[[], Path] | None = None,
+    *,
+    noun: str = "corpus",
+    is_known: IsKnown = format_by_name,
+) -> list[Source]:
+    """In an order that doesn't depend on the file system. A pipe can be read only once, and is copied to `scratch`."""
+    sources = []
     for pattern in patterns:
-        for path in _matches(pattern, noun):
-            files.extend(_corpus_files(path, emit, is_known) if path.is_dir() else [path])
-    return files
+        matches = _matches(pattern, noun)
+        root = Path(os.path.commonpath(matches)) if len(matches) > 1 or matches[0].is_dir() else matches[0].parent
+        for match in matches:
+            paths = _walk(match, set()) if match.is_dir() else [match]
+            found = [Source(str(path), path, parts=path.relative_to(root).parts) for path in paths]
+            if match.is_dir():
+                found = _choose(str(match), found, emit, is_known)
+            elif scratch and not match.is_file():
+                found = [replace(found[0], path=_copy(match, scratch() / "pipe"))]
+            sources += [each for source in found for each in _contents(source, emit, is_known)]
+    return sources
 
 
-def readable_copy(path: Path, scratch: Callable[[], Path]) -> Path:
-    """The file itself or, for a pipe, which can be read only once, a copy of its content."""
-    if path.is_file():
-        return path
-    copy = scratch() / "pipe"
-    with path.open("rb") as pipe, writing(copy), copy.open("wb") as file:
-        shutil.copyfileobj(pipe, file)
+def _copy(pipe: Path, copy: Path) -> Path:
+    with pipe.open("rb") as stream, writing(copy), copy.open("wb") as file:
+        shutil.copyfileobj(stream, file)
     return copy
+
+
+def _contents(source: Source, emit: Emit, is_known: IsKnown) -> list[Source]:
+    """An archive's files, a workbook's sheets, or else the file itself."""
+    if is_workbook(source):
+        return sheet_sources(source, emit)
+    if source.member or not (members := _members(source)):
+        return [source]
+    return [
+        each for member in _choose(source.name, members, emit, is_known) for each in _contents(member, emit, is_known)
+    ]
+
+
+def _members(source: Source) -> list[Source]:
+    """Empty unless it is a zip archive. An office document is none."""
+    if first_bytes(source, 4) != b"PK\x03\x04":
+        return []
+    try:
+        # It is closed once no source refers to it.
+        archive = ZipFile(source.path)
+    except (BadZipFile, NotImplementedError, UnicodeError):
+        raise InputError(f"{source.name} is a damaged or incomplete zip archive. Copy or download it again.") from None
+    if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+        return []
+    members = []
+    for info in archive.infolist():
+        parts = PurePosixPath(info.filename.replace("\\", "/")).parts
+        if info.flag_bits & 1:
+            raise InputError(f"{source.name} needs a password. Unpack it first.")
+        if not info.is_dir() and not any(map(_is_hidden, parts)):
+            name = "/".join([source.name, *parts])
+            members.append(replace(source, name=name, member=(archive, info), parts=(*source.parts, *parts)))
+    if not members:
+        raise InputError(f"{source.name} holds no text files.")
+    return members
+
+
+def _choose(folder: str, sources: list[Source], emit: Emit, is_known: IsKnown) -> list[Source]:
+    """Those to read, of the files in a folder or an archive. The others are named."""
+    sources = sorted(sources, key=lambda source: _natural_order(PurePath(*source.parts)))
+    candidates = [source for source in sources if not _DOCUMENTATION.match(source.parts[-1])]
+    archives = [each for each in candidates if each.name.lower().endswith(".zip") and not each.member]
+    if archives:
+        present = {(each.parts[-1], each.size) for each in candidates}
+        unpacked = {each.name for each in archives if _is_unpacked(each, present)}
+        candidates = [each for each in candidates if each.name not in unpacked]
+    # Dumps such as wiki_00 have no suffix: if no file has a known one, all are read and detected by content.
+    chosen = [each for each in candidates if is_known(each.parts[-1]) or each in archives] or candidates
+    if not chosen:
+        raise InputError(f"The folder {folder} holds no text files.")
+    names = {each.name for each in chosen}
+    if others := [os.path.relpath(each.name, folder) for each in sources if each.name not in names]:
+        emit(RunWarning(f"Not reading {some_names(others)} in {folder}. To choose the files yourself, give a glob."))
+    return chosen
+
+
+def _is_unpacked(archive: Source, present: set[tuple[str, int]]) -> bool:
+    return bool(members := _members(archive)) and all((each.parts[-1], each.size) in present for each in members)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in _SYSTEM_FILES
 
 
 def _matches(pattern: str, noun: str) -> list[Path]:
@@ -53,22 +129,6 @@ def _matches(pattern: str, noun: str) -> list[Path]:
     raise InputError(f"The {noun} {pattern} does not exist. {hint if hint.startswith('Did') else ''}".strip())
 
 
-def _corpus_files(folder: Path, emit: Emit, is_known: Callable[[str], object]) -> list[Path]:
-    if (folder / "dataset_dict.json").is_file() and len(splits := sorted(folder.glob("*/state.json"))) > 1:
-        names = some_names([path.parent.name for path in splits])
-        emit(RunWarning(f"Reading every split of {folder}: {names}. For one alone, name its folder."))
-    visible = sorted(_walk(folder, set()), key=_natural_order)
-    candidates = [path for path in visible if not _DOCUMENTATION.match(path.name)]
-    # Dumps such as wiki_00 have no suffix: if no file has a known one, all are read and detected by content.
-    files = [path for path in candidates if is_known(path.name)] or candidates
-    if not files:
-        raise InputError(f"The folder {folder} holds no text files.")
-    if others := sorted(set(visible) - set(files)):
-        names = some_names([str(path.relative_to(folder)) for path in others])
-        emit(RunWarning(f"Not reading {names} in {folder}. To choose the files yourself, give a glob."))
-    return files
-
-
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:
         return
@@ -77,11 +137,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         yield from shards
         return
     for path in sorted(folder.iterdir()):
-        if (
-            path.name.startswith((".", "~$"))
-            or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini", "dataset_dict.json", "dataset_info.json")
-            or _is_our_output(path)
-        ):
+        if _is_hidden(path.name) or _is_our_output(path):
             continue
         if path.is_dir():
             yield from _walk(path, seen)
@@ -111,7 +167,7 @@ def _is_our_output(path: Path) -> bool:
     return bool(re.search(r"-[0-9a-f]{32}$", path.parent.name)) and path.name == "manifest.json"
 
 
-def _natural_order(path: Path) -> list[list[str | int]]:
+def _natural_order(path: PurePath) -> list[list[str | int]]:
     """A sort key by which part-2 comes before part-10."""
     return [
         [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", part))]

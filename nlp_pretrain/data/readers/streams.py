@@ -20,12 +20,18 @@ codecs.register_error("nlp_pretrain.mark", lambda error: (UNDECODABLE, error.end
 @contextmanager
 def open_bytes(source: Source) -> Iterator[IO[bytes]]:
     """The file's content, decompressed if it is compressed."""
+    with open_raw(source) as raw:
+        if source.on_open:
+            source.on_open(raw)
+        with decompressed(raw) as stream:
+            yield stream
+
+
+@contextmanager
+def open_raw(source: Source) -> Iterator[IO[bytes]]:
     try:
-        with source.path.open("rb") as raw:
-            if source.on_open:
-                source.on_open(raw)
-            with decompressed(raw) as stream:
-                yield stream
+        with source.member[0].open(source.member[1]) if source.member else source.path.open("rb") as raw:
+            yield raw
     except EOFError:
         raise InputError(f"{source.name} is incomplete: it is cut off. Copy or download it again.") from None
     except DECOMPRESSION_ERRORS as error:
@@ -39,12 +45,12 @@ def first_bytes(source: Source, count: int) -> bytes:
 
 
 @contextmanager
-def open_text(source: Source) -> Iterator[TextIO]:
-    """The file's text, with every line ending read as a newline."""
+def open_text(source: Source, newline: str | None = None) -> Iterator[TextIO]:
+    """The file's text, with every line ending read as a newline unless `newline` is empty."""
     encoding = detect_encoding(first_bytes(source, SAMPLE_BYTES), source.encoding)
     with open_bytes(source) as stream:
         try:
-            yield io.TextIOWrapper(stream, encoding=encoding, errors="nlp_pretrain.mark")
+            yield io.TextIOWrapper(stream, encoding=encoding, errors="nlp_pretrain.mark", newline=newline)
         except UnicodeError as error:
             raise InputError(f"Can't read {source.name} as {encoding}: {brief(error)}. See --run.encoding.") from None
 

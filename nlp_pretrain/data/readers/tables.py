@@ -1,6 +1,7 @@
 """CSV and TSV, as spreadsheets and scripts write them."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,10 +22,14 @@ from .streams import read_lines, text_or_bad_line
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 50
+# Enough for a column for each of some thousand labels, and below the default limit of `csv` for a cell.
+_HEADER_CHARACTERS = 100_000
 # So many lines of one quoted cell don't each have the header's number of commas by chance.
 _MANY_LINES = 10
 # In a table of one column, a comma is part of the text.
 _NO_SEPARATOR = "\x1f"
+# What a spreadsheet would run, after any apostrophes that protect it already.
+_FORMULA = re.compile(r"'*(\s*[=+@-]|[\t\r])")
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,18 @@ class Header:
     separator: str
     names: list[str]
     text_column: int
+
+
+# Each row's line number and cells, or None if it is malformed.
+Rows = Iterator[tuple[int, list[str] | None]]
+
+
+def escape_formula(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def unescape_formula(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def find_header(lines: Sequence[str], text_field: str) -> Header | None:
@@ -46,7 +63,7 @@ def find_header(lines: Sequence[str], text_field: str) -> Header | None:
 
 def consistency(header: Header, lines: Sequence[str]) -> float:
     """The fraction of the rows after a header that have as many cells as it has."""
-    below = (line[:10_000] + "\n" for line in lines[header.line : header.line + HEADER_SEARCH_LINES])
+    below = (line[:_HEADER_CHARACTERS] + "\n" for line in lines[header.line : header.line + HEADER_SEARCH_LINES])
     widths: list[int] = []
     with suppress(csv.Error):
         widths.extend(len(row) for row in csv.reader(below, delimiter=header.separator) if row)
@@ -65,37 +82,48 @@ def _candidates(lines: Sequence[str], text_field: str) -> Iterator[Header]:
 
 def _split_by_each_separator(line: str) -> list[tuple[str, list[str]]]:
     """Each separator with the cells that it gives, most cells first."""
-    readers = [(each, csv.reader([line[:10_000]], delimiter=each, skipinitialspace=True)) for each in SEPARATORS]
+    readers = [
+        (each, csv.reader([line[:_HEADER_CHARACTERS]], delimiter=each, skipinitialspace=True)) for each in SEPARATORS
+    ]
     return sorted(((each, next(reader, [])) for each, reader in readers), key=lambda split: -len(split[1]))
 
 
 def read_table(source: Source) -> Iterator[Record]:
-    for header, line, cells in table_rows(source):
+    top = top_lines(source)
+    if not any(map(str.strip, top)):
+        return
+    if (header := find_header(top, source.text_field)) is None:
+        raise missing_column_error(source, guess_header(top).names)
+    for line, cells in table_rows(source, header):
         yield BadLine("malformed_row", line) if cells is None else text_or_bad_line(cells[header.text_column], line)
 
 
-def table_rows(source: Source) -> Iterator[tuple[Header, int, list[str] | None]]:
-    """The header, with each row's line number and cells, or None if it is malformed."""
-    top = [line[:10_000].replace("\0", "") for _, line in islice(read_lines(source), HEADER_SEARCH_LINES)]
-    if not any(line.strip() for line in top):
-        return
-    header = find_header(top, source.text_field)
-    if header is None:
-        rows = [_split_by_each_separator(line)[0][1] for line in top[:5]]
-        raise missing_column_error(source, max(rows, key=lambda cells: sum(map(bool, cells))))
-    is_padded = f"{header.separator} " in top[header.line - 1]
+def top_lines(source: Source) -> list[str]:
+    """Those that may be the header."""
+    return [line[:_HEADER_CHARACTERS].replace("\0", "") for _, line in islice(read_lines(source), HEADER_SEARCH_LINES)]
+
+
+def guess_header(lines: Sequence[str]) -> Header:
+    """Where no column's name is known: the fullest of the first lines."""
+    splits = ((number, *_split_by_each_separator(line)[0]) for number, line in enumerate(lines[:5], start=1))
+    return max((Header(*split, 0) for split in splits), key=lambda header: sum(map(bool, header.names)))
+
+
+def table_rows(source: Source, header: Header) -> Rows:
+    """The rows below the header. One whose `line` is 0 is not in the file."""
+    is_padded = f"{header.separator} " in top_lines(source)[header.line - 1] if header.line else False
     for line, cells in _rows(source, header, is_padded):
         if cells is not None and (cells == header.names or not any(cell.strip() for cell in cells)):
             continue
         if cells is None or len(cells) <= header.text_column or any(cells[len(header.names) :]):
-            yield header, line, None
+            yield line, None
         else:
             check_size(cells[header.text_column], source, line)
-            yield header, line, cells
+            yield line, list(map(unescape_formula, cells))
 
 
-def _rows(source: Source, header: Header, is_padded: bool) -> Iterator[tuple[int, list[str] | None]]:
-    """Yield each row's line number and cells, or None if it is malformed. Parsing resumes at the next line."""
+def _rows(source: Source, header: Header, is_padded: bool) -> Rows:
+    """After a malformed row, parsing resumes at the next line."""
     # The limit is global, and 128 kB by default. It is only ever raised, so that other users of `csv` lose nothing.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
     lines = islice(read_lines(source), header.line, None)

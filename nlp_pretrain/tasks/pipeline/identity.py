@@ -22,6 +22,7 @@ from .roles import Components, model_of
 from .teachers import Teacher
 
 _TRAINING_KEYS = {"accumulate", "clip_global_norm", "mask_rate", "student"}
+_TRAIN_DIGEST, _VALID_DIGEST = "the digest of the labels", "the digest of the labels to choose by"
 _COMPONENT_LISTS = ("frozen_components", "annotating_components", "score_weights")
 
 
@@ -64,7 +65,7 @@ def run_identity(
         model={
             "run.task": "pipeline",
             "nlp.pipeline": list(nlp.component_names),
-            "the digest of the labels": labels.train_digest[:12],
+            _TRAIN_DIGEST: labels.train_digest[:12],
             "the digest of the sourced weights": digest(sourced)[:12],
             **model,
         },
@@ -74,12 +75,16 @@ def run_identity(
             "training.seed": settings.seed,
             "pretraining.dropout": settings.pretraining.dropout,
             "run.teacher.max_words": settings.run.teacher.max_words,
-            "the digest of the labels to choose by": labels.valid_digest[:12],
+            _VALID_DIGEST: labels.valid_digest[:12],
             **flatten({"training": {key: config["training"][key] for key in _COMPONENT_LISTS}}),
             **flatten({"run": settings.run.model_dump(include=_TRAINING_KEYS)}),
         },
         defaults=flatten(defaults),
     )
+
+
+def label_digests(identity: RunIdentity) -> tuple[object, object]:
+    return identity.model.get(_TRAIN_DIGEST), identity.training.get(_VALID_DIGEST)
 
 
 def identity_key(identity: RunIdentity) -> str:

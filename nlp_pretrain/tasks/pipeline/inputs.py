@@ -19,7 +19,7 @@ from ...jit.thread_pool import ThreadPool
 from ...training.task import Runtime
 from ..corpora import corpus_identities
 from .adaptation import Original
-from .identity import run_identity
+from .identity import label_digests, run_identity
 from .labels import load_labels
 from .raw_text import has_raw_text, read_raw_text
 from .roles import Components, assign_roles, with_categories
@@ -63,9 +63,9 @@ class Inputs:
         width = None if self.tok2vec is None else self.tok2vec.maybe_get_dim("nO")
         self.blas_threads = self.rank_threads if (width or 0) >= _MIN_THREADED_WIDTH else 1
         self.components = components = Components(nlp, settings)
-        self.labels = labels = load_labels(
-            settings, nlp, list(components.known_layers(components.learners).values()), emit
-        )
+        layers = list(components.known_layers(components.learners).values())
+        stored = runtime.comm.run_on_main(lambda: label_digests(previous.identity) if previous.identity else None)
+        self.labels = labels = load_labels(settings, nlp, layers, stored, emit)
         if unusable := [name for name in components.frozen if name not in components.sourced]:
             emit(RunWarning(f"nlp.disabled names {', '.join(unusable)}, which will be left untrained."))
         self.original = Original(nlp, components, settings)

@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import islice
 from typing import Literal
 
-import numpy as np
 import srsly
 from spacy.language import Language
+from spacy.tokens import Doc
 from spacy.training import Example
 from thinc.api import fix_random_seed
 
@@ -17,9 +17,12 @@ from ...config.functions import config_errors, resolve
 from ...config.load import Settings
 from ...config.tree import Section, lookup
 from ...data.annotation import Layer
-from ...data.labels import read_labels
 from ...errors import ConfigError, InputError
 from ...events import Emit, Notice, RunWarning
+from ...labels import read_labels
+from ...labels.categories import hardened
+from ...labels.holdout import held_out_texts, shared_message, text_key
+from ...labels.tokenizer import NEGLIGIBLE, check_tokenizer
 from ...utils.files import digest
 
 Augmenter = Callable[[Language, Example], Iterable[Example]]
@@ -58,25 +61,48 @@ class Labels:
         return any(layer is None or layer.is_in(example.reference) for example in self.train)
 
 
-def load_labels(settings: Settings, nlp: Language, layers: Sequence[Layer], emit: Emit) -> Labels:
-    training = settings.config["training"]
-    where = training["train_corpus"]
-    train = _read_corpus(where, settings, nlp, layers, emit)
-    dev = _read_corpus(training["dev_corpus"], settings, nlp, layers, emit)
+def load_labels(
+    settings: Settings, nlp: Language, layers: Sequence[Layer], stored: tuple[object, object] | None, emit: Emit
+) -> Labels:
+    """`stored` has the digests of the labels of a run that this one may continue."""
+    train, dev = _read_corpora(settings, nlp, layers, emit)
+    where = settings.config["training"]["train_corpus"]
     block = lookup(settings.config, f"{where}.augmenter")
     augmenter = resolve(block, f"{where}.augmenter") if block else None
-    labels = Labels(train=train, valid=dev, valid_source="dev" if dev else None, augmenter=augmenter)
-    if dev:
-        texts = {example.text for example in train}
-        if 10 * (shared := sum(example.text in texts for example in dev)) > len(dev):
-            emit(
-                RunWarning(f"{shared:,} of the {len(dev):,} development texts are also trained on, so scores flatter.")
-            )
-    else:
-        labels = _hold_out(labels, settings.run.student.held_out_share)
+    as_read = Labels(train=train, valid=dev, valid_source="dev" if dev else None, augmenter=augmenter)
+    share = settings.run.student.held_out_share
+    # A run that began before labels were checked goes on with its own, on which its weights' shapes depend.
+    labels = as_read if dev or not stored else _hold_out(as_read, share, layers=[])
+    if not stored or stored != (labels.train_digest[:12], labels.valid_digest[:12]):
+        labels = (
+            as_read if lookup(settings.config, f"{where}.gold_preproc") else _on_plain_text(as_read, nlp, layers, emit)
+        )
+        labels = _without_shared(labels, emit)
+        labels = labels if labels.valid else _hold_out(labels, share, layers)
     if train:
         emit(Notice(f"Labels: {len(labels.train):,} texts of {labels.words:,} words to train on. {_describe(labels)}"))
     return labels
+
+
+def _on_plain_text(labels: Labels, nlp: Language, layers: Sequence[Layer], emit: Emit) -> Labels:
+    """Where a file has tokens and no text, spaCy trains and scores on those, though the pipeline never meets them."""
+    if check_tokenizer([each.reference for each in labels.train or labels.valid], nlp, layers, emit) <= NEGLIGIBLE:
+        return labels
+
+    def retokenised(example: Example) -> Example:
+        return (
+            Example(nlp.make_doc(example.text), example.reference) if example.reference.has_unknown_spaces else example
+        )
+
+    return replace(labels, train=list(map(retokenised, labels.train)), valid=list(map(retokenised, labels.valid)))
+
+
+def _without_shared(labels: Labels, emit: Emit) -> Labels:
+    texts = {text_key(example.text) for example in labels.train} if labels.valid else set()
+    valid = [example for example in labels.valid if text_key(example.text) not in texts]
+    if n_shared := len(labels.valid) - len(valid):
+        emit(RunWarning(shared_message(n_shared, len(labels.valid))))
+    return replace(labels, valid=valid)
 
 
 def _describe(labels: Labels) -> str:
@@ -88,12 +114,10 @@ def _describe(labels: Labels) -> str:
     return f"{count:,} more are held out to choose by. So few give a rough score: for one to rely on, keep a test set"
 
 
-def _hold_out(labels: Labels, share: float) -> Labels:
-    """By distinct text, and the same for every seed, so that students can share a teacher."""
-    texts = [example.text for example in labels.train]
-    distinct = list(dict.fromkeys(texts))
-    count = min(int(share * len(distinct)), _MAX_HELD_OUT)
-    chosen = {distinct[index] for index in np.random.default_rng(0).permutation(len(distinct))[:count]}
+def _hold_out(labels: Labels, share: float, layers: Sequence[Layer]) -> Labels:
+    texts = [example.reference.text for example in labels.train]
+    count = min(int(share * len(set(texts))), _MAX_HELD_OUT)
+    chosen = held_out_texts([example.reference for example in labels.train], layers, count)
     return replace(
         labels,
         train=[example for example, text in zip(labels.train, texts, strict=True) if text not in chosen],
@@ -102,36 +126,61 @@ def _hold_out(labels: Labels, share: float) -> Labels:
     )
 
 
-def _read_corpus(where: str, settings: Settings, nlp: Language, layers: Sequence[Layer], emit: Emit) -> list[Example]:
+def _read_corpora(settings: Settings, nlp: Language, layers: Sequence[Layer], emit: Emit) -> list[list[Example]]:
+    """Those of training and of development. spaCy's own reader is given any form of label file."""
+    names = [settings.config["training"][key] for key in ("train_corpus", "dev_corpus")]
+    blocks = [_reader_block(name, settings) for name in names]
+    is_stock = [block.get("@readers") == "spacy.Corpus.v1" for block in blocks]
+    is_unset = ["path" in block and not block["path"] for block in blocks]
+    train, dev = (
+        str(block["path"]) if stock and block.get("path") else None
+        for block, stock in zip(blocks, is_stock, strict=True)
+    )
+    # A validation split can take the place only of files that are not given.
+    found = read_labels(
+        train, dev, nlp, settings.run, emit, layers=layers, dev_splits=("dev", "test") if is_stock[1] else ()
+    )
+    corpora = []
+    for where, block, docs, unset in zip(names, blocks, (found.train, found.dev), is_unset, strict=True):
+        fix_random_seed(settings.seed)
+        examples = (
+            _to_examples(where, block, docs, nlp, emit)
+            if docs
+            else []
+            if unset
+            else _read_own(where, block, settings, nlp)
+        )
+        if len(examples) == _MAX_STREAMED and not docs and settings.config["training"]["max_epochs"] == -1:
+            emit(RunWarning(f"{where} is a stream. The run uses its first {_MAX_STREAMED:,} examples."))
+        corpora.append([example for example in examples if len(example)])
+        if not corpora[-1] and not unset:
+            raise InputError(f"{where} gives no labelled text.")
+    return corpora
+
+
+def _reader_block(where: str, settings: Settings) -> Section:
     block = lookup(settings.config, where)
     if not isinstance(block, dict):
         raise ConfigError(f"[training] names the corpus {where}, but the config has no such section.")
-    if "path" in block and not block["path"]:
-        return []
     # The augmenter is applied at each step instead, and never to the labels that are held out.
-    block = {**block, "augmenter": None} if "augmenter" in block else block
-    fix_random_seed(settings.seed)
-    if block.get("@readers") == "spacy.Corpus.v1":
-        examples = _read_files(where, block, settings, nlp, layers, emit)
-    else:
-        limit = _MAX_STREAMED if settings.config["training"]["max_epochs"] == -1 else None
-        with config_errors(where, "can't be read"):
-            examples = list(islice(resolve(block, where)(nlp), limit))
-        if len(examples) == limit:
-            emit(RunWarning(f"{where} is a stream. The run uses its first {limit:,} examples."))
-        if not all(isinstance(example, Example) for example in examples):
-            raise ConfigError(f"{where}: its reader must give Example objects.")
-    if not (examples := [example for example in examples if len(example)]):
-        raise InputError(f"{where} gives no labelled text.")
+    return {**block, "augmenter": None} if "augmenter" in block else block
+
+
+def _read_own(where: str, block: Section, settings: Settings, nlp: Language) -> list[Example]:
+    limit = _MAX_STREAMED if settings.config["training"]["max_epochs"] == -1 else None
+    with config_errors(where, "can't be read"):
+        examples = list(islice(resolve(block, where)(nlp), limit))
+    if not all(isinstance(example, Example) for example in examples):
+        raise ConfigError(f"{where}: its reader must give Example objects.")
+    for example, cats in zip(examples, hardened([example.reference.cats for example in examples]), strict=True):
+        example.reference.cats = cats
     return examples
 
 
-def _read_files(
-    where: str, block: Section, settings: Settings, nlp: Language, layers: Sequence[Layer], emit: Emit
-) -> list[Example]:
-    """spaCy's reader, on any form of label file."""
-    reader = resolve(block, where)
-    docs = read_labels(str(block["path"]), nlp, settings.run, emit, layers=layers)[: reader.limit or None]
+def _to_examples(where: str, block: Section, docs: list[Doc], nlp: Language, emit: Emit) -> list[Example]:
+    # The reader refuses to be made with no path, as for a validation split.
+    reader = resolve({**block, "path": block["path"] or "."}, where)
+    docs = docs[: reader.limit or None]
     examples = list((reader.make_examples_gold_preproc if reader.gold_preproc else reader.make_examples)(nlp, docs))
     if dropped := sum(map(len, docs)) - sum(len(example.reference) for example in examples):
         emit(RunWarning(f"{where}.max_length = {reader.max_length} leaves out {dropped:,} labelled words."))

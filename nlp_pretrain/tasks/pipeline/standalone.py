@@ -10,7 +10,7 @@ from spacy.training import Example
 
 from ...checkpoint.folder import RunFolder
 from ...checkpoint.manager import PreviousRun
-from ...checkpoint.schema import Metadata, StartOptions
+from ...checkpoint.schema import Metadata, RunIdentity, StartOptions
 from ...checkpoint.start import StartPoint
 from ...config.load import Settings
 from ...data.cache import Cache
@@ -36,12 +36,18 @@ _MAX_WORDS = 4_000_000
 
 
 @contextmanager
-def open_inputs(settings: Settings, gpu_id: int) -> Iterator[Inputs]:
+def open_inputs(settings: Settings, gpu_id: int, identity: RunIdentity | None = None) -> Iterator[Inputs]:
     """On one thread, and without the raw text."""
     runtime = Runtime(comm=Communicator(), gpu_id=gpu_id, started_at=clock.now(), emit=ignore)
     with closing(Cache(settings.run.cache_dir, ignore)) as cache, ExitStack() as resources:
         yield Inputs(
-            settings, runtime, PreviousRun(), cache=cache, resources=resources, machine_threads=1, reads_text=False
+            settings,
+            runtime,
+            PreviousRun(identity=identity),
+            cache=cache,
+            resources=resources,
+            machine_threads=1,
+            reads_text=False,
         )
 
 
@@ -83,7 +89,7 @@ def fine_tuned_teacher(folder: RunFolder, settings: Settings, gpu_id: int) -> It
     """The run's encoder, with the weights that its fine-tuning left in the cache."""
     metadata = next(folder.all_metadata(), None)
     key = metadata and metadata.identity.stages.get("keys", {}).get("fine_tuning")
-    with open_inputs(settings, gpu_id) as inputs:
+    with open_inputs(settings, gpu_id, metadata.identity if metadata else None) as inputs:
         teacher = inputs.teacher
         entry = inputs.cache.find("stage", key)
         if not (metadata and entry and isinstance(teacher, EncoderTeacher)):

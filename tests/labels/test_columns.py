@@ -2,6 +2,8 @@
 
 import pytest
 
+from nlp_pretrain import InputError
+
 ENGLISH = """# text = I don't.
 1 I I PRON PRP Case=Nom 2 nsubj _ _
 2-3 don't _ _ _ _ _ _ _ SpaceAfter=No
@@ -61,8 +63,24 @@ FORMS = {
     "header.tsv": "Token\tTag\n" + IOB.replace(" ", "\t").replace("\n\n", "\n\t\n"),
     "biluo.txt": "New B-GPE\nYork L-GPE\n# O\n\n\nParis U-GPE\nRome U-GPE",
     "bioes.conll": "# first\nNew B-GPE\nYork E-GPE\n# O\n \nParis S-GPE\nRome S-GPE\n",
-    "iob1.conll": "-DOCSTART- -X- O O\n\nNew - B-X I-GPE\nYork - O I-GPE\n# - O O\n\nParis _ O I-GPE\nRome _ O B-GPE",
+    "iob1.conll": "-DOCSTART- -X- O O\n\nNew - B-NP I-GPE\nYork - O I-GPE\n# - O O\n\nParis _ O I-GPE\nRome _ O B-GPE",
     "numbered.iob2": "1\tNew\tB-GPE\t-\n2\tYork\tI-GPE\t-\n3\t#\tO\t-\n\n1\tParis\tB-GPE\t-\n2\tRome\tB-GPE\t-\n",
+    "bmes.txt": "New B-GPE\nYork E-GPE\n# O\n\n# sent_id = S-1\nParis S-GPE\nRome S-GPE\n",
+    "ioe.txt": "New I-GPE\nYork I-GPE\n# O\n\nParis E-GPE\nRome I-GPE\n",
+    "suffixed.txt": "New GPE_B\r\nYork GPE_I\r\n# O\r\n\r\nParis GPE_B\r\nRome GPE_B\r\n",
+    "tag-first.bio": "B-GPE\tNew\nI-GPE\tYork\nO\t#\n\nB-GPE\tParis\nB-GPE\tRome\n",
+    "label-studio.conll": "-DOCSTART- -X- O\n" + IOB.replace(" ", " -X- _ "),
+    "commas.csv": IOB.replace(" ", ","),
+    "ids.tsv": "s1\tNew\tB-GPE\ns1\tYork\tI-GPE\ns1\t#\tO\ns2\tParis\tB-GPE\ns2\tRome\tB-GPE\n",
+    "rows.csv": "sentence_id,words,labels\n0,New,B-GPE\n0,York,I-GPE\n0,#,O\n1,Paris,B-GPE\n1,Rome,B-GPE\n",
+    "kaggle.csv": "Sentence #,Word,Tag\nS1,New,B-GPE\n,York,I-GPE\n,#,O\nS2,Paris,B-GPE\n,Rome,B-GPE\n",
+    "gaps.csv": "Word;Tag\n" + IOB.replace(" ", ";").replace("\n\n", "\n;\n"),
+    "lists.jsonl": [
+        {"tokens": ["New", "York", "#"], "ner_tags": ["B-GPE", "I-GPE", "O"]},
+        {"tokens": ["Paris", "Rome"], "ner_tags": ["B-GPE", "B-GPE"]},
+    ],
+    "numpy.csv": "tokens,tags\n['New' 'York' '#'],['B-GPE' 'I-GPE' 'O']\n['Paris' 'Rome'],['B-GPE' 'B-GPE']\n",
+    "spaced.csv": "text,labels\nNew York #,B-GPE I-GPE O\nParis Rome,B-GPE B-GPE\n",
     "inline.iob": "New|B-GPE York|I-GPE #|O\nParis|B-GPE Rome|B-GPE\n",
 }
 
@@ -82,5 +100,34 @@ def test_the_second_column_has_tags(read, content):
 
 def test_a_bad_tag_is_missing_and_named(read):
     result = read(IOB + "Oslo GPE\nand _\n", "a.iob")
-    assert result.iob[1] == "B B ? ?" and "1 token with no valid IOB or BILUO tag" in result.said
+    assert result.iob[1] == "B B ? ?" and "1 token with no valid entity tag" in result.said
     assert "line 7" in result.said
+
+
+def test_chinese_characters_get_no_spaces(read):
+    result = read("北 B-LOC\n京 M-LOC\n市 E-LOC\n1 O\n月 O\n沪 S-LOC\n", "a.bmes")
+    assert (result.texts, result.ents) == (["北京市1月沪"], [("北京市", "LOC"), ("沪", "LOC")])
+
+
+def test_bare_types_are_runs(read):
+    assert read("Ada PER\nByron PER\nwent O\nto O\nthe O\nRome LOC\n", "a.txt").iob == ["B I O O O B"]
+
+
+def test_stanzas_tags_in_misc(read):
+    content = "1 New _ _ _ _ _ _ _ ner=B-GPE\n2-3 York's _ _ _ _ _ _ _ ner=E-GPE\n2 York _ _ _ _ _ _ _ _\n"
+    content += "3 's _ _ _ _ _ _ _ _\n4 Ada _ _ _ _ _ _ _ start_char=11|ner=S-PER\n5 left _ _ _ _ _ _ _ _\n"
+    assert read(tabs(content), "a.conllu").iob == ["B I I B O"]
+
+
+def test_numbered_tags_need_names(read):
+    content = [{"tokens": ["Ada", "left", "it"], "ner_tags": [1, 0, 0], "pos_tags": [7, 8, 9]}] * 2
+    with pytest.raises(InputError, match=r"no names for them.\n.*--labels"):
+        read(content)
+    result = read(None, labels=["O", "B-PER", "I-PER"])
+    assert result.ents == [("Ada", "PER")] * 2 and "'pos_tags', whose numbers have no names" in result.said
+
+
+def test_two_columns_of_the_same_entities_are_ambiguous(read):
+    with pytest.raises(InputError, match=r"--run\.label_field 2"):
+        read("Ada B-PER O\nleft O O\nBo B-PER B-PER\n", "a.iob")
+    assert read(None, "a.iob", label_field="2").iob == ["B O B"]

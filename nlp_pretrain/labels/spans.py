@@ -5,23 +5,26 @@ from collections.abc import Sequence
 from spacy.tokens import Span
 from spacy.util import filter_spans
 
-from ...events import Emit, Notice
-from ..annotation import Layer
+from ..data.annotation import Layer
+from ..events import Emit, Notice
 from .problems import Problems
-from .records import Labelled
+from .records import Record
 
 DEFAULT_SPANS_KEY = "sc"
 # Overlaps in no more than this share of the texts with spans are taken for slips.
 _RARE_OVERLAPS = 0.1
 
 
-def set_spans(records: Sequence[Labelled], layers: Sequence[Layer], problems: Problems, emit: Emit) -> None:
-    aligned = [(record, *_align(record, problems)) for record in records if record.spans is not None]
+def set_spans(
+    train: Sequence[Record], dev: Sequence[Record], layers: Sequence[Layer], problems: Problems, emit: Emit
+) -> None:
+    aligned = [(record, *_align(record, problems)) for record in (*train, *dev) if record.spans is not None]
     keys = [layer.spans_key for layer in layers if layer.kind == "spancat"]
     has_ner = any(layer.kind == "ner" for layer in layers)
     if not keys and not has_ner:
-        overlapping = [record for record, spans, _ in aligned if len(filter_spans(spans)) < len(spans)]
-        has_ner = len(overlapping) <= _RARE_OVERLAPS * sum(bool(spans) for _, spans, _ in aligned)
+        deciding = aligned[: sum(record.spans is not None for record in train)] or aligned
+        overlapping = [record for record, spans, _ in deciding if len(filter_spans(spans)) < len(spans)]
+        has_ner = len(overlapping) <= _RARE_OVERLAPS * sum(bool(spans) for _, spans, _ in deciding)
         if not has_ner:
             keys = [DEFAULT_SPANS_KEY]
             count, first = len(overlapping), overlapping[0].place
@@ -34,11 +37,11 @@ def set_spans(records: Sequence[Labelled], layers: Sequence[Layer], problems: Pr
             _set_entities(record, spans, unknown, problems if not keys else None)
 
 
-def _align(record: Labelled, problems: Problems) -> tuple[list[Span], list[Span]]:
+def _align(record: Record, problems: Problems) -> tuple[list[Span], list[Span]]:
     """The spans that fit the tokens, in order, and the stretches of tokens that are not annotated."""
-    doc, text = record.doc, record.doc.text
+    doc, text = record.doc, record.text
     spans, unknown = {}, []
-    for start, end, label in sorted(record.spans or ()):
+    for start, end, label, _ in sorted(record.spans or ()):
         covered = text[start:end]
         start += len(covered) - len(covered.lstrip())
         end = start + len(covered.strip())
@@ -54,11 +57,12 @@ def _align(record: Labelled, problems: Problems) -> tuple[list[Span], list[Span]
     return list(spans.values()), unknown
 
 
-def _set_entities(record: Labelled, spans: list[Span], unknown: list[Span], problems: Problems | None) -> None:
+def _set_entities(record: Record, spans: list[Span], unknown: list[Span], problems: Problems | None) -> None:
     """Of spans that overlap, the longest is the entity. With no `problems`, a spancat has the others."""
     doc = record.doc
     entities = filter_spans(spans)
-    dropped = [span for span in spans if not any(span is entity for entity in entities)]
+    kept = set(map(id, entities))
+    dropped = [span for span in spans if id(span) not in kept]
     if problems:
         for span in dropped:
             problems.add("overlap", record.place, f"{span.text[:60]!r} as {span.label_}")

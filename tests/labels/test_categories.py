@@ -64,7 +64,7 @@ def test_a_rejection_is_a_negative_for_that_label_only(read):
     result = read(content)
     assert result.cats == [{"X": 1.0}, {"X": 0.0, "Y": 1.0}, {"Y": 0.0}]
     for part in (
-        '1 answer marked "ignore"',
+        "1 answer skipped or discarded",
         "line 5",
         "both accepted and rejected",
         'marked "reject"',
@@ -90,8 +90,8 @@ def test_rows_of_one_text_are_several_categories_unless_they_are_rare(read):
         (",pos", "1 record with an empty text", True),
         ("Fine, really,pos", "1 row with columns out of place", True),
         ("Fine,neutral", "1 label seen only once", False),
-        ("Fine,#N/A", "1 label spelt like a missing value", False),
-        ("Fine,pos|neg", "1 label made of several others", False),
+        ("Fine,#N/A", "1 text with no label", True),
+        ("Fine,pos|odd", "1 label like several joined", False),
     ],
 )
 def test_a_doubtful_row_is_counted_and_named(read, row, message, is_error):
@@ -109,9 +109,9 @@ def test_a_doubtful_row_is_counted_and_named(read, row, message, is_error):
     [
         ("a.csv", "", "holds no labelled example"),
         ("a.spacy", "", "holds no labelled example"),
-        ("a.csv", "text,sentiment\na,b\n", "no column named 'label'. It has 'text', 'sentiment'"),
+        ("a.csv", "text,sentiment\na,b\n", "no key or column named 'label'. It has 'text', 'sentiment'"),
         ("a.txt", "Just some prose.\nAnd more of it.\n", "is in no form of labels"),
-        ("a.jsonl", [{"text": "a", "class": "b"}], "its keys are 'text', 'class'"),
+        ("a.jsonl", [{"text": "a", "class": "b"}], "It has 'text', 'class'"),
         ("a.jsonl", [{"text": "a", "cats": {"b": "often"}}], "not 0 or 1"),
         ("nowhere.csv", None, "The label file .* does not exist"),
     ],

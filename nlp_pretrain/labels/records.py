@@ -1,9 +1,11 @@
-"""What the readers of label files yield."""
+"""What the readers of label files are given, and what they yield."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from spacy.tokens import Doc
+
+Split = Literal["train", "dev", "test"]
 
 
 @dataclass(frozen=True)
@@ -18,19 +20,27 @@ class Place:
 
 
 class CharSpan(NamedTuple):
-    """Offsets in `doc.text`. An empty label marks tokens that are not annotated."""
+    """Offsets in a record's text. An empty label marks tokens that are not annotated."""
 
     start: int
     end: int
     label: str
+    # The text that the file says the span covers.
+    quote: str | None = None
+
+
+class BadRecordError(Exception):
+    """It says what is wrong with the record."""
 
 
 @dataclass
-class Labelled:
-    """A Doc, with the spans and categories that are set on it once all files are read."""
+class Record:
+    """A text with its labels. Spans and categories are set on its Doc once all files are read."""
 
     place: Place
-    doc: Doc
+    text: str
+    # The file's own tokens, with whatever it annotates on them.
+    tokens: Doc | None = None
     # None if spans are not annotated. An empty list says that there are none.
     spans: list[CharSpan] | None = None
     # False after a yes-or-no question about one span, which says nothing of the other tokens.
@@ -38,12 +48,21 @@ class Labelled:
     cats: dict[str, float] = field(default_factory=dict)
     # Whether the categories that it doesn't name are negative, and not missing.
     has_all_cats: bool = False
+    # Whether its category is one string, which may join several names or stand for a missing value.
+    is_cell: bool = False
+    # Whether its list of categories is empty, in a tool that exports that for a text which nobody has looked at too.
+    is_blank: bool = False
     # A JSON object or a table's row. Those with the same text are merged.
     is_answer: bool = False
+    annotator: str = ""
+    # In seconds since the epoch.
+    time: float | None = None
+    split: Split | None = None
     # Whether it was merged from answers that each chose one category, but not the same one.
     is_disputed: bool = False
     # Whether labels were taken from it, and the user was told.
     is_reported: bool = False
+    doc: Doc = field(init=False, repr=False)
 
     @property
     def positives(self) -> list[str]:

@@ -1,0 +1,62 @@
+"""doccano's exports, old and new, and what it imports."""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from ...events import RunWarning
+from ..context import Context
+from ..records import Record
+from . import columns
+from .answers import are_spans, to_records
+from .rows import Fields, Table
+
+NAME = "doccano's export"
+
+
+def matches(table: Table, context: Context) -> bool:
+    if not table.column("id"):
+        return False
+    has_lists = any(isinstance(value, list) for value in table.values(table.column("label", "annotations")))
+    has_data = any(isinstance(value, str) for value in table.values(table.column("data"))) and not table.column("text")
+    return (
+        has_lists
+        or has_data
+        or bool(table.column("Comments", "annotation_approver") and table.column("label", "labels", "entities"))
+    )
+
+
+def read(table: Table, context: Context) -> Iterator[Record]:
+    # Before version 1.2, a category was an object with its label's number.
+    for _, fields in table.rows:
+        if isinstance(old := fields.get("annotations"), list) and not are_spans(old):
+            fields["annotations"] = [each.get("label") if isinstance(each, dict) else each for each in old]
+    if any(table.values(table.column("relations"))):
+        context.problems.add_once("unread", table.rows[0].place, "relations")
+    answers = columns.answers(table, context, label="annotations", text="data")
+    for answer in answers:
+        answer.is_blank = answer.label == []
+        # An archive has a file for each user, with every text in it.
+        answer.annotator = table.source.name if table.source.member and (answer.label or answer.spans) else None
+        answer.is_blank |= bool(table.source.member) and answer.spans == [] and not answer.label
+    n_last = sum(1 for _ in takewhile(lambda each: not each.label and each.spans == [], reversed(answers)))
+    if 2 * n_last > len(answers) > n_last > 20:
+        context.emit(
+            RunWarning(
+                f"The last {n_last:,} texts of {table.source.name} have no span, and are taken to have no entity. "
+                "If nobody has annotated them yet, export only the approved documents."
+            )
+        )
+    return to_records(answers, context)
+
+
+def to_import(tasks: Sequence[Fields]) -> list[Fields]:
+    """For a project of text classification, of sequence labelling, or of intent detection, which has both."""
+    has_both = any("label" in task for task in tasks) and any("spans" in task for task in tasks)
+    found = []
+    for task in tasks:
+        spans = [[span["start"], span["end"], span["label"]] for span in task.get("spans", ())]
+        label = task.get("label", [])
+        categories = label if isinstance(label, list) else [label]
+        labels = {"cats": categories, "entities": spans} if has_both else {"label": spans or categories}
+        found.append({"text": task["text"], **labels})
+    return found

@@ -1,0 +1,73 @@
+"""A column for each category, with 1 or 0 in it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...errors import InputError, some_names
+from ..context import Context
+from ..records import Record
+from ..splits import split_named
+from .answers import Answer, to_records
+from .columns import LABEL_COLUMNS, SPAN_COLUMNS, split_column, text_getter
+from .rows import Table
+
+NAME = "a column for each category"
+_VALUES = {
+    **dict.fromkeys(["1", "1.0", "true", "yes", "y", "x", "✓", "✔"], 1.0),
+    **dict.fromkeys(["0", "0.0", "false", "no", "n"], 0.0),
+    **dict.fromkeys(["", "none", "nan", "n/a", "#n/a", "na", "null", "-1", "-1.0", "?", "-"], None),
+}
+_NOT_CATEGORIES = ("", "id", "index", "unnamed: 0", "model_labelled")
+
+
+def matches(table: Table, context: Context) -> bool:
+    if table.column(context.run.label_field, *LABEL_COLUMNS, *SPAN_COLUMNS, "cats"):
+        return False
+    return bool(_listed(table, context)) or len(_indicators(table)) > 1
+
+
+def read(table: Table, context: Context) -> Iterator[Record]:
+    get_text = text_getter(table, context)
+    split = split_column(table)
+    if not (names := _listed(table, context)):
+        names = _indicators(table)
+        if others := [each for each in table.columns if each not in (*names, split) and _is_categorical(table, each)]:
+            raise InputError(
+                f"{table.source.name} can be read in two ways: {others[0]!r} may hold each text's category, or there "
+                f"may be a column for each category ({some_names(list(map(repr, names)))}).\n"
+                "Name the one column with --run.label_field, or list the others with --labels."
+            )
+    table.label_column(context)
+    # Where no cell says no, an empty one does.
+    has_negatives = any(_score(value) == 0 for name in names for value in table.values(name))
+    answers = []
+    for place, fields in table.rows:
+        cats = {name: _score(fields.get(name)) for name in names}
+        cats = cats if has_negatives else {name: score or 0.0 for name, score in cats.items()}
+        answers.append(Answer(place, get_text(fields), cats=cats, split=split_named(str(fields.get(split or "")))))
+    return to_records(answers, context)
+
+
+def _listed(table: Table, context: Context) -> list[str]:
+    found = [table.column(name) for name in context.run.labels or ()]
+    return [each for each in found if each is not None] if None not in found else []
+
+
+def _indicators(table: Table) -> list[str]:
+    def is_indicator(column: str) -> bool:
+        return next(table.values(column), None) is not None and all(_key(v) in _VALUES for v in table.values(column))
+
+    return [column for column in table.columns if column.lower() not in _NOT_CATEGORIES and is_indicator(column)]
+
+
+def _is_categorical(table: Table, column: str) -> bool:
+    values = [value for value in table.values(column) if isinstance(value, str) and any(map(str.isalpha, value[:40]))]
+    return 1 < len(set(values)) <= len(values) / 3 and all(len(value) <= 40 for value in values)
+
+
+def _key(value: Any) -> str:
+    return str(value)[:20].strip().lower()
+
+
+def _score(value: Any) -> Any:
+    return _VALUES.get(_key(value), value)

@@ -1,0 +1,141 @@
+"""Reading the training and development labels together, so that they agree on every name."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from spacy.language import Language
+from spacy.tokens import Doc
+
+from ..config.schema import RunSettings
+from ..data.annotation import Layer
+from ..data.readers import check_encoding
+from ..errors import InputError, some_names, suggest
+from ..events import Emit
+from .categories import set_categories
+from .context import Context
+from .docs import make_docs
+from .files import Part, read_splits
+from .merging import merge_answers
+from .names import resolve_names
+from .problems import Problems
+from .records import Record, Split
+from .spans import set_spans
+
+_TOKEN_ATTRIBUTES = ("TAG", "POS", "MORPH", "LEMMA", "DEP", "ENT_IOB")
+
+
+@dataclass(frozen=True)
+class LabelSet:
+    """Reference Docs. What a file doesn't annotate stays missing."""
+
+    train: list[Doc]
+    dev: list[Doc]
+    # How many of the training files there are of each form.
+    forms: dict[str, int]
+
+
+def read_labels(
+    train: str | None,
+    dev: str | None,
+    nlp: Language,
+    run: RunSettings,
+    emit: Emit,
+    *,
+    layers: Sequence[Layer] | None = None,
+    dev_splits: Sequence[Split] = ("dev", "test"),
+    known: Sequence[str] = (),
+    is_guess: bool = False,
+) -> LabelSet:
+    """Each path is a file, folder, glob or archive. The Docs are on `nlp.vocab`.
+
+    `layers` say whether spans are entities or a span group, and whether categories are exclusive. Where they are
+    silent, the labels decide. Of a `dev` with splits, the first of `dev_splits` that it has is read. With no `dev`,
+    the validation split of `train` is, unless `dev_splits` is empty. A reading that `is_guess` only finds out
+    what is annotated, so it may lose much. Labels are spelt as in `known`, or as `nlp` has them.
+    """
+    check_encoding(run.encoding)
+    problems = Problems(strict=run.strict)
+    context = Context(nlp, run, problems, emit)
+    with TemporaryDirectory() as scratch:
+        wanted: list[Sequence[Split]] = [["train"], ["dev"]] if dev_splits and not dev else [["train"]]
+        parts = read_splits(train, wanted, Path(scratch), context) if train else [Part()]
+        parts += read_splits(dev, [dev_splits], Path(scratch), context) if dev else [Part()]
+    _check_label_field(context)
+    resolve_names(parts[0].records, parts[1].records, run.labels or (), [*known, *_known_labels(nlp)], problems)
+    train_records, dev_records = (merge_answers(part.records, problems, emit) for part in parts[:2])
+    records = [*train_records, *dev_records]
+    make_docs(records, nlp)
+    set_spans(train_records, dev_records, layers or (), problems, emit)
+    set_categories(train_records, dev_records, layers or (), problems)
+    train_records, dev_records = (
+        [each for each in part if _is_usable(each, problems)] for part in (train_records, dev_records)
+    )
+    if not is_guess:
+        problems.check_loss([*train_records, *dev_records])
+    for path, usable in ((train, train_records), (dev, dev_records)):
+        if path and not usable:
+            raise InputError("\n".join([f"{path} holds no labelled example.", *problems.messages()]))
+    _report_rare_labels(train_records, layers, problems)
+    problems.report(emit)
+    return LabelSet([each.doc for each in train_records], [each.doc for each in dev_records], parts[0].forms)
+
+
+def _check_label_field(context: Context) -> None:
+    """One file may have `label` in its place, as when `convert` wrote it. If all do, the name is misspelt."""
+    if context.without_label_field and not context.has_label_field:
+        file, keys = next(iter(context.without_label_field.items()))
+        name = context.run.label_field or ""
+        hint = suggest(name, keys)
+        raise InputError(
+            f"--run.label_field: {file} has no key or column named {name!r}. "
+            + (hint if hint.startswith("Did") else f"It has {some_names(list(map(repr, keys)), 12)}.")
+        )
+
+
+def _known_labels(nlp: Language) -> list[str]:
+    """Of a trained pipeline's components for spans and categories."""
+    assigning = (
+        pipe
+        for name, pipe in nlp.components
+        if {"doc.ents", "doc.spans", "doc.cats"} & set(nlp.get_pipe_meta(name).assigns) and hasattr(pipe, "model")
+    )
+    return [label for pipe in assigning for label in getattr(pipe, "labels", ())]
+
+
+def _is_usable(record: Record, problems: Problems) -> bool:
+    if not record.text.strip():
+        problems.add("empty_text", record.place)
+        return False
+    doc = record.doc
+    # spaCy counts the first token of any Doc as a sentence's start.
+    has_sentences = len(doc) > 1 and doc.has_annotation("SENT_START")
+    is_usable = bool(doc.cats or doc.spans or doc.user_data or has_sentences) or any(
+        map(doc.has_annotation, _TOKEN_ATTRIBUTES)
+    )
+    if not is_usable and not record.is_reported:
+        problems.add("unlabelled", record.place)
+    return is_usable
+
+
+def _report_rare_labels(records: Sequence[Record], layers: Sequence[Layer] | None, problems: Problems) -> None:
+    """Tags, relations and lemmas are left out: any treebank has rare ones."""
+    uses = [(label, record.place) for record in records for label in labels_in(record.doc, layers)]
+    counts = Counter(label for label, _ in uses)
+    # A span may be both an entity and in a group.
+    for name, place in dict.fromkeys((label[1], place) for label, place in uses if counts[label] == 1):
+        problems.add("seen_once", place, repr(name))
+
+
+def labels_in(doc: Doc, layers: Sequence[Layer] | None = None) -> Iterator[tuple[Layer, str]]:
+    """Each positive category and each span's label."""
+    if layers is None:
+        layers = [Layer("ner"), Layer("textcat"), *(Layer("spancat", key) for key in doc.spans)]
+    for layer in dict.fromkeys(layers):
+        if layer.is_classifier:
+            yield from ((layer, name) for name, value in doc.cats.items() if value > 0.5)
+        elif layer.kind in ("ner", "spancat"):
+            spans = doc.ents if layer.kind == "ner" else doc.spans.get(layer.spans_key, ())
+            yield from ((layer, span.label_) for span in spans)
