@@ -9,19 +9,19 @@ from spacy.util import registry
 from ..errors import ConfigError
 from .tree import lookup
 
-# spaCy's default.
-_MAX_BAG_LENGTH = 2**18
-# In all, 34 MB. Training needs ten times that.
-_MAX_BAG_WEIGHTS = 2**23
+# spaCy's default. A shorter table costs accuracy, so it is kept for as many classes as fit in a pipeline of 100 MB.
+_BAG_LENGTH = 2**18
+_MAX_CLASSES_AT_FULL_LENGTH = 80
+# With more classes, the labels need much memory too. Training takes about 40 bytes for each weight.
+_BAG_WEIGHTS = 12_000_000
 _MIN_BAG_LENGTH = 2**10
-# Where their number isn't known, there is room for this many.
-_ASSUMED_CLASSES = 500
 
 
 def bag_of_words_length(n_classes: int) -> int:
-    """`TextCatBOW`'s hash buckets, a power of two. Each class has a weight in each. 0 classes means unknown."""
-    most = _MAX_BAG_WEIGHTS // (n_classes or _ASSUMED_CLASSES)
-    return 1 << (min(max(most, _MIN_BAG_LENGTH), _MAX_BAG_LENGTH).bit_length() - 1)
+    """`TextCatBOW`'s number of hash buckets. Each class has a weight in each."""
+    if n_classes <= _MAX_CLASSES_AT_FULL_LENGTH:
+        return _BAG_LENGTH
+    return max(_BAG_WEIGHTS // n_classes, _MIN_BAG_LENGTH)
 
 
 def tok2vec_place(config: Mapping[str, Any]) -> dict[str, str]:
