@@ -21,7 +21,8 @@ def bag_of_words_length(n_classes: int) -> int:
     """`TextCatBOW`'s number of hash buckets. Each class has a weight in each."""
     if n_classes <= _MAX_CLASSES_AT_FULL_LENGTH:
         return _BAG_LENGTH
-    return max(_BAG_WEIGHTS // n_classes, _MIN_BAG_LENGTH)
+    # Down to a power of two, since spaCy would round it up to one.
+    return 1 << (max(_BAG_WEIGHTS // n_classes, _MIN_BAG_LENGTH).bit_length() - 1)
 
 
 def tok2vec_place(config: Mapping[str, Any]) -> dict[str, str]:

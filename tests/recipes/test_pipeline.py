@@ -116,7 +116,7 @@ def test_a_spacy_teacher_gives_its_language_and_trainable_components(init, files
     assert init(teacher="trained", pipeline=["ner"], lang="xx").config["nlp"]["pipeline"] == ["tok2vec", "ner"]
 
 
-@pytest.mark.parametrize(("n_classes", "length"), [(77, 2**18), (500, 24_000)])
+@pytest.mark.parametrize(("n_classes", "length"), [(77, 2**18), (500, 2**14)])
 def test_a_bag_of_words_is_shorter_with_many_classes(init, tmp_path, n_classes, length):
     (path := tmp_path / "many.csv").write_text("text,label\n" + "".join(f"Text {i},c{i}\n" for i in range(n_classes)))
     assert init(train=str(path), lang="xx").config["components"]["textcat"]["model"]["linear_model"]["length"] == length
