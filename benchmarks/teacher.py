@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from common import print_machine, print_table, read_lines
 
-from nlp_pretrain.teacher.loading import LoadedModel, load_model, suppress_warnings
-from nlp_pretrain.teacher.precision import agreement
-from nlp_pretrain.teacher.transformer import Transformer
+from nlp_pretrain.huggingface.loading import LoadedModel, load_model, suppress_warnings
+from nlp_pretrain.huggingface.precision import agreement
+from nlp_pretrain.huggingface.transformer import Transformer
 from nlp_pretrain.utils.processes import available_cpus
 
 INPUTS = ["input_ids", "attention_mask"]

@@ -108,14 +108,17 @@ def vectors(tmp_path_factory):
 
 @pytest.fixture
 def labelled(project):
-    docs = list(spacy.blank("en").pipe(make_texts(12)))
+    docs = list(spacy.blank("en").pipe(make_texts(24)))
     for index, doc in enumerate(docs):
         doc.ents, doc.cats = [doc.char_span(0, len(doc[0]), "WHO")], {"odd": index % 2, "even": 1 - index % 2}
         for token in doc:
             token.tag_, token.head, token.dep_ = token.shape_, doc[0], "dep" if token.i else "ROOT"
         doc.spans["sc"] = list(doc.ents)
-    path = str(project.write("labelled.spacy", DocBin(docs=docs).to_bytes()))
-    return {"paths.train": path, "paths.dev": path}
+    parts = {"train": docs[:12], "dev": docs[12:]}
+    return {
+        f"paths.{name}": str(project.write(f"{name}.spacy", DocBin(docs=each).to_bytes()))
+        for name, each in parts.items()
+    }
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,9 @@ from .support import ROOT
 # A module may import only from its own layer and those after it.
 LAYERS = [
     *["__main__", "cli", "__init__", "api", "commands", "evaluation", "run", "recipes", "reporting", "tasks"],
-    *["training", "checkpoint", "distributed", "optim", "engines", "teacher", "objectives", "scoring", "labels"],
-    *["data", "config", "jit", "events", "utils", "errors"],
+    *["teachers", "stages", "inference"],
+    *["training", "checkpoint", "distributed", "optim", "engines", "objectives", "huggingface", "scoring", "labels"],
+    *["annotation", "data", "config", "jit", "events", "utils", "errors"],
 ]
 PACKAGE = ROOT / "nlp_pretrain"
 SOURCES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in sorted(PACKAGE.rglob("*.py"))}
@@ -76,7 +77,7 @@ def test_reporters_know_a_run_only_by_its_events():
 
 def test_the_trainer_knows_no_engine_or_objective():
     imported = {layer(other) for module in GRAPH if layer(module) == "training" for other in GRAPH[module]}
-    assert not imported & {"engines", "objectives", "teacher", "jit"}
+    assert not imported & {"engines", "objectives", "teachers", "jit"}
 
 
 def test_data_and_training_know_nothing_of_teachers():
@@ -106,7 +107,7 @@ def test_who_may_import(library, layers):
 
 
 def test_who_may_import_torch():
-    allowed = ("distributed.", "teacher.", "engines.masked_lm.", "optim.torch_adam")
+    allowed = ("distributed.", "teachers.", "huggingface.", "engines.masked_lm.", "optim.torch_adam")
     assert not {module for module in importers_of(r"(torch|transformers)\b") if not module.startswith(allowed)}
 
 

@@ -16,6 +16,7 @@ def test_the_public_surface():
         "PretrainError",
         "__version__",
         "check",
+        "convert",
         "evaluate",
         "init",
         "pretrain",

@@ -185,7 +185,7 @@ def test_the_limit_on_a_csv_field_is_global_and_is_only_ever_raised(project, lim
 def test_transformers_logging_is_silenced_and_then_restored():
     from transformers.utils import logging
 
-    from nlp_pretrain.teacher.loading import suppress_warnings
+    from nlp_pretrain.huggingface.loading import suppress_warnings
 
     logger = logging.get_logger("transformers.modeling_utils")
     before = logger.getEffectiveLevel(), logging.is_progress_bar_enabled()

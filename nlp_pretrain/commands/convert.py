@@ -16,7 +16,7 @@ from ..labels import read_labels
 from ..labels.forms.prodigy import to_tasks
 from ..labels.reading import labels_in
 from ..labels.writing import check_output, write_labels
-from ..recipes.components import requested_kinds, stock_component
+from ..recipes.components import requested_factories, stock_component
 from ..recipes.options import InitOptions
 
 _N_EXAMPLES = 3
@@ -42,15 +42,15 @@ def convert(options: InitOptions, output: Path | None, tool: str | None, emit: E
         check_output(output, tool, overwrite=overwrite)
     elif tool:
         raise ConfigError("--format needs an OUTPUT to write.")
-    layers = (
+    kinds = (
         None
         if options.pipeline is None
-        else [stock_component(kind).layer for kind in requested_kinds(options.pipeline)]
+        else [stock_component(factory).kind for factory in requested_factories(options.pipeline)]
     )
     with config_errors(f"A tokenizer for --lang {options.lang}"):
         nlp = spacy.blank(options.lang or "en")
     run = validate(RunSettings, dict(options.reading), "run")
-    found = read_labels(options.train, None, nlp, run, emit, layers=layers, dev_splits=())
+    found = read_labels(options.train, None, nlp, run, emit, kinds=kinds, dev_splits=())
     if output is not None:
         write_labels(output, found.train, nlp, tool, emit)
     docs = found.train
@@ -65,10 +65,10 @@ def _counts(docs: Sequence[Doc]) -> dict[str, dict[str, int]]:
     for doc in docs:
         if doc.cats:
             counts.setdefault("categories", Counter()).update(dict.fromkeys(doc.cats, 0))
-        for layer, label in labels_in(doc):
-            kind = "categories" if layer.is_classifier else "entities" if layer.kind == "ner" else "spans"
-            counts.setdefault(kind, Counter())[label] += 1
-        for kind, attribute in _TOKEN_COUNTS.items():
+        for kind, label in labels_in(doc):
+            title = "categories" if kind.is_classifier else "entities" if kind.factory == "ner" else "spans"
+            counts.setdefault(title, Counter())[label] += 1
+        for title, attribute in _TOKEN_COUNTS.items():
             if values := [value for token in doc if (value := getattr(token, attribute))]:
-                counts.setdefault(kind, Counter()).update(values)
-    return {kind: dict(each.most_common()) for kind, each in counts.items()}
+                counts.setdefault(title, Counter()).update(values)
+    return {title: dict(each.most_common()) for title, each in counts.items()}

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from spacy.pipeline.tok2vec import Tok2VecListener
 from thinc.api import Model
 
-from ..data.annotation.alignment import Gold
-from ..data.annotation.columns import LabelledBatch
+from ..annotation.columns import LabelledBatch
+from ..annotation.gold import Gold
 from ..jit.arrays import Floats
 from ..jit.thread_pool import ThreadPool
 from ..objectives import Targets, TrainingData

@@ -8,9 +8,9 @@ from spacy.tokens import Doc, DocBin
 from spacy.training import Example
 
 from ..errors import InputError
+from ..inference.annotator import PipelineAnnotator
 from ..scoring import SCORE, Scores
 from ..tasks.pipeline.scoring import open_scorer
-from ..teacher.spacy_pipeline import PipelineAnnotator
 from ..utils import clock
 from .examples import annotations, choose_examples
 from .results import LabelScores, Measurement

@@ -9,6 +9,7 @@ from typing import Any
 from spacy.language import Language
 from spacy.training import Example
 
+from ..annotation import kind_of
 from ..config.load import Settings
 from ..config.tree import lookup
 from ..errors import InputError, PretrainError
@@ -18,7 +19,6 @@ from ..labels.forms import docbin
 from ..labels.holdout import shared_message, text_key
 from ..labels.records import Split
 from ..labels.tokenizer import NEGLIGIBLE, check_tokenizer
-from ..tasks.pipeline.roles import layer_of
 from ..utils.files import replacing
 
 # Of the characters. Short texts, such as "Thanks!", recur in sets that are independent.
@@ -38,20 +38,16 @@ def as_docbins(
     gold_preproc: bool,
 ) -> dict[str, Path]:
     """A `.spacy` file for each of the `paths`, "train" and "dev". Labels are spelt as in the run's `pipeline`."""
-    layers = list(filter(None, (layer_of(pipe) for _, pipe in nlp.pipeline)))
+    kinds = list(filter(None, (kind_of(pipe) for _, pipe in nlp.pipeline)))
     known = []
     with suppress(OSError, ValueError, KeyError):
         by_component = json.loads((pipeline / "meta.json").read_bytes())["labels"]
-        names = [
-            name
-            for name, pipe in nlp.pipeline
-            if (layer := layer_of(pipe)) and (layer.is_classifier or layer.kind in ("ner", "spancat"))
-        ]
+        names = [name for name, pipe in nlp.pipeline if (kind := kind_of(pipe)) and kind.has_chosen_labels]
         known = [label for name in names for label in by_component.get(name, ())]
     train, dev = (str(paths[name]) if name in paths else None for name in ("train", "dev"))
     splits: tuple[Split, ...] = ("test", "dev") if dev else ()
-    found = read_labels(train, dev, nlp, run.run, emit, layers=layers, dev_splits=splits, known=known)
-    if not gold_preproc and check_tokenizer(found.train or found.dev, nlp, layers, emit) > NEGLIGIBLE:
+    found = read_labels(train, dev, nlp, run.run, emit, kinds=kinds, dev_splits=splits, known=known)
+    if not gold_preproc and check_tokenizer(found.train or found.dev, nlp, kinds, emit) > NEGLIGIBLE:
         # spaCy's reader then tokenises their text, as the pipeline will.
         for doc in (*found.train, *found.dev):
             doc.has_unknown_spaces = False

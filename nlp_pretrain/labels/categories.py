@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..data.annotation import Layer
+from ..annotation import Kind, kind_named
 from .problems import Problems
 from .records import Record
 
@@ -12,7 +12,7 @@ _RARE_DISPUTES = 0.1
 _SUM_TOLERANCE = 0.05
 
 
-def set_categories(train: Sequence[Record], dev: Sequence[Record], layers: Sequence[Layer], problems: Problems) -> None:
+def set_categories(train: Sequence[Record], dev: Sequence[Record], kinds: Sequence[Kind], problems: Problems) -> None:
     """A development text's negatives include the categories that only the training texts have."""
     train, dev = ([record for record in part if record.cats or record.has_all_cats] for part in (train, dev))
     for record, cats in zip([*train, *dev], hardened([record.cats for record in (*train, *dev)]), strict=True):
@@ -20,14 +20,14 @@ def set_categories(train: Sequence[Record], dev: Sequence[Record], layers: Seque
             problems.add("probability", record.place)
             record.cats = cats
     known = {name for record in train for name in record.cats}
-    classifiers = [layer for layer in layers if layer.is_classifier]
+    classifiers = [kind for kind in kinds if kind.is_classifier]
     if not classifiers:
-        classifiers = [Layer("textcat" if _look_exclusive(train or dev) else "textcat_multilabel")]
+        classifiers = [kind_named("textcat" if _look_exclusive(train or dev) else "textcat_multilabel")]
     for records in (train, dev):
         names = sorted(known.union(*(record.cats for record in records)))
         # Of several classifiers, each has only the categories that it names.
         unnamed = names if len(classifiers) == 1 else ()
-        exclusive = [sorted({*layer.categories, *unnamed}) for layer in classifiers if layer.kind == "textcat"]
+        exclusive = [sorted({*kind.categories, *unnamed}) for kind in classifiers if kind.factory == "textcat"]
         for record in records:
             if record.is_blank and len(exclusive) == len(classifiers):
                 continue

@@ -6,10 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from spacy.tokens import Doc
 
-from ..data.annotation import Layer
-from .reading import labels_in
-
-_TOKEN_LABELS = {"tagger": "TAG", "morphologizer": "MORPH", "parser": "DEP"}
+from ..annotation import Kind
 
 
 def text_key(text: str) -> str:
@@ -21,14 +18,14 @@ def shared_message(n_shared: int, n_texts: int) -> str:
     return f"{n_shared:,} of the {n_texts:,} development texts are trained on too, and are left out of the scores."
 
 
-def held_out_texts(docs: Sequence[Doc], layers: Sequence[Layer], count: int) -> set[str]:
+def held_out_texts(docs: Sequence[Doc], kinds: Sequence[Kind], count: int) -> set[str]:
     """A random `count` of the distinct texts, but never the last one that has a label.
 
     They are the same for every seed, so that students can share a teacher.
     """
     labels: dict[str, set[object]] = {}
     for doc in docs:
-        labels.setdefault(doc.text, set()).update(_labels(doc, layers))
+        labels.setdefault(doc.text, set()).update(_labels(doc, kinds))
     remaining = Counter(label for each in labels.values() for label in each)
     texts = list(labels)
     chosen: set[str] = set()
@@ -39,8 +36,7 @@ def held_out_texts(docs: Sequence[Doc], layers: Sequence[Layer], count: int) -> 
     return chosen
 
 
-def _labels(doc: Doc, layers: Sequence[Layer]) -> Iterable[object]:
-    yield from labels_in(doc, layers)
-    for kind in _TOKEN_LABELS.keys() & {layer.kind for layer in layers}:
-        columns: list[int | str] = [_TOKEN_LABELS[kind], "POS" if kind == "morphologizer" else _TOKEN_LABELS[kind]]
-        yield from ((kind, *values) for values in doc.to_array(columns).tolist())
+def _labels(doc: Doc, kinds: Sequence[Kind]) -> Iterable[object]:
+    for kind in kinds:
+        outputs = set(kind.output_labels(doc))
+        yield from ((kind, label) for _, label in kind.labelled(doc) if label in outputs)

@@ -190,5 +190,5 @@ def _other_tasks(counts: Counter[str], n_texts: int, are_single_words: bool) -> 
     words = [word for name in counts.elements() for word in name.split()]
     if "O" in words and (are_single_words or len(words) > 2 * n_texts) and are_entity_tags(words):
         yield "entity tags that don't match the text's words"
-    if n_texts >= _MIN_TEXTS and len(counts) > 0.9 * n_texts:
-        yield "free text or identifiers"
+    if n_texts >= _MIN_TEXTS and len(counts) > 0.9 * n_texts and len(words) > 3 * n_texts:
+        yield "free text"

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from spacy.language import Language
 from spacy.tokens import Doc
 
+from ..annotation import Kind, kind_named
 from ..config.schema import RunSettings
-from ..data.annotation import Layer
 from ..data.readers import check_encoding
 from ..errors import InputError, some_names, suggest
 from ..events import Emit
@@ -44,14 +44,14 @@ def read_labels(
     run: RunSettings,
     emit: Emit,
     *,
-    layers: Sequence[Layer] | None = None,
+    kinds: Sequence[Kind] | None = None,
     dev_splits: Sequence[Split] = ("dev", "test"),
     known: Sequence[str] = (),
     is_guess: bool = False,
 ) -> LabelSet:
     """Each path is a file, folder, glob or archive. The Docs are on `nlp.vocab`.
 
-    `layers` say whether spans are entities or a span group, and whether categories are exclusive. Where they are
+    `kinds` say whether spans are entities or a span group, and whether categories are exclusive. Where they are
     silent, the labels decide. Of a `dev` with splits, the first of `dev_splits` that it has is read. With no `dev`,
     the validation split of `train` is, unless `dev_splits` is empty. A reading that `is_guess` only finds out
     what is annotated, so it may lose much. Labels are spelt as in `known`, or as `nlp` has them.
@@ -68,8 +68,8 @@ def read_labels(
     train_records, dev_records = (merge_answers(part.records, problems, emit) for part in parts[:2])
     records = [*train_records, *dev_records]
     make_docs(records, nlp)
-    set_spans(train_records, dev_records, layers or (), problems, emit)
-    set_categories(train_records, dev_records, layers or (), problems)
+    set_spans(train_records, dev_records, kinds or (), problems, emit)
+    set_categories(train_records, dev_records, kinds or (), problems)
     train_records, dev_records = (
         [each for each in part if _is_usable(each, problems)] for part in (train_records, dev_records)
     )
@@ -78,7 +78,7 @@ def read_labels(
     for path, usable in ((train, train_records), (dev, dev_records)):
         if path and not usable:
             raise InputError("\n".join([f"{path} holds no labelled example.", *problems.messages()]))
-    _report_rare_labels(train_records, layers, problems)
+    _report_rare_labels(train_records, kinds, problems)
     problems.report(emit)
     return LabelSet([each.doc for each in train_records], [each.doc for each in dev_records], parts[0].forms)
 
@@ -120,22 +120,23 @@ def _is_usable(record: Record, problems: Problems) -> bool:
     return is_usable
 
 
-def _report_rare_labels(records: Sequence[Record], layers: Sequence[Layer] | None, problems: Problems) -> None:
+def _report_rare_labels(records: Sequence[Record], kinds: Sequence[Kind] | None, problems: Problems) -> None:
     """Tags, relations and lemmas are left out: any treebank has rare ones."""
-    uses = [(label, record.place) for record in records for label in labels_in(record.doc, layers)]
+    uses = [(label, record.place) for record in records for label in labels_in(record.doc, kinds)]
     counts = Counter(label for label, _ in uses)
     # A span may be both an entity and in a group.
     for name, place in dict.fromkeys((label[1], place) for label, place in uses if counts[label] == 1):
         problems.add("seen_once", place, repr(name))
 
 
-def labels_in(doc: Doc, layers: Sequence[Layer] | None = None) -> Iterator[tuple[Layer, str]]:
+def labels_in(doc: Doc, kinds: Sequence[Kind] | None = None) -> Iterator[tuple[Kind, str]]:
     """Each positive category and each span's label."""
-    if layers is None:
-        layers = [Layer("ner"), Layer("textcat"), *(Layer("spancat", key) for key in doc.spans)]
-    for layer in dict.fromkeys(layers):
-        if layer.is_classifier:
-            yield from ((layer, name) for name, value in doc.cats.items() if value > 0.5)
-        elif layer.kind in ("ner", "spancat"):
-            spans = doc.ents if layer.kind == "ner" else doc.spans.get(layer.spans_key, ())
-            yield from ((layer, span.label_) for span in spans)
+    if kinds is None:
+        kinds = [
+            kind_named("ner"),
+            kind_named("textcat_multilabel"),
+            *(kind_named("spancat", key) for key in doc.spans),
+        ]
+    for kind in dict.fromkeys(kinds):
+        if kind.has_chosen_labels:
+            yield from ((kind, label) for _, label in kind.labelled(doc))

@@ -5,22 +5,21 @@ from collections.abc import Sequence
 from spacy.tokens import Span
 from spacy.util import filter_spans
 
-from ..data.annotation import Layer
+from ..annotation import DEFAULT_SPANS_KEY, Kind
 from ..events import Emit, Notice
 from .problems import Problems
 from .records import Record
 
-DEFAULT_SPANS_KEY = "sc"
 # Overlaps in no more than this share of the texts with spans are taken for slips.
 _RARE_OVERLAPS = 0.1
 
 
 def set_spans(
-    train: Sequence[Record], dev: Sequence[Record], layers: Sequence[Layer], problems: Problems, emit: Emit
+    train: Sequence[Record], dev: Sequence[Record], kinds: Sequence[Kind], problems: Problems, emit: Emit
 ) -> None:
     aligned = [(record, *_align(record, problems)) for record in (*train, *dev) if record.spans is not None]
-    keys = [layer.spans_key for layer in layers if layer.kind == "spancat"]
-    has_ner = any(layer.kind == "ner" for layer in layers)
+    keys = [kind.spans_key for kind in kinds if kind.factory == "spancat"]
+    has_ner = any(kind.factory == "ner" for kind in kinds)
     if not keys and not has_ner:
         deciding = aligned[: sum(record.spans is not None for record in train)] or aligned
         overlapping = [record for record, spans, _ in deciding if len(filter_spans(spans)) < len(spans)]

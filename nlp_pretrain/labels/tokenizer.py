@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from ..data.annotation import Layer
+from ..annotation import Kind
 from ..errors import ConfigError
 from ..events import Emit, RunWarning
 from .docs import is_unspaced
@@ -16,21 +16,20 @@ NEGLIGIBLE = 0.01
 _NOTABLE = 0.05
 TOO_MANY = 0.3
 _SAMPLE_WORDS = 20_000
-_TOKEN_KINDS = ("tagger", "morphologizer", "trainable_lemmatizer", "parser")
 # For the languages whose default tokenizer doesn't find words: the setting, and the package that it needs.
 _SEGMENTERS = {"zh": ("jieba", "jieba")}
 
 
-def mismatch(docs: Iterable[Doc], nlp: Language, layers: Sequence[Layer]) -> float:
+def mismatch(docs: Iterable[Doc], nlp: Language, kinds: Sequence[Kind]) -> float:
     """The share of annotated tokens, or else of spans, whose bounds the tokenizer doesn't find in their text."""
     wrong, total = [0, 0], [0, 0]
     n_words = 0
     for doc in docs:
-        has_tokens = any(layer.kind in _TOKEN_KINDS and layer.is_in(doc) for layer in layers)
+        has_tokens = any(not kind.has_chosen_labels and any(kind.labelled(doc)) for kind in kinds)
         spans = [
             span
-            for layer in layers
-            for span in (doc.ents if layer.kind == "ner" else doc.spans.get(layer.spans_key, ()))
+            for kind in kinds
+            for span in (doc.ents if kind.factory == "ner" else doc.spans.get(kind.spans_key, ()))
         ]
         if not has_tokens and not spans:
             continue
@@ -46,9 +45,9 @@ def mismatch(docs: Iterable[Doc], nlp: Language, layers: Sequence[Layer]) -> flo
     return max(n_wrong / max(1, n_total) for n_wrong, n_total in zip(wrong, total, strict=True))
 
 
-def check_tokenizer(docs: Sequence[Doc], nlp: Language, layers: Sequence[Layer], emit: Emit) -> float:
+def check_tokenizer(docs: Sequence[Doc], nlp: Language, kinds: Sequence[Kind], emit: Emit) -> float:
     """Refuse labels that the pipeline could not reproduce on plain text. It returns their `mismatch`."""
-    share = mismatch(docs, nlp, layers)
+    share = mismatch(docs, nlp, kinds)
     found = f"The tokenizer for {nlp.lang!r} doesn't find {share:.0%} of the labels' tokens or spans in their own text"
     if share > TOO_MANY:
         raise ConfigError(f"{found}, so the pipeline would fail on plain text.\n{_remedy(docs, nlp)}")

@@ -7,14 +7,14 @@ from dataclasses import replace
 from spacy.language import Language
 from spacy.tokens import Doc
 
+from ..annotation import Kind, kind_named
 from ..config.schema import RunSettings, validate
-from ..data.annotation import Kind, Layer
 from ..errors import InputError
 from ..events import Emit, Event, Notice, RunWarning
 from ..labels import read_labels
 from ..labels.holdout import shared_message, text_key
 from ..labels.tokenizer import TOO_MANY, check_tokenizer, mismatch
-from .components import KINDS, Component, describe
+from .components import FACTORIES, Component
 from .options import InitOptions
 
 DEFAULT_MIN_ACTION_FREQ = 30
@@ -24,10 +24,9 @@ _WORDS_PER_ACTION = 1600
 _SPANS_COVERED = 0.99
 _CHEAP_SPAN_LENGTH = 8
 _MAX_SPAN_LENGTH = 32
-_TOKEN_VALUES = {"tagger": "tag_", "trainable_lemmatizer": "lemma_", "parser": "dep_"}
 
 
-class Labels:
+class LabelFiles:
     """The Docs of `--train`, if it is given. What is wrong in the files is reported once the components are known."""
 
     def __init__(self, options: InitOptions, nlp: Language) -> None:
@@ -35,7 +34,7 @@ class Labels:
         self._nlp = nlp
         self._run = validate(RunSettings, dict(options.reading), "run")
         self._events: list[Event] = []
-        self._layers: list[Layer] = []
+        self._kinds: list[Kind] = []
         self._dev: list[Doc] = []
         self.docs: list[Doc] = []
         if options.train is not None:
@@ -47,30 +46,30 @@ class Labels:
 
     def read_for(self, components: Sequence[Component]) -> None:
         """Read them again with `--dev`, as a run of these components will."""
-        self._layers = [component.layer for component in components]
-        has_spancat = any(layer.kind == "spancat" for layer in self._layers)
+        self._kinds = [component.kind for component in components]
+        has_spancat = any(kind.factory == "spancat" for kind in self._kinds)
         # The first reading may have said why it chose a spancat.
         self._events = [
             each for each in self._events if isinstance(each, Notice) and has_spancat and "spancat" in each.text
         ]
         options = self._options
-        found = read_labels(options.train, options.dev, self._nlp, self._run, self._events.append, layers=self._layers)
+        found = read_labels(options.train, options.dev, self._nlp, self._run, self._events.append, kinds=self._kinds)
         self.docs, self._dev = found.train, found.dev
 
     def fit_tokenizer(self) -> bool:
         """Whether the tokenizer gives most of what the components are to learn."""
-        return mismatch(self.docs, self._nlp, self._layers) <= TOO_MANY
+        return mismatch(self.docs, self._nlp, self._kinds) <= TOO_MANY
 
     def report(self, emit: Emit, *, checks_tokens: bool) -> None:
         """Emit what the reader found, and check the tokenizer and `--dev`."""
         for event in dict.fromkeys(self._events):
             emit(event)
         if checks_tokens:
-            check_tokenizer(self.docs, self._nlp, self._layers, emit)
+            check_tokenizer(self.docs, self._nlp, self._kinds, emit)
         if not self._dev:
             return
         dev = f"--dev {self._options.dev}" if self._options.dev else f"The validation split of {self._options.train}"
-        if self._layers and not any(layer.is_in(doc) for layer in self._layers for doc in self._dev):
+        if self._kinds and not any(kind.is_in(doc) for kind in self._kinds for doc in self._dev):
             raise InputError(f"{dev} annotates nothing that the pipeline predicts, so it can give no score.")
         texts = {text_key(doc.text) for doc in self.docs}
         n_shared = sum(text_key(doc.text) in texts for doc in self._dev)
@@ -79,32 +78,23 @@ class Labels:
         if n_shared:
             emit(RunWarning(shared_message(n_shared, len(self._dev))))
 
-    def annotate(self, layer: Layer) -> bool:
-        if layer.kind in _TOKEN_VALUES:
-            # spaCy's converters write these where a file has no value.
-            values = (getattr(token, _TOKEN_VALUES[layer.kind]) for doc in self.docs for token in doc)
-            return any(value not in ("", "-", "_") for value in values)
-        if layer.kind == "ner":
-            return any(doc.ents for doc in self.docs)
-        if layer.kind == "spancat":
-            return any(doc.spans.get(layer.spans_key) for doc in self.docs)
-        # spaCy counts the first token of any Doc as a sentence's start.
-        return any(layer.is_in(doc) for doc in self.docs if len(doc) > 1 or layer.kind != "senter")
+    def annotate(self, kind: Kind) -> bool:
+        return any(map(kind.has_values, self.docs))
 
     def components(self) -> list[Component]:
         """A component for each kind of annotation."""
-        layers = [layer for kind in KINDS for layer in self._candidates(kind) if self.annotate(layer)]
-        return [Component(layer.kind, layer) for layer in layers]
+        kinds = [kind for factory in FACTORIES for kind in self._candidates(factory) if self.annotate(kind)]
+        return [Component(kind.factory, kind) for kind in kinds]
 
-    def _candidates(self, kind: Kind) -> list[Layer]:
-        if kind == "spancat":
-            return [Layer(kind, key) for key in sorted({key for doc in self.docs for key in doc.spans})]
-        if kind == "senter":
+    def _candidates(self, factory: str) -> list[Kind]:
+        if factory == "spancat":
+            return [kind_named(factory, key) for key in sorted({key for doc in self.docs for key in doc.spans})]
+        if factory == "senter":
             has_boundaries = any(token.is_sent_start for doc in self.docs for token in doc[1:])
-            return [Layer(kind)] if has_boundaries and not self.annotate(Layer("parser")) else []
-        if Layer(kind).is_classifier and (kind == "textcat") != self._are_categories_exclusive():
+            return [kind_named(factory)] if has_boundaries and not self.annotate(kind_named("parser")) else []
+        if kind_named(factory).is_classifier and (factory == "textcat") != self._are_categories_exclusive():
             return []
-        return [Layer(kind)]
+        return [kind_named(factory)]
 
     def _are_categories_exclusive(self) -> bool:
         has_one_each = all(sum(value > 0.5 for value in doc.cats.values()) == 1 for doc in self.docs if doc.cats)
@@ -115,16 +105,16 @@ class Labels:
         return sorted({name for doc in self.docs for name in doc.cats})
 
     def summary(self) -> str:
-        return ", ".join(describe(component.layer) for component in self.components()) or "nothing"
+        return ", ".join(component.kind.description for component in self.components()) or "nothing"
 
     def fit(self, component: Component, emit: Emit) -> Component:
         """The new component, with the settings that depend on the labels."""
-        if component.layer.kind == "parser":
+        if component.kind.factory == "parser":
             return replace(component, min_action_freq=self.min_action_freq(DEFAULT_MIN_ACTION_FREQ, emit))
-        if component.layer.kind == "spancat" and self.annotate(component.layer):
-            sizes = {*component.sizes, *self._span_sizes(component.layer.spans_key, emit)}
+        if component.kind.factory == "spancat" and self.annotate(component.kind):
+            sizes = {*component.sizes, *self._span_sizes(component.kind.spans_key, emit)}
             return replace(component, sizes=tuple(sorted(sizes)))
-        if component.layer.is_classifier:
+        if component.kind.is_classifier:
             return replace(component, categories=component.categories.union(self.categories))
         return component
 

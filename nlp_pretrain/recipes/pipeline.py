@@ -13,8 +13,8 @@ from ..config.tree import lookup
 from ..errors import ConfigError
 from ..events import Emit, Notice, RunWarning
 from ..labels.tokenizer import word_segmenter
-from .components import Component, component_of, requested_kinds, with_unique_names
-from .labels import DEFAULT_MIN_ACTION_FREQ, Labels
+from .components import Component, component_of, requested_factories, with_unique_names
+from .labels import DEFAULT_MIN_ACTION_FREQ, LabelFiles
 from .options import InitOptions
 from .rendering import literal, new_pipeline
 from .sources import absolute, is_same_path, trained_config
@@ -26,15 +26,15 @@ _STOCK_READER = "spacy.Corpus.v1"
 
 
 def new_pipeline_config(options: InitOptions, teacher: SpacyTeacher | None, emit: Emit) -> str:
-    kinds = None if options.pipeline is None else requested_kinds(options.pipeline)
+    factories = None if options.pipeline is None else requested_factories(options.pipeline)
     lang = choose_language(options, None, teacher, emit)
     with config_errors(f"A pipeline for --lang {lang}"):
         nlp = spacy.blank(lang)
-    supervision = Supervision(Labels(options, nlp), teacher)
-    components = with_unique_names(supervision.components() if kinds is None else supervision.requested(kinds))
+    supervision = Supervision(LabelFiles(options, nlp), teacher)
+    components = with_unique_names(supervision.components() if factories is None else supervision.requested(factories))
     if not components and teacher:
         raise ConfigError(
-            f"The teacher {teacher.name} has no trainable component of a kind that init writes.\n"
+            f"The teacher {teacher.name} has no trainable component of a factory that init writes.\n"
             "Name those that are to learn its annotations, as in --pipeline ner."
         )
     supervision.labels.read_for(components)
@@ -46,14 +46,14 @@ def new_pipeline_config(options: InitOptions, teacher: SpacyTeacher | None, emit
             Notice(f"The labels' tokens are words, so the pipeline finds words with {segmenter}, and needs it to run.")
         )
         nlp = spacy.blank(lang, config={"nlp": {"tokenizer": {"segmenter": segmenter}}})
-        supervision = Supervision(Labels(options, nlp), teacher)
+        supervision = Supervision(LabelFiles(options, nlp), teacher)
         supervision.labels.read_for(components)
     supervision.require(components, "leave it out of --pipeline")
-    why = "" if kinds else f", from what {'the teacher predicts' if teacher else 'the labels annotate'}"
+    why = "" if factories else f", from what {'the teacher predicts' if teacher else 'the labels annotate'}"
     why += " and the labels annotate" if why and teacher and options.train else ""
     emit(Notice(f"Components: {', '.join(each.name for each in components)}{why}."))
     if teacher and (others := teacher.other_names()):
-        emit(Notice(f"Not carried over from the teacher, being rule-based or of another kind: {', '.join(others)}."))
+        emit(Notice(f"Not carried over from the teacher, being rule-based or of another factory: {', '.join(others)}."))
     supervision.report(components, emit)
     fitted = [supervision.labels.fit(each, emit) for each in components]
     return new_pipeline("pipeline", lang, fitted, options, segmenter)
@@ -72,7 +72,7 @@ def user_pipeline_config(source: str, options: InitOptions, teacher: SpacyTeache
     if dev and not is_dev_given and not os.path.exists(dev):
         emit(RunWarning(f"The config's development corpus, {dev}, does not exist. Name another with --dev."))
         dev = None
-    supervision = Supervision(Labels(replace(options, train=train, dev=dev), _tokenizer_only(user)), teacher)
+    supervision = Supervision(LabelFiles(replace(options, train=train, dev=dev), _tokenizer_only(user)), teacher)
     if train != options.train:
         emit(Notice("The config has its own reader for the labels, so they are not checked until the run starts."))
     else:
@@ -96,7 +96,7 @@ def _check_components(user: UserConfig, supervision: Supervision, emit: Emit) ->
     supervision.require(new, "take it out of the config")
     uses_gold_tokens = lookup(config, f"{config['training']['train_corpus']}.gold_preproc")
     supervision.report(components, emit, checks_tokens=not uses_gold_tokens)
-    for parser in (each.name for each in new if each.layer.kind == "parser"):
+    for parser in (each.name for each in new if each.kind.factory == "parser"):
         current = blocks[parser].get("min_action_freq", DEFAULT_MIN_ACTION_FREQ)
         if isinstance(current, int) and (lowered := supervision.labels.min_action_freq(current, emit)):
             user.written["components"][parser]["min_action_freq"] = lowered

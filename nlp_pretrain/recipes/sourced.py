@@ -8,8 +8,8 @@ from ..config.tree import Section
 from ..config.upgrade import OUR_READER
 from ..errors import ConfigError
 from ..events import Emit, Notice
-from .components import Component, components_of, describe, requested_kinds, with_unique_names
-from .labels import Labels
+from .components import Component, components_of, requested_factories, with_unique_names
+from .labels import LabelFiles
 from .options import InitOptions
 from .rendering import add_recipe, literal, sections_text, standalone_component, width_of
 from .sources import trained_config
@@ -17,22 +17,19 @@ from .supervision import Supervision, is_learned
 from .teachers import SpacyTeacher, choose_language
 from .user_config import find_place, refuse_transformer
 
-# Nobody annotates these in passing, whereas a treebank has tags and lemmas whether or not they are wanted.
-_ALWAYS_WANTED = ("ner", "spancat", "textcat", "textcat_multilabel")
-
 
 def sourced_pipeline_config(source: str, options: InitOptions, teacher: SpacyTeacher | None, emit: Emit) -> str:
     refuse_transformer(trained_config(source), source, is_trained=True)
     nlp = load_trained_pipeline(source)
     choose_language(options, (source, str(nlp.lang)), teacher, emit)
-    supervision = Supervision(Labels(options, nlp), teacher)
+    supervision = Supervision(LabelFiles(options, nlp), teacher)
     existing = components_of(nlp, nlp.pipe_names)
     added = with_unique_names(_additions(nlp, existing, supervision, options), nlp.component_names)
     supervision.labels.read_for(existing + added)
     supervision.require(added, "leave it out of --pipeline")
     emit(Notice(f"Components: {', '.join(nlp.component_names) or 'none'}, from {source}."))
     for each in added:
-        emit(Notice(f"Added a new {each.name}, with its own tok2vec, for the {describe(each.layer)}."))
+        emit(Notice(f"Added a new {each.name}, with its own tok2vec, for the {each.kind.description}."))
     supervision.report(existing + added, emit)
     sections = "\n".join(standalone_component(supervision.labels.fit(each, emit)) for each in added)
 
@@ -51,11 +48,12 @@ def _additions(
 ) -> list[Component]:
     if options.pipeline is not None:
         names = [name for name in options.pipeline if name not in nlp.component_names]
-        requested = supervision.requested(requested_kinds(names)) if set(names) - {"tok2vec"} else []
-        return [each for each in requested if each.layer not in [other.layer for other in existing]]
+        requested = supervision.requested(requested_factories(names)) if set(names) - {"tok2vec"} else []
+        return [each for each in requested if each.kind not in [other.kind for other in existing]]
     annotated = supervision.labels.components()
     missing = [each for each in annotated if not is_learned(each, existing)]
-    return missing if missing == annotated else [each for each in missing if each.layer.kind in _ALWAYS_WANTED]
+    # A treebank has tags and lemmas whether or not they are wanted.
+    return missing if missing == annotated else [each for each in missing if each.kind.has_chosen_labels]
 
 
 def _place(source: str, names: list[str], blocks: Section, *, is_supervised: bool) -> Section:

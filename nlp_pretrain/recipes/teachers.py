@@ -7,29 +7,18 @@ from dataclasses import dataclass, replace
 from spacy.language import Language
 from spacy.util import get_lang_class
 
-from .. import teacher
+from .. import teachers
+from ..annotation import Kind
 from ..config.functions import config_errors
 from ..config.trained import load_trained_pipeline
-from ..data.annotation import Layer
 from ..errors import ConfigError, install_extra
 from ..events import Emit, Notice, RunWarning
-from .components import KINDS, Component, components_of, stock_component
+from .components import FACTORIES, Component, components_of, stock_component
 from .options import InitOptions
 from .transformer import names_model
 
 ENCODER_FACTORIES = ("tok2vec", "transformer", "curated_transformer")
 _MULTILINGUAL = ("xx", "mul")
-_ASSIGNED = {
-    "tagger": "token.tag",
-    "morphologizer": "token.pos",
-    "trainable_lemmatizer": "token.lemma",
-    "senter": "token.is_sent_start",
-    "parser": "token.dep",
-    "ner": "doc.ents",
-    "spancat": "doc.spans",
-    "textcat": "doc.cats",
-    "textcat_multilabel": "doc.cats",
-}
 
 
 @dataclass(frozen=True)
@@ -43,15 +32,15 @@ class SpacyTeacher:
 
     def components(self) -> list[Component]:
         """A component for each kind of annotation that its trainable components give."""
-        found = {each.layer: each for each in components_of(self.nlp, self.nlp.pipe_names)}
-        components = [each for each in found.values() if not each.layer.is_classifier]
-        classifiers = [each for each in components_of(self.nlp, self.nlp.pipe_names) if each.layer.is_classifier]
+        found = {each.kind: each for each in components_of(self.nlp, self.nlp.pipe_names)}
+        components = [each for each in found.values() if not each.kind.is_classifier]
+        classifiers = [each for each in components_of(self.nlp, self.nlp.pipe_names) if each.kind.is_classifier]
         # The categories of several classifiers don't exclude each other.
         if len(classifiers) > 1:
             categories = frozenset(name for each in classifiers for name in each.categories)
             classifiers = [replace(stock_component("textcat_multilabel"), categories=categories)]
         components += classifiers
-        return sorted(components, key=lambda each: KINDS.index(each.layer.kind))
+        return sorted(components, key=lambda each: FACTORIES.index(each.kind.factory))
 
     def other_names(self) -> list[str]:
         """Its rule-based components, and trainable ones of which `init` writes none."""
@@ -59,17 +48,17 @@ class SpacyTeacher:
         names = [name for name in self.nlp.pipe_names if name not in known]
         return [name for name in names if self.nlp.get_pipe_meta(name).factory not in ENCODER_FACTORIES]
 
-    def annotates(self, layer: Layer) -> bool:
+    def annotates(self, kind: Kind) -> bool:
         """By any component, a rule-based one too."""
         for name in self.nlp.pipe_names:
             meta, config = self.nlp.get_pipe_meta(name), self.nlp.get_pipe_config(name)
             # These two don't declare all that they assign.
-            if meta.factory == "attribute_ruler" and layer.kind in ("tagger", "morphologizer"):
+            if meta.factory == "attribute_ruler" and kind.factory in ("tagger", "morphologizer"):
                 return True
-            if meta.factory == "span_ruler" and layer.kind == "ner" and config.get("annotate_ents"):
+            if meta.factory == "span_ruler" and kind.factory == "ner" and config.get("annotate_ents"):
                 return True
-            has_key = layer.kind != "spancat" or config.get("spans_key", layer.spans_key) == layer.spans_key
-            if _ASSIGNED[layer.kind] in meta.assigns and has_key:
+            has_key = kind.factory != "spancat" or config.get("spans_key", kind.spans_key) == kind.spans_key
+            if kind.assigns in meta.assigns and has_key:
                 return True
         return False
 
@@ -89,7 +78,7 @@ def check_encoder(name: str, emit: Emit) -> None:
             "Give a model's name, such as google-bert/bert-base-cased, or a folder with config.json or config.cfg."
         )
     if has_extra():
-        teacher.check_encoder(name)
+        teachers.check_encoder(name)
     else:
         emit(RunWarning(f"A teacher needs an extra, so {name} is not checked. {install_extra('teacher')}"))
 

@@ -1,7 +1,7 @@
 """The configs of a run that pretrains only the tok2vec."""
 
 from ..config.load import ConfigSource
-from .components import requested_kinds, stock_component
+from .components import requested_factories, stock_component
 from .options import InitOptions
 from .rendering import new_pipeline
 from .user_config import load_user_config
@@ -13,5 +13,5 @@ def tok2vec_config(options: InitOptions, parsed: ConfigSource | None = None) -> 
     """`parsed` is the config of `--from`, if it has been read already."""
     if (source := options.source if parsed is None else parsed) is not None:
         return load_user_config(source, "tok2vec").text("tok2vec", options)
-    kinds = requested_kinds(DEFAULT_PIPELINE if options.pipeline is None else options.pipeline)
+    kinds = requested_factories(DEFAULT_PIPELINE if options.pipeline is None else options.pipeline)
     return new_pipeline("tok2vec", options.lang or "en", list(map(stock_component, kinds)), options)

@@ -13,7 +13,7 @@ from ..config.upgrade import OUR_READER
 from ..engines.masked_lm import needs_extra
 from ..errors import ConfigError, MissingExtra
 from ..events import Emit, RunWarning
-from .components import requested_kinds, stock_component
+from .components import requested_factories, stock_component
 from .options import InitOptions
 from .rendering import literal, sections_text, transformer_pipeline, transformer_recipe
 from .tok2vec import DEFAULT_PIPELINE
@@ -32,7 +32,7 @@ def names_model(source: str) -> bool:
 
 def model_config(model: str, options: InitOptions, emit: Emit) -> str:
     """For a new pipeline on this model."""
-    kinds = requested_kinds(DEFAULT_PIPELINE if options.pipeline is None else options.pipeline)
+    kinds = requested_factories(DEFAULT_PIPELINE if options.pipeline is None else options.pipeline)
     pipeline = transformer_pipeline(model, options.lang or "en", list(map(stock_component, kinds)))
     text = transformer_recipe(model, pipeline, options)
     try:

@@ -21,7 +21,7 @@ from spacy.pipeline.tagger import tagger_score
 from spacy.training import Example
 from spacy.util import registry
 
-from ..data.annotation import Layer
+from ..annotation import Kind
 from .categories import Classifier, classifiers_of, score_categories
 from .counts import GroupedTexts, LabelTable, Metrics
 from .coverage import Coverage
@@ -51,16 +51,16 @@ _COUNTERS: list[tuple[object, list[_Counter]]] = [
 
 
 class Scorer:
-    def __init__(self, nlp: Language, layers: Mapping[str, Layer | None], coverage: Coverage) -> None:
+    def __init__(self, nlp: Language, kinds: Mapping[str, Kind | None], coverage: Coverage) -> None:
         """Of `nlp`, only the scorers and `training.score_weights` are used, so any model's predictions can be scored.
 
-        `layers` has what its components predict, where that is known.
+        `kinds` has what its components predict, where that is known.
         """
         self.coverage = coverage
         self.configured_weights: dict[str, float] = {
             name: float(weight) for name, weight in nlp.config["training"]["score_weights"].items() if weight
         }
-        self._layers = layers
+        self._kinds = kinds
         self._pipes: dict[str, Any] = {name: pipe for name, pipe in nlp.pipeline if hasattr(pipe, "score")}
         self._classifiers = classifiers_of(nlp)
         self._counters = {name: _counters(pipe, self._classifiers.get(name)) for name, pipe in self._pipes.items()}
@@ -101,8 +101,8 @@ class Scorer:
     def _annotated(self, name: str, texts: GroupedTexts) -> GroupedTexts:
         if classifier := self._classifiers.get(name):
             return texts.where(lambda example: bool(classifier.truth(example)))
-        layer = self._layers.get(name)
-        return texts.where(lambda example: layer.is_in(example.reference)) if layer else texts
+        kind = self._kinds.get(name)
+        return texts.where(lambda example: kind.is_in(example.reference)) if kind else texts
 
     def _call(self, name: str, texts: GroupedTexts) -> Estimate:
         """The component's own scorer, with its results as they are."""

@@ -18,7 +18,7 @@ def test_the_key_and_manifest_of_a_corpus_of_files(project, monkeypatch):
     project.write("corpus.jsonl", json_lines(["One short text", " "]) + "oops\n")
     project.docs()
     name, manifest = manifest_of(project)
-    assert name == "corpus-46122075a6637dea59e6026179904083"
+    assert name == "corpus-0b6657d406c3a57a831383a45421a8f7"
     assert list(manifest) == ["checksum", "digests", "facts"]
     assert manifest["checksum"] == "a35b4167e0a0cfe1ead0b5fdd8eb4d870773431ab117d64c1b23c78efb854d59"
     assert sorted(manifest["digests"]) == ["keys", "starts", "string_ends", "strings", "tokens"]

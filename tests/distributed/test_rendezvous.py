@@ -9,11 +9,11 @@ import pytest
 from nlp_pretrain import PretrainError
 from nlp_pretrain.data import from_files, sampler
 from nlp_pretrain.distributed import timeouts
-from nlp_pretrain.teacher import encoder, target_cache, target_writer
+from nlp_pretrain.teachers.states import encoder, target_cache, target_writer
 
 from ..commands import Fork, start_program, training_arguments
 from ..support import json_lines, make_texts, objective
-from ..teacher.models import save_tiny
+from ..teachers.models import save_tiny
 from .ranks import (
     SGD,
     SMALL,

@@ -1,7 +1,7 @@
 import pytest
 
 from ..tasks.transformer_project import TransformerProject
-from ..teacher.models import save_tiny
+from ..teachers.models import save_tiny
 
 
 @pytest.mark.slow

@@ -20,8 +20,8 @@ from ..tasks.pipeline import toy
 
 
 def options_for(project, labelled, **changes):
-    data = Path(labelled["paths.train"])
-    defaults = {"train": data, "dev": data, "checkpoints": [], "seeds": 1, "steps": 3, "overrides": {}, "gpu_id": -1}
+    train, dev = map(Path, labelled.values())
+    defaults = {"train": train, "dev": dev, "checkpoints": [], "seeds": 1, "steps": 3, "overrides": {}, "gpu_id": -1}
     return EvaluationOptions(folder=project.out, **defaults | changes)
 
 
@@ -74,8 +74,9 @@ def test_wrong_input_is_refused(project, labelled):
     project.run()
     cases = {
         "does not exist": {"dev": project.folder / "missing.spacy"},
+        "Every text of --dev is in --train": {"dev": Path(labelled["paths.train"])},
         "is damaged": {"train": project.write("bad.spacy", "text")},
-        "holds no labelled example": {"train": project.corpus},
+        "no key or column named 'label'": {"train": project.corpus},
         "Did you mean model-last.bin": {"checkpoints": ["model-lats.bin"]},
         "has only a tok2vec": {"overrides": {"nlp.pipeline": ["tok2vec"]}},
         "don't fit": {"overrides": {f"{ENCODE}.width": 8}},
@@ -88,7 +89,7 @@ def test_wrong_input_is_refused(project, labelled):
 
 
 def evaluate(project, **options):
-    dev = project.write_labels("test.spacy", toy.sentences(30, seed=9))
+    dev = project.write_labels("test.spacy", toy.unseen(30, seed=9))
     overrides = {"run.threads": 1, "run.engine": "generic"} | options.pop("overrides", {})
     options = {"train": project.labels, "dev": dev, "seeds": 1, "steps": 2, "overrides": overrides} | options
     return nlp_pretrain.evaluate(project.out, **options)
@@ -97,7 +98,7 @@ def evaluate(project, **options):
 @pytest.mark.slow
 def test_a_classifier_is_compared_with_a_bag_of_words_and_vectors_from_any_label_file(tmp_path):
     project = toy.PipelineProject(tmp_path, toy.config(["textcat"]))
-    project.run({"run.max_words": 600, "paths.dev": project.write_labels("dev.spacy", toy.sentences(9, seed=5))})
+    project.run({"run.max_words": 600, "paths.dev": project.write_labels("dev.spacy", toy.unseen(9, seed=5))})
     rows = "".join(f"{doc.text},{max(doc.cats, key=doc.cats.get)}\n" for doc in toy.sentences(60))
     table = project.write("train.csv", f"text,label\n{rows}")
     result = evaluate(project, train=table, dev=tmp_path / "dev.spacy", vectors=save_vectors(tmp_path / "v", "default"))
@@ -106,7 +107,7 @@ def test_a_classifier_is_compared_with_a_bag_of_words_and_vectors_from_any_label
     assert results["vectors"]["bytes"] > results["none"]["bytes"] != results["bow"]["bytes"]
     assert all(each["words_per_second"] > 0 for each in results.values())
     nlp = spacy.load(project.pipeline)
-    expected = nlp.evaluate(toy.examples(nlp, toy.sentences(9, seed=5, vocab=nlp.vocab)))
+    expected = nlp.evaluate(toy.examples(nlp, toy.unseen(9, seed=5, vocab=nlp.vocab)))
     assert results["pipeline"]["scores"]["score"]["mean"] == pytest.approx(100 * expected["cats_score"])
     good = {key: 100 * value for key, value in expected["cats_f_per_type"]["good"].items()}
     assert results["pipeline"]["labels"]["cats"]["good"] == pytest.approx(good)
@@ -130,7 +131,7 @@ def test_a_run_and_evaluate_agree_on_a_new_entity_type_and_report_the_old_ones(t
     def relabelled(count, seed):
         """Only nouns are entities, and every third text has no annotation of entities at all."""
         docs = []
-        for index, old in enumerate(toy.sentences(count, seed)):
+        for index, old in enumerate((toy.unseen if seed else toy.sentences)(count, seed)):
             tags = {"ents": ["O", "O", "O", "B-THING", "O"]} if index % 3 else {"tags": [each.tag_ for each in old]}
             docs.append(Doc(old.vocab, [each.text for each in old], [bool(each.whitespace_) for each in old], **tags))
         return docs
@@ -155,10 +156,10 @@ def test_a_run_and_evaluate_agree_on_a_new_entity_type_and_report_the_old_ones(t
 
 @pytest.mark.slow
 def test_a_fine_tuned_teacher_is_scored_from_the_cache(tmp_path):
-    from ..teacher.models import save_tiny
+    from ..teachers.models import save_tiny
 
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]))
-    dev = project.write_labels("dev.spacy", toy.sentences(9, seed=5))
+    dev = project.write_labels("dev.spacy", toy.unseen(9, seed=5))
     teacher = {"run.teacher.model": save_tiny(tmp_path / "tiny", "wordpiece"), "run.teacher.epochs": 1}
     summary = project.run(teacher | {"run.teacher.precision": "fp32", "run.max_words": 100, "paths.dev": dev})
     row = evaluate(project, dev=dev)["results"]["teacher"]

@@ -17,7 +17,7 @@ def nlp():
 def read(tmp_path, nlp):
     """Read a file of this content, which is text, bytes, JSON objects or a folder's files. With none, it must exist."""
 
-    def read(content, name="labels.jsonl", layers=None, dev=None, **settings):
+    def read(content, name="labels.jsonl", kinds=None, dev=None, **settings):
         if isinstance(content, list):
             content = "".join(json.dumps(each) + "\n" for each in content)
         if isinstance(content, dict):
@@ -33,7 +33,7 @@ def read(tmp_path, nlp):
             nlp,
             RunSettings(**settings),
             events.append,
-            layers=layers,
+            kinds=kinds,
         )
         docs = found.train
         assert all(doc.vocab is nlp.vocab for doc in docs)

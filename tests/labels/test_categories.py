@@ -6,7 +6,7 @@ import json
 import pytest
 
 from nlp_pretrain import InputError
-from nlp_pretrain.data.annotation import Layer
+from nlp_pretrain.annotation import kind_named
 
 ROWS = [("Très bon", "pos"), ("Bad", "neg"), ("Good", "pos"), ("Poor", "neg")]
 POS, NEG = {"neg": 0.0, "pos": 1.0}, {"neg": 1.0, "pos": 0.0}
@@ -71,7 +71,7 @@ def test_a_rejection_is_a_negative_for_that_label_only(read):
         "2 texts occur",
     ):
         assert part in result.said
-    exclusive = read(content, layers=[Layer("textcat")])
+    exclusive = read(content, kinds=[kind_named("textcat")])
     assert exclusive.cats == [{"X": 1.0, "Y": 0.0}, {"X": 0.0, "Y": 1.0}]
     assert "1 text with no positive category" in exclusive.said
 

@@ -7,7 +7,7 @@ import pytest
 from spacy.tokens import DocBin
 
 from nlp_pretrain import ConfigError, InputError
-from nlp_pretrain.data.annotation import Layer
+from nlp_pretrain.annotation import kind_named
 from nlp_pretrain.labels.holdout import held_out_texts
 from nlp_pretrain.labels.listing import listed_names
 
@@ -96,7 +96,7 @@ def test_flags_beside_a_category_are_ambiguous(read):
     assert read(None, "a.csv", labels="urgent,open").chosen[:2] == [["open"], ["open", "urgent"]]
 
 
-@pytest.mark.parametrize(("label", "what"), [("0.{}1", "scores"), ("a remark {}", "free text")])
+@pytest.mark.parametrize(("label", "what"), [("0.{}1", "scores"), ("a remark on text {}", "free text")])
 def test_what_are_no_categories_is_refused(read, label, what):
     with pytest.raises(InputError, match=f"look like {what}"):
         read(table(*map(label.format, range(40))), "a.tsv")
@@ -155,5 +155,5 @@ def test_a_split_that_is_given_alone_is_read(read):
 
 def test_no_label_is_wholly_held_out(read):
     docs = read(table(*(f"rare{n // 2}" for n in range(20)), "once"), "a.tsv").docs
-    held_out = held_out_texts(docs, [Layer("textcat")], 15)
+    held_out = held_out_texts(docs, [kind_named("textcat")], 15)
     assert len(held_out) == 10 and len({max(d.cats, key=d.cats.get) for d in docs if d.text not in held_out}) == 11

@@ -4,7 +4,7 @@ import pytest
 from spacy.tokens import DocBin
 
 from nlp_pretrain import InputError
-from nlp_pretrain.data.annotation import Layer
+from nlp_pretrain.annotation import kind_named
 
 TEXT = "New York loves Ada"
 
@@ -58,9 +58,9 @@ def test_the_layers_say_where_overlapping_spans_go(read):
     content = [answer((0, 8, "GPE"), (4, 14, "ODD"))]
     undecided = read(content)
     assert (len(undecided.docs[0].spans["sc"]), undecided.iob) == (2, ["? ? ? ?"])
-    ner = read(content, layers=[Layer("ner")])
+    ner = read(content, kinds=[kind_named("ner")])
     assert ner.iob == ["B I ? O"] and not ner.docs[0].spans and "1 span overlapping another" in ner.said
-    both = read(content, layers=[Layer("ner"), Layer("spancat", "mine")])
+    both = read(content, kinds=[kind_named("ner"), kind_named("spancat", "mine")])
     assert (len(both.docs[0].spans["mine"]), both.iob) == (2, ner.iob)
     rare = read(content + [answer((0, 3, "PER"), text=f"Ada {n}") for n in range(10)])
     assert not rare.docs[0].spans and "1 span overlapping another" in rare.said

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from nlp_pretrain import InputError
-from nlp_pretrain.data.annotation import Layer
+from nlp_pretrain.annotation import kind_named
 
 TEXTS = ["🙂 Ada left New York", "Nobody came", "Ada is in New York"]
 SPANS = [[(2, 5, "PER"), (11, 19, "GPE")], [], [(0, 3, "PER"), (10, 18, "GPE")]]
@@ -210,16 +210,16 @@ def test_spacy_2s_json(read):
 
 
 @pytest.mark.parametrize(
-    ("content", "layer", "message"),
+    ("content", "kind", "message"),
     [
         ([{"text": f"Alabama {n}", "spans": [[2, 5, "X"]]} for n in range(4)], "ner", "lose 4 of 4 spans"),
         ([{"text": f"a {n}", "spans": [[0, 1 + 90 * (n % 2), "X"]]} for n in range(8)], "ner", "lose 4 of 8 records"),
         ([{"text": f"a {n}", "label": ["X", "Y"][: 1 + n % 2]} for n in range(8)], "textcat", "textcat_multilabel"),
     ],
 )
-def test_losing_much_is_an_error(read, content, layer, message):
+def test_losing_much_is_an_error(read, content, kind, message):
     with pytest.raises(InputError, match=message):
-        read(content, layers=[Layer(layer)])
+        read(content, kinds=[kind_named(kind)])
 
 
 @pytest.mark.parametrize(

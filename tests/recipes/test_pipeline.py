@@ -11,7 +11,7 @@ from spacy.training.initialize import init_nlp
 from spacy.util import load_config_from_str
 from typer.testing import CliRunner
 
-from nlp_pretrain import ConfigError, InputError, teacher
+from nlp_pretrain import ConfigError, InputError
 from nlp_pretrain.cli import app
 from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.recipes import InitOptions, make_config, teachers
@@ -126,7 +126,7 @@ def test_a_bad_encoder_is_an_error(init, monkeypatch):
     def refuse(name):
         raise ConfigError(f"No {name}.")
 
-    monkeypatch.setattr(teacher, "check_encoder", refuse)
+    monkeypatch.setattr("nlp_pretrain.teachers.check_encoder", refuse)
     monkeypatch.setattr(teachers, "has_extra", lambda: True)
     for labels in ({}, {"train": "table.csv"}):
         with pytest.raises(ConfigError, match="No org/model"):

@@ -24,7 +24,7 @@ from nlp_pretrain.tasks.transformer.task import TransformerTask
 from nlp_pretrain.training.trainer import Trainer
 
 from ..support import interrupt, json_lines
-from ..teacher.models import SIZES, TEXT, save_tiny
+from ..teachers.models import SIZES, TEXT, save_tiny
 from .transformer_project import TransformerProject
 
 OWN = "run.transformer"

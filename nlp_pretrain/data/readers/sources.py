@@ -99,13 +99,19 @@ def _choose(folder: str, sources: list[Source], emit: Emit, is_known: IsKnown) -
         unpacked = {each.name for each in archives if _is_unpacked(each, present)}
         candidates = [each for each in candidates if each.name not in unpacked]
     # Dumps such as wiki_00 have no suffix: if no file has a known one, all are read and detected by content.
-    chosen = [each for each in candidates if is_known(each.parts[-1]) or each in archives] or candidates
+    chosen = [
+        each for each in candidates if is_known(each.parts[-1]) or (each in archives and _has_known(each, is_known))
+    ] or candidates
     if not chosen:
         raise InputError(f"The folder {folder} holds no text files.")
     names = {each.name for each in chosen}
     if others := [os.path.relpath(each.name, folder) for each in sources if each.name not in names]:
         emit(RunWarning(f"Not reading {some_names(others)} in {folder}. To choose the files yourself, give a glob."))
     return chosen
+
+
+def _has_known(archive: Source, is_known: IsKnown) -> bool:
+    return any(is_known(each.parts[-1]) and not _DOCUMENTATION.match(each.parts[-1]) for each in _members(archive))
 
 
 def _is_unpacked(archive: Source, present: set[tuple[str, int]]) -> bool:
@@ -161,9 +167,11 @@ def _dataset_shards(folder: Path) -> list[Path] | None:
 
 
 def _is_our_output(path: Path) -> bool:
-    """Whether it is a run's log or a cache manifest, which may lie inside the corpus's folder."""
+    """Whether it is a run's log or checkpoint, or a cache manifest, which may lie inside the corpus's folder."""
     if path.name in ("log.jsonl", "metrics.jsonl", "summary.json"):
         return (path.parent / "train.cfg").exists()
+    if re.fullmatch(r"save-[0-9]+\.zip", path.name):
+        return path.parent.name == "state"
     return bool(re.search(r"-[0-9a-f]{32}$", path.parent.name)) and path.name == "manifest.json"
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...data.batch import MASK_TOKEN_SHARE, RANDOM_TOKEN_SHARE, Batch
 from ...data.lexicon import Ids
-from ...teacher.alignment import special_tokens
+from ...huggingface.alignment import special_tokens
 
 # One more pass through the model costs about as much as this share of the largest group's tokens.
 _GROUP_COST = 1 / 40

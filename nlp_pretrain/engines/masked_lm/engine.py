@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ...errors import ConfigError, InputError, PretrainError, brief
-from ...teacher.hardware import DTYPES, has_bf16, torch_device
-from ...teacher.loading import suppress_warnings
+from ...huggingface.hardware import DTYPES, has_bf16, torch_device
+from ...huggingface.loading import suppress_warnings
 from ...utils.stats import LossStats
 from .batching import Group
 

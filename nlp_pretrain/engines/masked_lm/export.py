@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...teacher.loading import suppress_warnings
+from ...huggingface.loading import suppress_warnings
 from .loading import MaskedLM
 
 

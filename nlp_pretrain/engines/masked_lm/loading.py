@@ -9,8 +9,8 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForMaskedLM
 from ...config.schema import TransformerSettings
 from ...errors import ConfigError
 from ...events import Emit, RunWarning
-from ...teacher.finetuned.origin import describe_origin
-from ...teacher.loading import fingerprint_of, load_description, load_weights, loading_errors, suppress_warnings
+from ...huggingface.loading import fingerprint_of, load_description, load_weights, loading_errors, suppress_warnings
+from ...huggingface.origin import describe_origin
 
 _ROLE = "transformer"
 

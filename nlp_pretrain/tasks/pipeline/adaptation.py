@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 from spacy.language import Language
 from spacy.training import Example
 
+from ...annotation.entities import add_entities
 from ...config.load import Settings
 from ...errors import some_names
 from ...events import Emit, Notice
+from ...inference.annotator import PipelineAnnotator, pipeline_origin
 from ...scoring.coverage import UNSCORED_TYPES
-from ...teacher.spacy_pipeline import PipelineAnnotator, pipeline_origin
 from . import scoring
-from .annotation_stage import Annotator, add_entities
+from .annotation_stage import Annotator
 from .export import Origin
 from .labels import Labels
 from .roles import Components, Roles
@@ -23,8 +24,8 @@ class Original:
         self._nlp = nlp
         self._components = components
         self._sources = sorted({settings.config["components"][name]["source"] for name in components.sourced})
-        layers = components.known_layers(set(components.sourced) & set(components.learners))
-        self._recognizers = [name for name, layer in layers.items() if layer.kind == "ner"]
+        kinds = components.known_kinds(set(components.sourced) & set(components.learners))
+        self._recognizers = [name for name, kind in kinds.items() if kind.factory == "ner"]
         # The entity types that the recognizer has and the labels lack.
         self._kept_types: list[str] = []
 
@@ -56,7 +57,7 @@ class Original:
             return None
         return Annotator(
             annotate=self._running(names).annotate,
-            layers=list(self._components.known_layers(roles.rehearsed).values()),
+            kinds=list(self._components.known_kinds(roles.rehearsed).values()),
             key=[key, names],
             nlp=self._nlp,
             entity_labels=kept_types,

@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 from spacy.language import Language
 from spacy.tokens import Doc
-from spacy.tokens import Span as DocSpan
 
-from ...data.annotation import Layer
-from ...data.annotation.segments import CHUNK_WORDS, chunks, segments
-from ...data.annotation.selection import annotation_order
-from ...data.annotation.store import AnnotatedCorpus, AnnotatedText, Chunk, chunk_path, read_chunk_bytes
+from ...annotation import Kind, kind_named
+from ...annotation.entities import add_entities
+from ...annotation.segments import CHUNK_WORDS, chunks, segments
+from ...annotation.selection import annotation_order
+from ...annotation.store import AnnotatedCorpus, AnnotatedText, Chunk, chunk_path, read_chunk_bytes
 from ...data.corpus import Corpus, Span, read_spans
 from ...errors import InputError
 from ...events import Notice
-from ...teacher.spacy_pipeline import bounded_vocab
+from ...inference.annotator import bounded_vocab
 from ...training.task import Runtime
 from ...utils import clock
 from ...utils.files import digest, write_file
@@ -39,27 +39,13 @@ _MAX_SHARE_OF_RUN = 0.8
 @dataclass(frozen=True, kw_only=True)
 class Annotator:
     annotate: Annotate
-    layers: Sequence[Layer]
+    kinds: Sequence[Kind]
     # All that its annotations depend on.
     key: Any
     # The pipeline whose vocab its Docs are on.
     nlp: Language
     # If there are any, it adds only its entities with these labels to those of the annotator before it.
     entity_labels: Collection[str] = ()
-
-
-def add_entities(doc: Doc, other: Doc, labels: Collection[str]) -> None:
-    """Replace the Doc's entities of these labels by those of `other`, where they overlap none of the rest."""
-    kept = [span for span in doc.ents if span.label_ not in labels]
-    taken = {token.i for span in kept for token in span}
-    added = [
-        DocSpan(doc, span.start, span.end, span.label_)
-        for span in other.ents
-        if span.label_ in labels and taken.isdisjoint(range(span.start, span.end))
-    ]
-    outside = [doc[span.start : span.end] for span in doc.ents if span.label_ in labels]
-    doc.set_ents([], outside=outside, default="unmodified")
-    doc.set_ents(added, default="unmodified")
 
 
 class ChunkAnnotator:
@@ -75,7 +61,7 @@ class ChunkAnnotator:
         self._annotators = annotators
         self._lengths = lengths
         texts = [part.provenance.token_digest for part in corpus.train]
-        models = [[each.key, each.layers, sorted(each.entity_labels)] for each in annotators]
+        models = [[each.key, each.kinds, sorted(each.entity_labels)] for each in annotators]
         self.key = digest(texts, corpus.weights, CHUNK_WORDS, list(lengths), models, labelled)
 
     def chunks(self) -> Iterator[list[Span]]:
@@ -111,11 +97,11 @@ class ChunkAnnotator:
             for annotator, doc in zip(self._annotators, docs, strict=True):
                 if annotator.entity_labels and with_entities:
                     add_entities(with_entities, doc, annotator.entity_labels)
-                    text.add_layer(with_entities, Layer("ner"))
-                for layer in annotator.layers:
-                    text.add_layer(doc, layer)
-                    with_entities = doc if layer.kind == "ner" else with_entities
-                    if layer.splits_sentences and (layer.kind == "parser" or not sentence_starts):
+                    kind_named("ner").store(with_entities, text)
+                for kind in annotator.kinds:
+                    kind.store(doc, text)
+                    with_entities = doc if kind.factory == "ner" else with_entities
+                    if kind.splits_sentences and (kind.factory == "parser" or not sentence_starts):
                         sentence_starts = [token.i for token in doc if token.is_sent_start]
             yield from text.split([start for start in sentence_starts if random.random() < _SPLIT_PROBABILITY])
 

@@ -104,8 +104,8 @@ class PipelineExporter:
         # The components that only the annotations can score.
         self._unlabelled = [
             name
-            for name, layer in student.roles.layers.items()
-            if layer and not any(layer.is_in(example.reference) for example in labels.valid)
+            for name, kind in student.roles.kinds.items()
+            if kind and not any(kind.is_in(example.reference) for example in labels.valid)
         ]
         self._agreement = scorer.score([])
         # The student's predictions of labels that the scored texts don't annotate.

@@ -5,12 +5,12 @@ from contextlib import ExitStack, closing
 import numpy as np
 from thinc.api import Model
 
+from ...annotation.segments import chunks
+from ...annotation.selection import annotation_order
 from ...checkpoint.manager import PreviousRun
 from ...config.load import Settings
 from ...config.pipeline import NoTok2Vec, build_nlp, build_pipeline, locate_layer
 from ...config.trained import is_trained_pipeline
-from ...data.annotation.segments import chunks
-from ...data.annotation.selection import annotation_order
 from ...data.cache import Cache
 from ...data.corpus import Corpus, read_spans
 from ...errors import ConfigError
@@ -22,7 +22,7 @@ from .adaptation import Original
 from .identity import label_digests, run_identity
 from .labels import load_labels
 from .raw_text import has_raw_text, read_raw_text
-from .roles import Components, assign_roles, with_categories
+from .roles import Components, assign_roles
 from .student import build_student
 from .teachers import EncoderTeacher, PipelineTeacher, Teacher
 
@@ -63,15 +63,15 @@ class Inputs:
         width = None if self.tok2vec is None else self.tok2vec.maybe_get_dim("nO")
         self.blas_threads = self.rank_threads if (width or 0) >= _MIN_THREADED_WIDTH else 1
         self.components = components = Components(nlp, settings)
-        layers = list(components.known_layers(components.learners).values())
+        kinds = list(components.known_kinds(components.learners).values())
         stored = runtime.comm.run_on_main(lambda: label_digests(previous.identity) if previous.identity else None)
-        self.labels = labels = load_labels(settings, nlp, layers, stored, emit)
+        self.labels = labels = load_labels(settings, nlp, kinds, stored, emit)
         if unusable := [name for name in components.frozen if name not in components.sourced]:
             emit(RunWarning(f"nlp.disabled names {', '.join(unusable)}, which will be left untrained."))
         self.original = Original(nlp, components, settings)
         self.original.complete_entities(labels, emit)
         # The components that the labels have annotations for.
-        self.labelled = [name for name in components.learners if labels.annotates(components.layers[name])]
+        self.labelled = [name for name in components.learners if labels.annotates(components.kinds[name])]
         if labels.train and not has_text:
             emit(Notice("There is no raw text, so the run trains on the labels alone. Add some with --paths.raw_text"))
 
@@ -91,22 +91,22 @@ class Inputs:
             self.corpus = read_raw_text(settings, nlp, runtime, cache, previous.corpora, machine_threads)
         if isinstance(self.teacher, PipelineTeacher) and self.corpus:
             self._match(self.teacher, self.corpus)
-        if self.teacher and (untaught := [name for name in self.labelled if name not in self.teacher.layers]):
+        if self.teacher and (untaught := [name for name in self.labelled if name not in self.teacher.kinds]):
             emit(RunWarning(f"The teacher can't teach {', '.join(untaught)}, which will learn from your labels alone."))
         corpora = corpus_identities(self.corpus, {}) if self.corpus else {}
         self.identity = run_identity(settings, nlp, components, labels, corpora, self.teacher)
 
     def _open_encoder(self, name: str) -> EncoderTeacher:
-        layers = self.components.known_layers(self.labelled)
-        if not layers:
+        kinds = self.components.known_kinds(self.labelled)
+        if not kinds:
             raise ConfigError(
                 f"The teacher {name} is no installed spaCy pipeline, so it has to be fine-tuned, "
                 "and there are no labels for a component that it can teach.\nGive some with --paths.train."
             )
         # A classifier's categories are known once it is initialised.
-        nlp = build_student(self.settings, self.roles.on_labels_alone(layers), self.labels.train, self.nlp.vocab).nlp
-        layers = {each: with_categories(layer, nlp.get_pipe(each)) for each, layer in layers.items()}
-        return EncoderTeacher(self.settings.run.teacher, layers, self.labels, nlp, self.runtime, self.rank_threads)
+        nlp = build_student(self.settings, self.roles.on_labels_alone(kinds), self.labels.train, self.nlp.vocab).nlp
+        kinds = {each: kind.narrowed_to(nlp.get_pipe(each)) for each, kind in kinds.items()}
+        return EncoderTeacher(self.settings.run.teacher, kinds, self.labels, nlp, self.runtime, self.rank_threads)
 
     def _match(self, teacher: PipelineTeacher, corpus: Corpus) -> None:
         components = self.components
@@ -114,13 +114,13 @@ class Inputs:
         spans = next(chunks(annotation_order(corpus, {})))
         count = 1 + int(np.searchsorted(np.cumsum([len(span) for span in spans]), _PROBE_WORDS))
         probe = [corpus.lexicon.doc(*read_spans([span])) for span in spans[:count]]
-        teacher.match(components.known_layers(components.learners), self.labels, probe, emit)
-        if not teacher.layers:
+        teacher.match(components.known_kinds(components.learners), self.labels, probe, emit)
+        if not teacher.kinds:
             raise ConfigError(
                 f"The teacher can teach none of the components ({', '.join(components.learners)}).\n"
                 "Choose one that makes the annotations that your pipeline is to learn."
             )
-        self.roles = assign_roles(components, {*self.labelled, *teacher.layers}, has_raw_text=True, emit=emit)
+        self.roles = assign_roles(components, {*self.labelled, *teacher.kinds}, has_raw_text=True, emit=emit)
 
 
 def _check_settings(settings: Settings, *, has_text: bool) -> None:

@@ -13,10 +13,10 @@ from spacy.tokens import Doc
 from spacy.training import Example
 from thinc.api import fix_random_seed
 
+from ...annotation import Kind
 from ...config.functions import config_errors, resolve
 from ...config.load import Settings
 from ...config.tree import Section, lookup
-from ...data.annotation import Layer
 from ...errors import ConfigError, InputError
 from ...events import Emit, Notice, RunWarning
 from ...labels import read_labels
@@ -56,37 +56,37 @@ class Labels:
     def valid_digest(self) -> str:
         return _digest(self.valid)
 
-    def annotates(self, layer: Layer | None) -> bool:
+    def annotates(self, kind: Kind | None) -> bool:
         """For a component of an unknown kind, any labels may be its own."""
-        return any(layer is None or layer.is_in(example.reference) for example in self.train)
+        return any(kind is None or kind.is_in(example.reference) for example in self.train)
 
 
 def load_labels(
-    settings: Settings, nlp: Language, layers: Sequence[Layer], stored: tuple[object, object] | None, emit: Emit
+    settings: Settings, nlp: Language, kinds: Sequence[Kind], stored: tuple[object, object] | None, emit: Emit
 ) -> Labels:
     """`stored` has the digests of the labels of a run that this one may continue."""
-    train, dev = _read_corpora(settings, nlp, layers, emit)
+    train, dev = _read_corpora(settings, nlp, kinds, emit)
     where = settings.config["training"]["train_corpus"]
     block = lookup(settings.config, f"{where}.augmenter")
     augmenter = resolve(block, f"{where}.augmenter") if block else None
     as_read = Labels(train=train, valid=dev, valid_source="dev" if dev else None, augmenter=augmenter)
     share = settings.run.student.held_out_share
     # A run that began before labels were checked goes on with its own, on which its weights' shapes depend.
-    labels = as_read if dev or not stored else _hold_out(as_read, share, layers=[])
+    labels = as_read if dev or not stored else _hold_out(as_read, share, kinds=[])
     if not stored or stored != (labels.train_digest[:12], labels.valid_digest[:12]):
         labels = (
-            as_read if lookup(settings.config, f"{where}.gold_preproc") else _on_plain_text(as_read, nlp, layers, emit)
+            as_read if lookup(settings.config, f"{where}.gold_preproc") else _on_plain_text(as_read, nlp, kinds, emit)
         )
         labels = _without_shared(labels, emit)
-        labels = labels if labels.valid else _hold_out(labels, share, layers)
+        labels = labels if labels.valid else _hold_out(labels, share, kinds)
     if train:
         emit(Notice(f"Labels: {len(labels.train):,} texts of {labels.words:,} words to train on. {_describe(labels)}"))
     return labels
 
 
-def _on_plain_text(labels: Labels, nlp: Language, layers: Sequence[Layer], emit: Emit) -> Labels:
+def _on_plain_text(labels: Labels, nlp: Language, kinds: Sequence[Kind], emit: Emit) -> Labels:
     """Where a file has tokens and no text, spaCy trains and scores on those, though the pipeline never meets them."""
-    if check_tokenizer([each.reference for each in labels.train or labels.valid], nlp, layers, emit) <= NEGLIGIBLE:
+    if check_tokenizer([each.reference for each in labels.train or labels.valid], nlp, kinds, emit) <= NEGLIGIBLE:
         return labels
 
     def retokenised(example: Example) -> Example:
@@ -114,10 +114,10 @@ def _describe(labels: Labels) -> str:
     return f"{count:,} more are held out to choose by. So few give a rough score: for one to rely on, keep a test set"
 
 
-def _hold_out(labels: Labels, share: float, layers: Sequence[Layer]) -> Labels:
+def _hold_out(labels: Labels, share: float, kinds: Sequence[Kind]) -> Labels:
     texts = [example.reference.text for example in labels.train]
     count = min(int(share * len(set(texts))), _MAX_HELD_OUT)
-    chosen = held_out_texts([example.reference for example in labels.train], layers, count)
+    chosen = held_out_texts([example.reference for example in labels.train], kinds, count)
     return replace(
         labels,
         train=[example for example, text in zip(labels.train, texts, strict=True) if text not in chosen],
@@ -126,7 +126,7 @@ def _hold_out(labels: Labels, share: float, layers: Sequence[Layer]) -> Labels:
     )
 
 
-def _read_corpora(settings: Settings, nlp: Language, layers: Sequence[Layer], emit: Emit) -> list[list[Example]]:
+def _read_corpora(settings: Settings, nlp: Language, kinds: Sequence[Kind], emit: Emit) -> list[list[Example]]:
     """Those of training and of development. spaCy's own reader is given any form of label file."""
     names = [settings.config["training"][key] for key in ("train_corpus", "dev_corpus")]
     blocks = [_reader_block(name, settings) for name in names]
@@ -138,7 +138,7 @@ def _read_corpora(settings: Settings, nlp: Language, layers: Sequence[Layer], em
     )
     # A validation split can take the place only of files that are not given.
     found = read_labels(
-        train, dev, nlp, settings.run, emit, layers=layers, dev_splits=("dev", "test") if is_stock[1] else ()
+        train, dev, nlp, settings.run, emit, kinds=kinds, dev_splits=("dev", "test") if is_stock[1] else ()
     )
     corpora = []
     for where, block, docs, unset in zip(names, blocks, (found.train, found.dev), is_unset, strict=True):

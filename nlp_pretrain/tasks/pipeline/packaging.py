@@ -9,10 +9,10 @@ from spacy.tokens import DocBin
 from spacy.training import Example
 from spacy.vocab import Vocab, create_vocab
 
+from ...annotation.store import is_raw_text
 from ...config.handoff import PATH_KEY
 from ...config.load import Settings
 from ...config.tree import assign, config_text, leaves, lookup
-from ...data.annotation.store import is_raw_text
 from .labels import Labels
 from .roles import Roles
 from .student import Student, build_student

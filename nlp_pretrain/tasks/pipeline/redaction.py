@@ -15,7 +15,7 @@ from spacy.training import Example
 from spacy.vocab import Vocab
 from thinc.types import Ints2d
 
-from ...data.annotation.store import is_raw_text
+from ...annotation.store import is_raw_text
 
 _LABEL_COLUMNS = ("TAG", "POS", "MORPH", "DEP", "ENT_TYPE")
 # An edit tree of the raw text is kept if this many distinct words have it.

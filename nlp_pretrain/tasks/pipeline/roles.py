@@ -4,52 +4,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from spacy.language import Language
-from spacy.pipeline import (
-    DependencyParser,
-    EditTreeLemmatizer,
-    EntityRecognizer,
-    Morphologizer,
-    MultiLabel_TextCategorizer,
-    SentenceRecognizer,
-    SpanCategorizer,
-    Tagger,
-    TextCategorizer,
-    Tok2Vec,
-)
+from spacy.pipeline import Tok2Vec
 from spacy.pipeline.tok2vec import Tok2VecListener
 from thinc.api import Model
 
+from ...annotation import Kind, kind_of
 from ...config.load import Settings
 from ...config.pipeline import locate_layer
-from ...data.annotation import Kind, Layer
 from ...errors import ConfigError, InputError, suggest
 from ...events import Emit, Notice
-
-# Subclasses come before their bases.
-_TOKEN_KINDS: dict[type, Kind] = {
-    Morphologizer: "morphologizer",
-    SentenceRecognizer: "senter",
-    Tagger: "tagger",
-    EditTreeLemmatizer: "trainable_lemmatizer",
-    DependencyParser: "parser",
-    EntityRecognizer: "ner",
-}
-# We compute their loss ourselves, so a subclass, which may have another, is not one of them.
-_CLASSIFIER_KINDS: dict[type, Kind] = {TextCategorizer: "textcat", MultiLabel_TextCategorizer: "textcat_multilabel"}
-
-
-def layer_of(pipe: object) -> Layer | None:
-    """What a component predicts, or None if it is of no kind that we can teach."""
-    if kind := _CLASSIFIER_KINDS.get(type(pipe)):
-        return Layer(kind)
-    if isinstance(pipe, SpanCategorizer):
-        return Layer("spancat", spans_key=pipe.key)
-    return next((Layer(kind) for cls, kind in _TOKEN_KINDS.items() if isinstance(pipe, cls)), None)
-
-
-def with_categories(layer: Layer, pipe: object) -> Layer:
-    """A classifier's layer, narrowed to the labels that the initialised component has."""
-    return replace(layer, categories=tuple(getattr(pipe, "labels", ()))) if layer.is_classifier else layer
 
 
 def listeners_of(nlp: Language, name: str) -> list[tuple[Tok2VecListener, str]]:
@@ -88,9 +51,9 @@ class Components:
         self.annotating: list[str] = list(training["annotating_components"])
         self.encoders = [name for name, pipe in trainable.items() if isinstance(pipe, Tok2Vec)]
         # Of all but the encoders.
-        self.layers = {name: layer_of(pipe) for name, pipe in trainable.items() if name not in self.encoders}
-        self.upstreams = {name: {encoder for _, encoder in listeners_of(nlp, name)} for name in self.layers}
-        self.learners = [name for name in self.layers if name not in self.frozen]
+        self.kinds = {name: kind_of(pipe) for name, pipe in trainable.items() if name not in self.encoders}
+        self.upstreams = {name: {encoder for _, encoder in listeners_of(nlp, name)} for name in self.kinds}
+        self.learners = [name for name in self.kinds if name not in self.frozen]
         self.pretrained = locate_layer(nlp, settings)[0]
         for name in self.frozen:
             if name not in self.sourced and name not in nlp.disabled:
@@ -100,8 +63,8 @@ class Components:
         """These components, and those that have to run before them."""
         return [*self.annotating, *sorted({encoder for name in names for encoder in self.upstreams[name]}), *names]
 
-    def known_layers(self, names: Collection[str]) -> dict[str, Layer]:
-        return {name: layer for name, layer in self.layers.items() if layer and name in names}
+    def known_kinds(self, names: Collection[str]) -> dict[str, Kind]:
+        return {name: kind for name, kind in self.kinds.items() if kind and name in names}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,10 +80,10 @@ class Roles:
     adapts: bool
 
     @property
-    def layers(self) -> Mapping[str, Layer | None]:
+    def kinds(self) -> Mapping[str, Kind | None]:
         """Of the components that have a loss."""
         with_loss = {*self.supervised, *self.rehearsed}
-        return {name: layer for name, layer in self.components.layers.items() if name in with_loss}
+        return {name: kind for name, kind in self.components.kinds.items() if name in with_loss}
 
     @property
     def has_trained_start(self) -> bool:
@@ -139,8 +102,8 @@ def assign_roles(components: Components, supervised: Collection[str], *, has_raw
     """`supervised` are the components for which the labels or the teacher have annotations."""
     for name in components.learners:
         if name not in supervised and name not in components.sourced:
-            layer = components.layers[name]
-            what = f'spans under the key "{layer.spans_key}"' if layer and layer.spans_key else "annotation for it"
+            kind = components.kinds[name]
+            what = f'spans under the key "{kind.spans_key}"' if kind and kind.spans_key else "annotation for it"
             raise InputError(
                 f"The {name} component has nothing to learn from: neither the labels nor a teacher have {what}.\n"
                 "Give labels with --paths.train, or remove it from nlp.pipeline."
@@ -158,13 +121,13 @@ def assign_roles(components: Components, supervised: Collection[str], *, has_raw
             for name, upstreams in components.upstreams.items()
             if encoder in upstreams and name in components.sourced and name not in supervised
         ]
-        if at_risk := [name for name in dependents if not (has_raw_text and components.layers[name])]:
+        if at_risk := [name for name in dependents if not (has_raw_text and components.kinds[name])]:
             why = "we can't rehearse them" if has_raw_text else "there is no raw text to rehearse them on"
             emit(Notice(f"{encoder} stays as it is: {', '.join(at_risk)} listen to it, and {why}"))
         else:
             encoders.append(encoder)
             rehearsed.update(dependents)
-    if adapts and main not in supervised and components.layers.get(main):
+    if adapts and main not in supervised and components.kinds.get(main):
         rehearsed.add(main)
     trained = {*encoders, *supervised, *rehearsed} - set(components.frozen)
     if not (supervised or rehearsed):

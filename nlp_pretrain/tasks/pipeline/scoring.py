@@ -7,11 +7,10 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 
-from ...data.annotation import Layer
+from ...annotation import Kind, kind_of
 from ...scoring import Coverage, Estimate, Scorer
 from ...utils import clock
 from ...utils.stats import format_score
-from .roles import layer_of
 
 Annotate = Callable[[Sequence[Doc]], list[Doc]]
 
@@ -22,7 +21,7 @@ _TIMED_WORDS = 10_000
 def open_scorer(nlp: Language, train: Iterable[Example], scored: Iterable[Example]) -> Scorer:
     """For the labels that a pipeline learns from, and those that it is scored on."""
     coverage = Coverage(nlp, (each.reference for each in train), [each.reference for each in scored])
-    return Scorer(nlp, {name: layer_of(pipe) for name, pipe in nlp.pipeline}, coverage)
+    return Scorer(nlp, {name: kind_of(pipe) for name, pipe in nlp.pipeline}, coverage)
 
 
 def predict(annotate: Annotate, examples: Sequence[Example], heartbeat: Callable[[], None]) -> list[Example]:
@@ -55,11 +54,10 @@ def words_per_second(nlp: Language, examples: Sequence[Example]) -> float:
     return round(words / (clock.now() - started_at))
 
 
-def hardened(example: Example, layers: Sequence[Layer]) -> Example:
+def hardened(example: Example, kinds: Sequence[Kind]) -> Example:
     """The example with its probabilities of categories rounded in place, as labels have them."""
-    cats = example.reference.cats
-    for layer in layers:
-        names = [name for name in layer.categories or cats if name in cats] if layer.is_classifier else []
-        best = max(names, key=cats.__getitem__, default=None)
-        cats |= {name: float(name == best if layer.kind == "textcat" else cats[name] >= 0.5) for name in names}
+    doc = example.reference
+    for kind in (each for each in kinds if each.is_classifier):
+        chosen = {label for _, label in kind.labelled(doc)}
+        doc.cats |= {name: float(name in chosen) for name in kind.categories or doc.cats if name in doc.cats}
     return example

@@ -16,19 +16,19 @@ import numpy as np
 from spacy.training import Example
 from threadpoolctl import threadpool_limits
 
+from ...annotation import Kind
+from ...annotation.store import AnnotatedCorpus
 from ...checkpoint.manager import PreviousRun
 from ...config.functions import resolve
 from ...config.load import Settings
 from ...config.tree import lookup
-from ...data.annotation import Layer
-from ...data.annotation.store import AnnotatedCorpus
 from ...data.cache import Cache
 from ...engines.device import use_device
 from ...errors import ConfigError
+from ...inference.annotator import PipelineAnnotator
 from ...objectives import Objective
 from ...objectives.teacher import Teacher as TeacherObjective
 from ...scoring import Estimate
-from ...teacher.spacy_pipeline import PipelineAnnotator
 from ...training.task import Runtime
 from ...utils.files import digest
 from ...utils.processes import available_cpus
@@ -89,7 +89,7 @@ def _plan(inputs: Inputs) -> dict[str, float]:
     student = settings.run.student
     main = inputs.components.pretrained
     is_main_new = inputs.tok2vec is not None and main in roles.trained and main not in inputs.components.sourced
-    can_self_train = not inputs.teacher and inputs.components.known_layers(inputs.labelled)
+    can_self_train = not inputs.teacher and inputs.components.known_kinds(inputs.labelled)
     self_trains = can_self_train and (student.self_training or roles.has_trained_start)
     is_needed = {
         "baseline": inputs.labelled == roles.supervised and inputs.labels.valid and not roles.has_trained_start,
@@ -193,7 +193,7 @@ class Stages:
             labels = inputs.labels
             nlp = teacher.nlp if isinstance(teacher, EncoderTeacher) else inputs.nlp
             predicted = scoring.predict(teacher.annotate, labels.valid, lambda: None)
-            return scoring.open_scorer(nlp, labels.train, labels.valid).score(predicted, teacher.layers)
+            return scoring.open_scorer(nlp, labels.train, labels.valid).score(predicted, teacher.kinds)
 
         key = [teacher.key, identity_key(inputs.identity), code_digest(self._settings, inputs.nlp)]
         results.teacher_estimate = self._runner.cached_scores("teacher", key, score)
@@ -203,7 +203,7 @@ class Stages:
         inputs = self._inputs
         assert inputs.corpus
         annotators = self._annotators(first_fit)
-        lengths = self._text_lengths([layer for annotator in annotators for layer in annotator.layers])
+        lengths = self._text_lengths([kind for annotator in annotators for kind in annotator.kinds])
         labelled = Counter(token.text for example in inputs.labels.train for token in example.predicted)
         annotator = ChunkAnnotator(inputs.corpus, annotators, lengths, labelled)
         stage = AnnotationStage(annotator, self._runner, inputs.runtime)
@@ -219,15 +219,15 @@ class Stages:
         code = code_digest(self._settings, inputs.nlp)
         found: list[Annotator | None] = []
         if teacher := inputs.teacher:
-            layers = list(teacher.layers.values())
-            found.append(Annotator(annotate=teacher.annotate, layers=layers, key=teacher.key, nlp=teacher.nlp))
+            kinds = list(teacher.kinds.values())
+            found.append(Annotator(annotate=teacher.annotate, kinds=kinds, key=teacher.key, nlp=teacher.nlp))
         if first_fit:
             fitted = build_student(self._settings, first_fit.roles, inputs.labels.train, inputs.nlp.vocab)
             fitted.load(first_fit.weights_file, first_fit.values)
-            taught = inputs.components.known_layers(inputs.labelled)
+            taught = inputs.components.known_kinds(inputs.labelled)
             annotate = PipelineAnnotator(fitted.nlp, inputs.components.needed_by(taught)).annotate
             key = [digest(*(array.tobytes() for array in first_fit.values.values())), inputs.identity.model, code]
-            found.append(Annotator(annotate=annotate, layers=list(taught.values()), key=key, nlp=fitted.nlp))
+            found.append(Annotator(annotate=annotate, kinds=list(taught.values()), key=key, nlp=fitted.nlp))
         # A spaCy teacher's entities are learned as they are.
         keeps_types = not isinstance(teacher, PipelineTeacher)
         found.append(
@@ -235,13 +235,13 @@ class Stages:
         )
         return [annotator for annotator in found if annotator]
 
-    def _text_lengths(self, layers: Sequence[Layer]) -> list[int]:
+    def _text_lengths(self, kinds: Sequence[Kind]) -> list[int]:
         """Raw texts are cut to resemble the labelled ones, unless they are to show where sentences end."""
-        classifiers = [layer for layer in layers if layer.is_classifier]
-        if not classifiers and any(layer.splits_sentences for layer in layers):
+        classifiers = [kind for kind in kinds if kind.is_classifier]
+        if not classifiers and any(kind.splits_sentences for kind in kinds):
             return [_PARAGRAPH]
         docs = (example.reference for example in self._inputs.labels.train)
-        lengths = [len(doc) for doc in docs if any(layer.is_in(doc) for layer in classifiers or layers)]
+        lengths = [len(doc) for doc in docs if any(kind.is_in(doc) for kind in classifiers or kinds)]
         if not lengths:
             return [_DOCUMENT if classifiers else _PARAGRAPH]
         quantiles = np.quantile(lengths, np.linspace(0.01, 0.99, 50)).round().astype(int)
@@ -252,8 +252,8 @@ class Stages:
         teacher = self._inputs.teacher
         if not (teacher and annotated):
             return self._inputs.labels.train
-        layers = list(teacher.layers.values())
-        examples = [scoring.hardened(text.example(annotated.corpus), layers) for text in annotated.sample]
+        kinds = list(teacher.kinds.values())
+        examples = [scoring.hardened(text.example(annotated.corpus), kinds) for text in annotated.sample]
         return self._inputs.labels.train + examples
 
     def _cloze_objective(self) -> Objective | None:

@@ -1,6 +1,6 @@
 """The user's pipeline, initialised for training, with the trained components' parameters in one store."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -20,18 +20,16 @@ from spacy.pipeline import (
     TextCategorizer,
     Tok2Vec,
 )
-from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.util import load_model_from_config
 from spacy.vocab import Vocab
 from thinc.api import Config, Model, fix_random_seed, noop, set_dropout_rate
 
+from ...annotation.store import is_raw_text
 from ...config.functions import config_errors
 from ...config.load import Settings
 from ...config.pipeline import Pipeline, find_pipeline, has_static_vectors, require_vectors, sample_docs
 from ...config.tree import inline_references, lookup
-from ...data.annotation import Layer
-from ...data.annotation.store import is_raw_text
 from ...engines.corrections import correct_gradients
 from ...engines.parameters import Parameters
 from ...engines.pipeline import CLOZE_HEAD
@@ -144,11 +142,11 @@ def build_student(
             nlp.initialize(lambda: sample)
         for name, labels in label_data.items():
             nlp.get_pipe(name).initialize(lambda: sample, nlp=nlp, labels=deepcopy(labels))  # type: ignore[attr-defined]
-        for name, layer in components.known_layers(roles.trained).items():
-            if name in roles.supervised and (name in components.sourced or layer.kind == "ner"):
-                _add_labels(nlp, name, {label for each in sample for label in labels_in(each.reference, layer)})
+        for name, kind in components.known_kinds(roles.trained).items():
+            if name in roles.supervised and (name in components.sourced or kind.factory == "ner"):
+                _add_labels(nlp, name, {label for each in sample for label in kind.output_labels(each.reference)})
             # An entity recognizer replaces its output layer when it meets a new label, even one that is preset.
-            if layer.kind == "ner":
+            if kind.factory == "ner":
                 _add_labels(nlp, name, _preset_entity_labels(nlp, name))
     for name in roles.trained:
         if has_static_vectors(model_of(nlp, name)):
@@ -167,26 +165,6 @@ def build_student(
         cloze_head=heads.get(CLOZE_HEAD),
         label_data=_label_data(nlp, settings, roles),
     )
-
-
-def labels_in(doc: Doc, layer: Layer) -> Iterator[str]:
-    """Each use of a label, for the kinds of component that have labels by name."""
-    match layer.kind:
-        case "tagger":
-            yield from filter(None, (token.tag_ for token in doc))
-        case "morphologizer":
-            for token in doc:
-                if token.pos or token.has_morph():
-                    features = token.morph.to_dict() | ({Morphologizer.POS_FEAT: token.pos_} if token.pos else {})
-                    yield doc.vocab.strings[doc.vocab.morphology.add(features)]
-        case "parser":
-            yield from filter(None, (token.dep_ for token in doc))
-        case "ner":
-            yield from (span.label_ for span in doc.ents)
-        case "spancat":
-            yield from (span.label_ for span in doc.spans.get(layer.spans_key, []))
-        case "textcat" | "textcat_multilabel":
-            yield from doc.cats
 
 
 def _require_spans(name: str, key: str, sample: Sequence[Example]) -> None:

@@ -11,13 +11,13 @@ from spacy.training import Example
 from thinc.api import Config
 from thinc.types import Floats1d
 
+from ...annotation.store import AnnotatedCorpus
 from ...checkpoint.results import TaskSummary
 from ...checkpoint.schema import RunIdentity
 from ...checkpoint.start import StartPoint
 from ...config import memory
 from ...config.handoff import training_config
 from ...config.load import Settings
-from ...data.annotation.store import AnnotatedCorpus
 from ...data.cache import Cache
 from ...data.sampler import Partition, StepBatches
 from ...distributed.consistency import warn_of_other_engines
@@ -105,14 +105,14 @@ class PipelineTask(Task[ExampleBatch]):
         self._pool = pool
         self._blas_threads = blas_threads
         if student.parameters.shims and comm.world_size > 1:
-            raise ConfigError("This pipeline has torch layers, whose gradients workers can't share. Use one worker.")
+            raise ConfigError("This pipeline has torch kinds, whose gradients workers can't share. Use one worker.")
         chosen = Hyperparameters.choose(settings, student, has_annotations=bool(annotated))
         self._thinc_optimizer = create_adamw(create_warmup_decay(chosen.learn_rate), beta2=0.98, use_averages=False)
         self.scheduler = Scheduler(self._thinc_optimizer)
         self._anchor = Anchor(student, settings.run.student.decay_to_start)
 
-        layers = [layer for layer in student.roles.layers.values() if layer]
-        self._sampler = ExampleSampler(labels, annotated, layers, settings)
+        kinds = [kind for kind in student.roles.kinds.values() if kind]
+        self._sampler = ExampleSampler(labels, annotated, kinds, settings)
         if not student.parameters.device:
             models = [student.pipeline.tok2vec]
             memory.check_batch(models, self._sampler.batch_words, "run.student.batch_words", is_fused=True)
@@ -120,7 +120,7 @@ class PipelineTask(Task[ExampleBatch]):
             student, labels, annotated, self._sampler, settings, runtime, dropout=chosen.dropout, objective=objective
         )
         self.held_out_annotations = (
-            [scoring.hardened(text.example(annotated.corpus), layers) for text in annotated.held_out]
+            [scoring.hardened(text.example(annotated.corpus), kinds) for text in annotated.held_out]
             if annotated
             else []
         )

@@ -8,22 +8,20 @@ from pathlib import Path
 from spacy.language import Language
 from spacy.tokens import Doc
 
+from ...annotation import Kind, kind_of
 from ...config.schema import TeacherSettings
 from ...config.trained import load_trained_pipeline
 from ...config.user_code import code_path_digest, pipeline_code, source_digests
-from ...data.annotation import Layer
 from ...errors import some_names
 from ...events import Emit, RunWarning
-from ...teacher import open_finetuner
-from ...teacher.spacy_pipeline import PipelineAnnotator, pipeline_origin
+from ...inference.annotator import PipelineAnnotator, pipeline_origin
+from ...teachers import open_finetuner
 from ...training.task import Runtime
 from ...utils import clock
 from ...utils.files import digest
 from .export import Origin
 from .labels import Labels
-from .roles import layer_of
 from .stage_runner import StageOutput, StageRunner
-from .student import labels_in
 
 # A teacher that knows fewer of the labels' uses follows another scheme, and would contradict them.
 _MIN_SHARED_USES = 0.5
@@ -38,7 +36,7 @@ class Teacher(ABC):
     # Of all that its annotations depend on, once it is trained.
     key: str
     # By the name of the student's component that it teaches.
-    layers: dict[str, Layer]
+    kinds: dict[str, Kind]
     # The pipeline whose vocab its Docs are on.
     nlp: Language
 
@@ -56,20 +54,20 @@ class EncoderTeacher(Teacher):
     def __init__(
         self,
         settings: TeacherSettings,
-        layers: Mapping[str, Layer],
+        kinds: Mapping[str, Kind],
         labels: Labels,
         nlp: Language,
         runtime: Runtime,
         threads: int,
     ) -> None:
         """`nlp` is the student's pipeline, initialised from the labels."""
-        self.layers = dict(layers)
+        self.kinds = dict(kinds)
         self.nlp = nlp
         self._settings = settings
         self._labels = labels
         self._comm = runtime.comm
         docs = [example.reference for example in labels.train]
-        distinct = list(dict.fromkeys(layers.values()))
+        distinct = list(dict.fromkeys(kinds.values()))
         self._model = open_finetuner(settings, distinct, docs, gpu_id=runtime.gpu_id, threads=threads)
         self.origin = self._model.origin
         self.size = self._model.size
@@ -123,11 +121,11 @@ class PipelineTeacher(Teacher):
         sources = source_digests(pipeline_code(self.nlp))
         self.setup = digest(sources)
         self.key = digest(self.fingerprint, self.setup, code_path_digest() if sources else None)
-        self.layers = {}
+        self.kinds = {}
         self._annotator = PipelineAnnotator(self.nlp)
 
-    def match(self, layers: Mapping[str, Layer], labels: Labels, probe: Sequence[Doc], emit: Emit) -> None:
-        """Find which of the student's layers it sets, by trying it on `probe`, and name how the two differ."""
+    def match(self, kinds: Mapping[str, Kind], labels: Labels, probe: Sequence[Doc], emit: Emit) -> None:
+        """Find which of the student's kinds it sets, by trying it on `probe`, and name how the two differ."""
         docs = self.annotate(probe)
         if self.nlp.lang not in (probe[0].lang_, "xx") and probe[0].lang_ != "xx":
             emit(RunWarning(f"The teacher is for the language {self.nlp.lang}, and the pipeline for {probe[0].lang_}."))
@@ -140,9 +138,9 @@ class PipelineTeacher(Teacher):
                     "in another way. Annotations that can't be aligned with the pipeline's tokens are not learned."
                 )
             )
-        for name, layer in layers.items():
-            if any(map(layer.is_in, docs)) and self._shares_labels(name, layer, labels, docs, emit):
-                self.layers[name] = layer
+        for name, kind in kinds.items():
+            if any(map(kind.is_in, docs)) and self._shares_labels(name, kind, labels, docs, emit):
+                self.kinds[name] = kind
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         return self._annotator.annotate(docs)
@@ -151,13 +149,13 @@ class PipelineTeacher(Teacher):
         for name in self.nlp.component_names:
             self.nlp.remove_pipe(name)
 
-    def _shares_labels(self, name: str, layer: Layer, labels: Labels, docs: Sequence[Doc], emit: Emit) -> bool:
-        uses = Counter(label for example in labels.train for label in labels_in(example.reference, layer))
+    def _shares_labels(self, name: str, kind: Kind, labels: Labels, docs: Sequence[Doc], emit: Emit) -> bool:
+        uses = Counter(label for example in labels.train for label in kind.output_labels(example.reference))
         if not uses:
             return True
-        known = {label for doc in docs for label in labels_in(doc, layer)}
+        known = {label for doc in docs for label in kind.output_labels(doc)}
         for _, pipe in self.nlp.pipeline:
-            if layer_of(pipe) == layer:
+            if kind_of(pipe) == kind:
                 known.update(getattr(pipe, "labels", ()))
         only_users, only_teachers = sorted(uses.keys() - known), sorted(known - uses.keys())
         differences = [

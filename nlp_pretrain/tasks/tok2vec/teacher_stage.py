@@ -12,9 +12,9 @@ from ...data.corpus import Corpus, Part
 from ...data.sampler import Sampler
 from ...events import Notice
 from ...objectives.teacher import Teacher, TeacherSettings
-from ...teacher import CACHE_KIND, open_encoder
-from ...teacher.target_cache import TargetCache
-from ...teacher.target_writer import EncodeLimits, TargetWriter, cache_key
+from ...teachers import CACHE_KIND, open_encoder
+from ...teachers.states.target_cache import TargetCache
+from ...teachers.states.target_writer import EncodeLimits, TargetWriter, cache_key
 from ...training.task import Runtime
 from .model import PretrainingModel
 

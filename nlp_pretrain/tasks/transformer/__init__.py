@@ -20,7 +20,7 @@ def open_task(settings: Settings, runtime: Runtime, previous: PreviousRun) -> It
     """Collective."""
     with needs_extra():
         from ...engines.masked_lm.loading import describe_masked_lm
-        from ...teacher.transformer import torch_threads
+        from ...huggingface.transformer import torch_threads
         from .task import TransformerTask, check_settings
     check_settings(settings)
     # A wrong model is refused before the corpus is read.

@@ -9,10 +9,10 @@ import spacy
 from spacy.training.initialize import init_nlp
 
 from nlp_pretrain import ConfigError, InputError
+from nlp_pretrain.annotation import kind_named
 from nlp_pretrain.checkpoint import manager
 from nlp_pretrain.checkpoint.exporter import write_export
 from nlp_pretrain.config.load import load_settings
-from nlp_pretrain.data.annotation import Layer
 from nlp_pretrain.data.sampler import Partition
 from nlp_pretrain.events import Notice, StageProgress, StageStarted
 from nlp_pretrain.reporting.console import ConsoleLine
@@ -164,7 +164,9 @@ def test_a_classifier_sees_every_sentence_where_sentences_are_joined_for_a_parse
     nlp = spacy.blank("en")
     examples = toy.examples(nlp, toy.sentences(30, vocab=nlp.vocab))
     labels = Labels(train=examples, valid=[], valid_source=None, augmenter=None)
-    sampler = ExampleSampler(labels, None, [Layer("parser"), Layer("textcat")], load_settings(toy.config([]), {}))
+    sampler = ExampleSampler(
+        labels, None, [kind_named("parser"), kind_named("textcat")], load_settings(toy.config([]), {})
+    )
     batches = [batch for step in sampler.steps(0, 0, Partition()) for batch in step.own_batches]
     docs = [example.reference for batch in batches for example in sampler.examples(batch, nlp)[0]]
     assert {doc.text for doc in docs if doc.cats} == {example.text for example in examples}

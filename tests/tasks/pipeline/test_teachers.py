@@ -10,12 +10,12 @@ from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from nlp_pretrain import InputError, PretrainError
+from nlp_pretrain.annotation import segments
 from nlp_pretrain.config.functions import import_code
-from nlp_pretrain.data.annotation import segments
 from nlp_pretrain.events import Notice, StageFinished
+from nlp_pretrain.inference import annotator as spacy_pipeline
 from nlp_pretrain.tasks.pipeline import annotation_stage
 from nlp_pretrain.tasks.pipeline.redaction import redacted
-from nlp_pretrain.teacher import spacy_pipeline
 
 from ...commands import run_training
 from ...support import json_lines, snapshot
@@ -72,7 +72,7 @@ def test_a_bad_teacher_is_named_and_the_better_pipeline_is_handed_over(tmp_path,
 
 @pytest.mark.slow
 def test_an_encoder_is_fine_tuned_once_and_workers_share_its_annotation(tmp_path, monkeypatch):
-    from ...teacher.models import save_tiny
+    from ...teachers.models import save_tiny
 
     project = toy.PipelineProject(tmp_path, toy.config(["tagger", "parser", "textcat_multilabel"]))
     teacher = {"run.teacher.model": save_tiny(tmp_path / "tiny", "wordpiece"), "run.teacher.epochs": 2}

@@ -3,9 +3,9 @@ import pytest
 from spacy.tokens import Doc
 from thinc.api import fix_random_seed
 
+from nlp_pretrain.annotation.trees import PartialParse
 from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.config.pipeline import build_nlp
-from nlp_pretrain.data.annotation.alignment import PartialParse
 from nlp_pretrain.engines.generic import collect_gradients
 from nlp_pretrain.events import ignore
 from nlp_pretrain.objectives.categories import category_targets
@@ -22,7 +22,7 @@ def make_student(names, overrides=None, own=()):
     roles = assign_roles(Components(nlp, settings), names, has_raw_text=False, emit=ignore)
     examples = toy.examples(nlp, toy.sentences(8, vocab=nlp.vocab))
     student = build_student(settings, roles, examples, nlp.vocab)
-    # Output layers start at zero, and would pass no gradient down.
+    # Output kinds start at zero, and would pass no gradient down.
     student.parameters.values += np.random.default_rng(0).normal(0, 0.1, student.parameters.size).astype("f")
     return student, examples
 

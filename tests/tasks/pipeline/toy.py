@@ -72,6 +72,12 @@ def sentences(count, seed=0, vocab=None):
     return [sentence(vocab, choose) for _ in range(count)]
 
 
+def unseen(count, seed=0, vocab=None):
+    """Sentences that a project's own labels lack."""
+    trained = {doc.text for doc in sentences(60)}
+    return [doc for doc in sentences(4 * count, seed, vocab) if doc.text not in trained][:count]
+
+
 def paragraphs(count, seed=1):
     texts = [doc.text for doc in sentences(3 * count, seed)]
     return [" ".join(texts[index : index + 3]) for index in range(0, len(texts), 3)]
@@ -83,7 +89,7 @@ def examples(nlp, docs):
 
 def evaluate(folder):
     nlp = spacy.load(folder)
-    return nlp.evaluate(examples(nlp, sentences(30, seed=9, vocab=nlp.vocab)))
+    return nlp.evaluate(examples(nlp, unseen(30, seed=9, vocab=nlp.vocab)))
 
 
 def config(names, own=()):

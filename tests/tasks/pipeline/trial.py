@@ -52,7 +52,7 @@ def random_heads(rng, start, stop, moved_share):
 
 
 def random_example(vocab, rng):
-    """It may lack some layers, lack some tokens' labels, and be tokenised otherwise than its reference."""
+    """It may lack some kinds, lack some tokens' labels, and be tokenised otherwise than its reference."""
     heads = []
     n_sentences = rng.choice([1, 1, 2, 3])
     for _ in range(n_sentences):
@@ -124,10 +124,10 @@ class Trial:
         roles = assign_roles(components, components.learners, has_raw_text=False, emit=ignore)
         self.student = build_student(self.settings, roles, examples, nlp.vocab)
         self.parameters = self.student.parameters
-        # Output layers start at zero, and would pass no gradient down.
+        # Output kinds start at zero, and would pass no gradient down.
         noise = np.random.default_rng(seed).normal(0, 0.2, self.parameters.size).astype("f")
         self.set_values(self.values() + noise)
-        self.sampler = ExampleSampler(self.labels, None, list(filter(None, roles.layers.values())), self.settings)
+        self.sampler = ExampleSampler(self.labels, None, list(filter(None, roles.kinds.values())), self.settings)
         self.cache = resources.enter_context(closing(Cache(str(folder), ignore)))
         self.pool = resources.enter_context(closing(ThreadPool(2)))
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from thinc.api import Model
 
-from ....data.annotation.alignment import Gold
-from ....data.annotation.columns import LabelledBatch
+from ....annotation.columns import LabelledBatch
+from ....annotation.gold import Gold
 from ....errors import PretrainError
 from ....jit.arrays import Floats
 from ..matching import UnsupportedModel, layer_kind

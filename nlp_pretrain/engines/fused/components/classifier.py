@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from spacy.pipeline import TextCategorizer
 from thinc.api import Model
 
-from ....data.annotation.alignment import Gold
-from ....data.annotation.columns import LabelledBatch
+from ....annotation.columns import LabelledBatch
+from ....annotation.gold import Gold
 from ....jit.arrays import Floats
 from ....objectives.categories import category_targets
 from ...forward import forward_function

@@ -6,7 +6,7 @@ from typing import Any
 
 from spacy.morphology import Morphology as Features
 
-from ....data.annotation.alignment import Gold
+from ....annotation.gold import Gold
 from ..matching import UnsupportedModel
 from .base import UNKNOWN, TokenComponent, layers_of
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from spacy.pipeline.spancat import ngram_suggester
 
-from ....data.annotation.alignment import Gold
+from ....annotation.gold import Gold
 from ....jit.arrays import Ints
 from ..matching import UnsupportedModel, flatten_chain, layer_kind
 from ..specs import MaxoutBlock

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from thinc.api import Dropout
 
-from ....data.annotation.alignment import Gold
+from ....annotation.gold import Gold
 from ....jit.arrays import Ints
 from ..matching import UnsupportedModel
 from ..specs import DropoutSite

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 from thinc.api import fix_random_seed
 
+from ....annotation.store import AnnotatedCorpus
 from ....config.load import Settings
-from ....data.annotation.store import AnnotatedCorpus
 from ....data.batch import mask_batch
 from ....data.cache import Cache
 from ....data.corpus import Corpus, Span
@@ -19,9 +19,9 @@ from ....engines.network import Network
 from ....engines.pipeline import CLOZE_HEAD, EncoderStates, FusedPlan, PipelineEngine
 from ....errors import ConfigError, PretrainError, brief
 from ....events import RunWarning
+from ....inference.annotator import bounded_vocab
 from ....jit.thread_pool import ThreadPool
 from ....objectives import Objective, TrainingData
-from ....teacher.spacy_pipeline import bounded_vocab
 from ....training.task import Runtime
 from ..labels import Labels
 from ..student import Student
@@ -90,7 +90,7 @@ class Backward:
         self._updater = Updater(
             student, dropout=self._dropout, mask_rate=run.student.mask_rate, skipped=self._plan.components
         )
-        self._uses_spacy = any(name not in self._plan.components for name in student.roles.layers)
+        self._uses_spacy = any(name not in self._plan.components for name in student.roles.kinds)
         self._cloze = None
         if self._objective and student.cloze_head and self._annotated and not self._plan.has_cloze:
             corpus = self._annotated.corpus

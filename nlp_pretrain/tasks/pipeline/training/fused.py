@@ -8,16 +8,16 @@ import numpy as np
 from spacy.training import Example
 from thinc.api import Model, fix_random_seed
 
+from ....annotation.alignment import gold_of_example, gold_of_text
+from ....annotation.columns import ColumnStore, EncodedText, LabelledBatch
+from ....annotation.store import AnnotatedCorpus
 from ....config.load import Settings
-from ....data.annotation.alignment import gold_of_example, gold_of_text
-from ....data.annotation.columns import ColumnStore, EncodedText, LabelledBatch
-from ....data.annotation.store import AnnotatedCorpus
 from ....data.cache import Cache
 from ....data.corpus import Corpus
 from ....data.tokenising.fingerprint import tokenizer_fingerprint
 from ....data.writer import append_docs
 from ....engines.pipeline import FusedPlan, PipelineEngine, is_fusable
-from ....teacher.spacy_pipeline import bounded_vocab
+from ....inference.annotator import bounded_vocab
 from ....training.task import Runtime
 from ..labels import Labels
 from ..roles import Components, model_of
@@ -59,7 +59,7 @@ def plan_components(student: Student, labels: Labels) -> FusedPlan:
         plan = FusedPlan()
         for name in encoders:
             plan.add_encoder(name, model_of(nlp, name), cloze_heads)
-        for name in roles.layers:
+        for name in roles.kinds:
             if name in roles.trained:
                 plan.add_component(name, nlp.get_pipe(name), min(upstreams[name], default=None), cloze_heads)
             else:
@@ -125,19 +125,19 @@ class FusedTexts:
         return found or self._store.batch([[0]], mask_rate=0.0, key=batch.seed, is_cloze=False)
 
     def _encode_labels(self, engine: PipelineEngine, runtime: Runtime) -> Iterator[EncodedText]:
-        layers = list(filter(None, self._student.roles.layers.values()))
+        kinds = list(filter(None, self._student.roles.kinds.values()))
         for example, tokens in zip(self._examples, self._tokens, strict=True):
-            yield EncodedText(tokens, *engine.targets(gold_of_example(example, layers)))
+            yield EncodedText(tokens, *engine.targets(gold_of_example(example, kinds)))
             runtime.comm.heartbeat()
 
     def _encode_annotations(self, engine: PipelineEngine, runtime: Runtime) -> Iterator[EncodedText]:
         if not (annotated := self._annotated):
             return
-        layers = list(filter(None, self._student.roles.layers.values()))
+        kinds = list(filter(None, self._student.roles.kinds.values()))
         corpus = annotated.corpus
         for number in range(len(annotated.lengths)):
             with bounded_vocab(corpus.lexicon.vocab):
-                golds = [(text, gold_of_text(text, corpus, layers)) for text in annotated.training_texts(number)]
+                golds = [(text, gold_of_text(text, corpus, kinds)) for text in annotated.training_texts(number)]
             for text, gold in golds:
                 yield EncodedText(corpus.train[text.part].read(slice(text.start, text.stop)), *engine.targets(gold))
             runtime.comm.heartbeat()

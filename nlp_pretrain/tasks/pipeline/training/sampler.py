@@ -13,9 +13,9 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 
+from ....annotation import Kind
+from ....annotation.store import AnnotatedCorpus, AnnotatedText
 from ....config.load import Settings
-from ....data.annotation import Layer
-from ....data.annotation.store import AnnotatedCorpus, AnnotatedText
 from ....data.sampler import Partition, StepBatches
 from ..labels import Labels
 
@@ -58,7 +58,7 @@ class ExampleBatch:
 
 class ExampleSampler:
     def __init__(
-        self, labels: Labels, annotated: AnnotatedCorpus | None, layers: Sequence[Layer], settings: Settings
+        self, labels: Labels, annotated: AnnotatedCorpus | None, kinds: Sequence[Kind], settings: Settings
     ) -> None:
         self._labels = labels
         self._annotated = annotated
@@ -68,8 +68,8 @@ class ExampleSampler:
         annotated_words = annotated.words if annotated else 0
         wanted = annotated_words * student.label_share / (1 - student.label_share)
         self._copies = min(_MAX_LABEL_COPIES, max(1, round(wanted / max(1, labels.words))))
-        self._has_classifier = any(layer.is_classifier for layer in layers)
-        self._is_joinable = _joinable(labels.train, layers)
+        self._has_classifier = any(kind.is_classifier for kind in kinds)
+        self._is_joinable = _joinable(labels.train, kinds)
         repeated = sum(map(len, compress(labels.train, self._is_joinable))) if self._has_classifier else 0
         self.epoch_words = annotated_words + self._copies * (labels.words + repeated)
         self.batch_words = min(student.batch_words, max(_MIN_BATCH_WORDS, self.epoch_words // _MIN_STEPS))
@@ -159,12 +159,12 @@ def _batch(items: Sequence[_Item], seed: int) -> ExampleBatch:
     return ExampleBatch(labelled, annotated, sum(item.length for item in items), seed)
 
 
-def _joinable(examples: Sequence[Example], layers: Sequence[Layer]) -> list[bool]:
-    """Lone sentences show no boundary to learn, so they are joined. Only those with the same layers can be."""
-    if not any(layer.splits_sentences for layer in layers):
+def _joinable(examples: Sequence[Example], kinds: Sequence[Kind]) -> list[bool]:
+    """Lone sentences show no boundary to learn, so they are joined. Only those with the same kinds can be."""
+    if not any(kind.splits_sentences for kind in kinds):
         return [False] * len(examples)
     signatures = [
-        tuple(layer.is_in(doc) for layer in layers) if _is_one_sentence(doc) else None
+        tuple(kind.is_in(doc) for kind in kinds) if _is_one_sentence(doc) else None
         for doc in (example.reference for example in examples)
     ]
     commonest = Counter(filter(None, signatures)).most_common(1)

@@ -19,11 +19,10 @@ from spacy.training import Example
 from thinc.api import Model, set_dropout_rate
 from thinc.types import Floats2d
 
-from ....data.annotation import Layer
-from ....data.annotation.alignment import for_parser
+from ....annotation import Kind
 from ....data.lexicon import MASK_TEXT
 from ....objectives.categories import category_targets
-from ..roles import listeners_of, model_of, with_categories
+from ..roles import listeners_of, model_of
 from ..student import Student
 
 
@@ -60,12 +59,12 @@ class Updater:
         self._annotating = roles.components.annotating
         # A masked copy would lack what the annotating components set.
         self._mask_rate = 0.0 if self._annotating else mask_rate
-        self._layers = {
-            name: layer and with_categories(layer, nlp.get_pipe(name))
-            for name, layer in roles.layers.items()
+        self._kinds = {
+            name: kind and kind.narrowed_to(nlp.get_pipe(name))
+            for name, kind in roles.kinds.items()
             if name not in skipped
         }
-        self._listeners = {name: listeners_of(nlp, name) for name in self._layers}
+        self._listeners = {name: listeners_of(nlp, name) for name in self._kinds}
         self._encoders = {encoder for pairs in self._listeners.values() for _, encoder in pairs}
 
     def backward(
@@ -86,7 +85,7 @@ class Updater:
         for name, pipe in self._nlp.components:
             if name in self._encoders and name not in shared:
                 shared[name] = self._encode(name, [example.predicted for example in examples], random)
-            elif name in self._layers:
+            elif name in self._kinds:
                 loss += self._update(name, examples, n_labelled, shared)
             if name in self._annotating and name not in self._encoders:
                 docs = [example.predicted for example in examples]
@@ -113,27 +112,26 @@ class Updater:
     def _update(
         self, name: str, examples: Sequence[Example], n_labelled: int, shared: dict[str, SharedStates]
     ) -> float:
-        layer = self._layers[name]
-        indices = [i for i, each in enumerate(examples) if (layer.is_in(each.reference) if layer else i < n_labelled)]
+        kind = self._kinds[name]
+        indices = [i for i, each in enumerate(examples) if (kind.is_in(each.reference) if kind else i < n_labelled)]
         if not indices:
             return 0.0
         own = [examples[index] for index in indices]
         for listener, encoder in self._listeners[name]:
             shared[encoder].feed(listener, [example.predicted for example in own], indices)
-        if layer and layer.is_classifier:
-            return self._update_classifier(model_of(self._nlp, name), layer, own)
-        if layer and layer.kind == "parser":
-            own = list(map(for_parser, own))
+        if kind and kind.is_classifier:
+            return self._update_classifier(model_of(self._nlp, name), kind, own)
+        own = list(map(kind.for_update, own)) if kind else own
         losses = {name: 0.0}
         self._nlp.get_pipe(name).update(own, drop=self._dropout, sgd=None, losses=losses)  # type: ignore[attr-defined]
         return float(losses[name])
 
-    def _update_classifier(self, model: Model, layer: Layer, examples: Sequence[Example]) -> float:
+    def _update_classifier(self, model: Model, kind: Kind, examples: Sequence[Example]) -> float:
         """As in spaCy, the gradient is `scores - targets`."""
         set_dropout_rate(model, self._dropout)
         scores, backprop = model.begin_update([example.predicted for example in examples])
-        given = np.array([[each.reference.cats.get(name, np.nan) for name in layer.categories] for each in examples])
-        targets = category_targets(given, model.ops.to_numpy(scores), is_exclusive=layer.kind == "textcat")
+        given = np.array([[each.reference.cats.get(name, np.nan) for name in kind.categories] for each in examples])
+        targets = category_targets(given, model.ops.to_numpy(scores), is_exclusive=kind.factory == "textcat")
         gradient = scores - model.ops.asarray2f(targets.tolist())
         backprop(gradient)
         return float((gradient**2).sum())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .....data.annotation.columns import LabelledBatch
+from .....annotation.columns import LabelledBatch
 from .....jit.arrays import Floats, Ints
 from .....jit.calls import Call, Phase
 from .....jit.thread_pool import ThreadPool

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .....data.annotation.columns import LabelledBatch
+from .....annotation.columns import LabelledBatch
 from .....jit.arrays import Floats
 from ....base import KernelError
 from ....parameters import Parameters

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .....data.annotation.columns import LabelledBatch
+from .....annotation.columns import LabelledBatch
 from .....jit.arrays import Floats
 from .....objectives import Targets, TrainingData
 from ....parameters import Parameters

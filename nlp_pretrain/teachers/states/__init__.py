@@ -1,0 +1,1 @@
+"""A transformer's hidden states, as the targets of a tok2vec."""
