@@ -118,7 +118,8 @@ def test_a_spacy_teacher_gives_its_language_and_trainable_components(init, files
 
 @pytest.mark.parametrize(("n_classes", "length"), [(77, 2**18), (500, 2**14)])
 def test_a_bag_of_words_is_shorter_with_many_classes(init, tmp_path, n_classes, length):
-    (path := tmp_path / "many.csv").write_text("text,label\n" + "".join(f"Text {i},c{i}\n" for i in range(n_classes)))
+    rows = "".join(f"Text {i},c{i % n_classes}\n" for i in range(3 * n_classes))
+    (path := tmp_path / "many.csv").write_text(f"text,label\n{rows}")
     assert init(train=str(path), lang="xx").config["components"]["textcat"]["model"]["linear_model"]["length"] == length
 
 
