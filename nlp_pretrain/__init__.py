@@ -11,7 +11,7 @@ from .errors import ConfigError, InputError, Interrupted, PretrainError
 if TYPE_CHECKING:
     from .api import check, convert, evaluate, init, pretrain, report
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "ConfigError",
     "InputError",

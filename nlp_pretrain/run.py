@@ -11,7 +11,8 @@ from .checkpoint.schema import StartOptions
 from .config.load import Settings, check_functions, load_settings
 from .config.memory import memory_errors
 from .config.options import RunOptions
-from .data.statistics import Statistics
+from .config.pipeline import NoTok2Vec
+from .data.statistics import Statistics, tokenise_and_describe
 from .distributed.communicator import Communicator
 from .distributed.consistency import check_ranks_agree, check_same_settings
 from .distributed.environment import RankInfo, rank_from_environment, require_torch
@@ -62,9 +63,16 @@ def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statis
     emit = Reporters(observer, options.output_dir, options.code_paths).emit
     runtime = Runtime(comm=Communicator(), gpu_id=-1, started_at=options.started_at, emit=emit)
     # No run has begun, so the time budget doesn't limit how much is read.
+    unlimited = settings.with_run(max_minutes=None)
     with memory_errors(settings):
-        task = transformer if settings.run.task == "transformer" else tok2vec
-        return task.prepare(settings.with_run(max_minutes=None), runtime, n_samples), settings
+        try:
+            task = transformer if settings.run.task == "transformer" else tok2vec
+            return task.prepare(unlimited, runtime, n_samples), settings
+        except NoTok2Vec:
+            # A pipeline needs none, as with a bag of words. Its teacher still reads the raw text.
+            if settings.run.task != "pipeline":
+                raise
+        return tokenise_and_describe(unlimited, n_samples, emit), settings
 
 
 def _train(options: RunOptions, settings: Settings, comm: Communicator, reporters: Reporters) -> Summary:

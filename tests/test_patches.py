@@ -4,7 +4,6 @@ Each test first shows why a change is needed, where that can be shown, and then 
 the library has changed, and the change can probably go. The engines' own are tested beside the engines.
 """
 
-import codecs
 import csv
 import inspect
 import json
@@ -22,7 +21,6 @@ from nlp_pretrain.config.functions import import_code
 from nlp_pretrain.config.tree import config_text
 from nlp_pretrain.data.readers import read_records
 from nlp_pretrain.data.readers.records import Source
-from nlp_pretrain.data.readers.streams import UNDECODABLE
 from nlp_pretrain.data.tokenising.chunks import tokenise_chunk
 from nlp_pretrain.data.tokenising.fingerprint import RULES, source_digest
 from nlp_pretrain.utils.files import file_digest
@@ -42,8 +40,7 @@ def output_of(project, script):
     ("pattern", "files"),
     [
         (r"sys\.modules\[", {"config/functions.py", "utils/imports.py", "utils/processes.py"}),
-        (r"sys\.(meta_path|path_hooks|path\.)|__import__", set()),
-        (r"codecs\.register", {"data/readers/streams.py"}),
+        (r"sys\.(meta_path|path_hooks|path\.)|__import__|codecs\.register", set()),
         (r"field_size_limit", {"data/readers/tables.py"}),
     ],
 )
@@ -159,13 +156,6 @@ def test_the_standard_library_recognises_byte_order_marks():
     """`json.detect_encoding` is not in the manual."""
     for encoding in ("utf-8-sig", "utf-16", "utf-32"):
         assert json.detect_encoding("not JSON".encode(encoding)) == encoding
-
-
-def test_undecodable_bytes_need_an_error_handler_of_our_own():
-    truncated = "ab".encode("utf-16-le")[:-1]
-    with pytest.raises(UnicodeDecodeError):
-        codecs.decode(truncated, "utf-16-le", "surrogateescape")
-    assert codecs.decode(truncated, "utf-16-le", "nlp_pretrain.mark") == f"a{UNDECODABLE}"
 
 
 @pytest.mark.parametrize("limit", [1 << 17, 1 << 30])

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import BaseFileLock, Timeout
 
+from ..config.migration import migrate_summary
 from ..errors import InputError
 from ..events import Emit, RunWarning
 from ..utils.files import digest
@@ -65,6 +66,7 @@ class RunFolder:
     def read_summary(self) -> dict[str, Any]:
         with suppress(OSError, ValueError):
             if isinstance(summary := json.loads((self.path / SUMMARY).read_bytes()), dict):
+                migrate_summary(summary)
                 return summary
         return {}
 
@@ -115,10 +117,14 @@ class RunFolder:
             if path.is_file() and path.stat().st_size == size and digest(path.read_bytes()) == weights_digest:
                 yield name
 
+    def nearest_existing(self) -> Path:
+        """The folder, or else the closest of its parents that exists."""
+        return next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+
     def check_usable(self) -> None:
         """Refuse a path that can't be a folder, or a folder that another run has locked. Nothing is created."""
         try:
-            existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+            existing = self.nearest_existing()
         except OSError as error:
             raise InputError(f"Can't use the output folder {self.path}: {error.strerror}.") from None
         if not existing.is_dir():

@@ -8,7 +8,6 @@ Every rank calls the same methods. Only rank 0 reads or writes the folder, and i
 
 import json
 import math
-import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -21,28 +20,28 @@ from ..config.load import Settings
 from ..config.tree import config_text
 from ..distributed.communicator import Communicator
 from ..errors import InputError, some_names
-from ..events import Emit, FolderOpened, Notice, RunWarning, ignore
+from ..events import Emit, FolderOpened, RunWarning, ignore
 from ..optim.base import StateDict
-from ..utils.files import PARTIAL_SUFFIX, digest, format_size, write_file, writing
+from ..utils.files import PARTIAL_SUFFIX, digest, write_file, writing
 from ..utils.stats import LossStats
 from .archive import Checkpoint, write_checkpoint
 from .backups import back_up, prepare_to_write_config, with_checksum
+from .disk_space import check_disk_space
 from .exporter import Exporter, is_exported, remove_export, write_export
 from .folder import BEST, LAST, LOG, METRICS, NUMBERED, PIPELINE, SUMMARY, TRANSFORMER, RunFolder
 from .identity import differences
 from .results import Summary, TaskSummary, log_entry, summarise
 from .resume_path import ResumePath
-from .retention import CHECKPOINTS_KEPT, SavePlan, expired_files, peak_disk_use
+from .retention import CHECKPOINTS_KEPT, SavePlan, SaveSizes, expired_files
 from .schema import INTERRUPTED, BestWeights, CorpusIdentity, FlatConfig, Metadata, Progress, RunIdentity, StartOptions
 from .start import StartPoint, another_run_error, continue_from
-
-_LARGE_OUTPUT_BYTES = 10**9
 
 
 class Saveable(Protocol):
     """What a checkpoint is made from. A `Task` is one."""
 
     best_tolerance: float | None
+    has_steady_loss: bool
 
     def export(self) -> bytes: ...
 
@@ -155,21 +154,19 @@ class CheckpointManager:
             self._write_configs()
             self._emit_opened()
 
-    def warn_of_disk_use(self, task: Saveable, plan: SavePlan) -> None:
+    def check_disk_space(self, task: Saveable, plan: SavePlan, *, is_quiet: bool = False) -> None:
+        """Refuse a run that won't fit. One that only may not gets a warning, unless `is_quiet`."""
         if not self._comm.is_main:
             return
-        needed = peak_disk_use(
-            self._settings, plan, weights_bytes=len(task.export()), state_dict_bytes=task.state_dict_bytes()
+        weights, state_dict = len(task.export()), task.state_dict_bytes()
+        sizes = SaveSizes(
+            weights=weights,
+            state_dict=state_dict,
+            snapshot=state_dict if self._settings.run.spike_factor and task.has_steady_loss else 0,
+            # It holds the weights at least.
+            export=weights if self._exporter else 0,
         )
-        free = shutil.disk_usage(self._folder.path).free
-        writes = f"writes about {format_size(needed)}" + (" unless it stops early" if plan.may_stop_early else "")
-        advice = "To write less, set run.keep_last, run.keep_best or pretraining.n_save_epoch."
-        if needed > free:
-            self._emit(
-                RunWarning(f"This run may fill the disk: it {writes}, and {format_size(free)} are free. {advice}")
-            )
-        elif needed > _LARGE_OUTPUT_BYTES and not plan.may_stop_early:
-            self._emit(Notice(f"This run {writes}. {advice}"))
+        check_disk_space(self._folder, self.metadata, self._settings, plan, sizes, ignore if is_quiet else self._emit)
 
     def add_log_entry(self, progress: Progress, file: str | None, valid: LossStats) -> None:
         """It reaches `log.jsonl` with the next `save` or `save_weights`."""

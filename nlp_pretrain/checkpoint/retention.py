@@ -10,8 +10,6 @@ from .schema import Metadata
 
 # The latest ones. The one with the best weights is kept as well.
 CHECKPOINTS_KEPT = 3
-# To guess how many saves `save_every_minutes` will bring.
-_TYPICAL_WORDS_PER_MINUTE = 3_000_000
 
 
 def expired_files(metadata: Metadata, run: RunSettings) -> list[str]:
@@ -29,31 +27,48 @@ def expired_files(metadata: Metadata, run: RunSettings) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class SavePlan:
-    """What is left of a run, by its budgets in epochs, words and steps."""
+    """What is left of a run by its budgets. Those in time count only once the run's speed is known."""
 
     words: float
+    # 0 until the speed is known.
+    minutes: float
     # Those that it finishes, and those of them that end with a save.
     epochs: int
     saved_epochs: int
-    ends_in_mid_epoch: bool
-    # By time, patience or a plateau.
+    steps_per_epoch: int
+    # By patience, a plateau, or a time budget that is not yet counted.
     may_stop_early: bool
 
 
-def peak_disk_use(settings: Settings, plan: SavePlan, *, weights_bytes: int, state_dict_bytes: int) -> int:
-    """About the most bytes that the output folder will hold."""
+@dataclass(frozen=True, kw_only=True)
+class SaveSizes:
+    """In bytes."""
+
+    weights: int
+    state_dict: int
+    # The spike guard's, which a checkpoint between validations holds. 0 if there is none.
+    snapshot: int
+    # `pipeline/` or `transformer/`.
+    export: int
+
+    @property
+    def one_save(self) -> int:
+        """A checkpoint, `model-best.bin` and the export."""
+        return 2 * self.weights + self.state_dict + self.export
+
+
+def peak_disk_use(settings: Settings, plan: SavePlan, sizes: SaveSizes) -> int:
+    """The bytes that the output folder will need at its fullest. A run is refused by it, so no chance file counts."""
     saving = settings.pretraining
     run = settings.run
-    n_numbered = math.ceil(plan.saved_epochs / (saving.n_save_epoch or 1))
-    n_numbered += plan.epochs + plan.ends_in_mid_epoch if saving.n_save_every else 0
+    n_numbered = plan.saved_epochs // (saving.n_save_epoch or 1)
+    n_numbered += plan.epochs if 0 < (saving.n_save_every or 0) <= plan.steps_per_epoch else 0
     if run.keep_last is not None or run.keep_best is not None:
-        n_numbered = min(n_numbered, (run.keep_last or 0) + (run.keep_best or 0) + 2)
-    n_validated = plan.saved_epochs + int(plan.words / (run.valid_every_words or math.inf))
-    n_timed = int(plan.words / _TYPICAL_WORDS_PER_MINUTE / run.save_every_minutes)
-    n_between = max(0, n_timed - n_validated) + plan.ends_in_mid_epoch + bool(saving.n_save_every)
-    # Beside those kept, there are the best and the one being written.
-    n_checkpoints = min(n_validated + n_between, CHECKPOINTS_KEPT + 2)
-    # A checkpoint between validations holds the spike guard's snapshot, which is a second state dict.
-    n_snapshots = round(n_checkpoints * n_between / max(1, n_validated + n_between)) if run.spike_factor else 0
-    # With model-best.bin and model-last.bin.
-    return (n_numbered + 2 + n_checkpoints) * weights_bytes + (n_checkpoints + n_snapshots) * state_dict_bytes
+        n_numbered = min(n_numbered, max(run.keep_last or 0, run.keep_best or 0))
+    n_validated = max(1, plan.saved_epochs, int(plan.words / (run.valid_every_words or math.inf)))
+    n_saves = max(n_validated, int(plan.minutes / run.save_every_minutes))
+    # Beside those kept, there is the one being written.
+    n_checkpoints = min(n_saves, CHECKPOINTS_KEPT + 1)
+    n_snapshots = n_checkpoints * (n_saves - n_validated) // n_saves
+    checkpoints = (n_checkpoints - 1) * (sizes.weights + sizes.state_dict) + n_snapshots * sizes.snapshot
+    return sizes.one_save + checkpoints + n_numbered * sizes.weights

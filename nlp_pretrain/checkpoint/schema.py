@@ -1,7 +1,7 @@
 """The schema of a checkpoint's `record.json`.
 
 Each field names its stored key, so a field may be renamed and its key may not. A new field needs a default, which
-older checkpoints then get. Any other change needs a new `FORMAT_VERSION`, and a migration in `decode_metadata`.
+older checkpoints then get. Any other change needs a new `FORMAT_VERSION`, and a step in `config/migration.py`.
 """
 
 import uuid
@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
+
+from ..config.migration import migrate_summary
 
 FORMAT_VERSION = 1
 INTERRUPTED = "interrupted"
@@ -50,7 +52,7 @@ class RunIdentity:
     optimizer: Annotated[FlatConfig, key("optimizer")]
     training: Annotated[FlatConfig, key("training")]
     teacher_digest: Annotated[str | None, key("teacher")] = None
-    # Of what runs the teacher's weights: its config files, or the user's code. Earlier releases stored none.
+    # Of what runs the teacher's weights: its config files, or the user's code. None is not compared.
     teacher_setup: Annotated[str | None, key("teacher_setup")] = None
     # Not compared: where the cache has each earlier stage's result, so that a continued run takes the same ones.
     stages: Annotated[FlatConfig, key("stages")] = field(default_factory=dict, compare=False)
@@ -185,4 +187,6 @@ def encode_metadata(metadata: Metadata) -> dict[str, Any]:
 def decode_metadata(content: dict[str, Any]) -> Metadata:
     if content["version"] > FORMAT_VERSION:
         raise NewerFormat
-    return _ADAPTER.validate_python(content)
+    metadata = _ADAPTER.validate_python(content)
+    migrate_summary(metadata.summary or {})
+    return metadata

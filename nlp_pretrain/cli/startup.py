@@ -1,30 +1,27 @@
 """Importing spaCy quickly. This changes the whole process, so only the command does it, and never `pretrain()`."""
 
 import atexit
+import configparser
 import gc
 import os
-import re
 import sys
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from ..utils.encoding import detect_encoding
 from ..utils.imports import torch_hidden
 
-# Settings that may make Thinc use torch: its layers, its allocator, and other pipelines, whose configs we don't see.
-_TORCH_WORDS = r"torch|teacher|transformer|workers|base_model"
-_TORCH_OVERRIDE = re.compile(rf"{_TORCH_WORDS}|\.source|\.vectors", re.IGNORECASE)
-_TORCH_SETTING = re.compile(
-    rf"{_TORCH_WORDS}|\bsource\W*[=:]|(?<![\w@])vectors\W*?[=:](?!\s*(null|\$\{{paths[.:]vectors}}|\{{\W*@vectors))",
-    re.IGNORECASE,
-)
+# Of settings that may make Thinc use torch: its layers, its allocator, and other pipelines, whose configs we don't see.
+_TORCH_WORDS = ("torch", "teacher", "transformer", "workers", "base_model", "source")
 _KNOWN_PLUGINS = ("nlp_pretrain", "spacy", "spacy_legacy", "spacy_loggers", "srsly", "thinc")
 
 
 def import_spacy(config: str | Path | None, overrides: list[str], may_use_torch: bool) -> None:
-    """Import spaCy, without torch if the run can't need it. Importing torch takes longer than everything else."""
+    """Import spaCy, without torch if the run can't need it. Importing torch takes longer than everything else.
+
+    A lazy import would gain nothing: Thinc asks torch for its devices and version while it is itself imported.
+    """
     can_hide_torch = not (may_use_torch or "torch" in sys.modules or may_need_torch(config, overrides))
     # Imports create many objects and no garbage. The collector would scan them repeatedly, and once more at exit.
     gc.disable()
@@ -39,21 +36,30 @@ def import_spacy(config: str | Path | None, overrides: list[str], may_use_torch:
 
 
 def may_need_torch(config: str | Path | None, overrides: list[str]) -> bool:
-    """True in any doubt. It searches the config's text, because parsing a config imports Thinc."""
+    """True in any doubt."""
     words = " ".join([*overrides, os.environ.get("SPACY_CONFIG_OVERRIDES", "")])
     is_distributed = "WORLD_SIZE" in os.environ
-    if is_distributed or _TORCH_OVERRIDE.search(words):
+    if is_distributed or ".vectors" in words or _has_torch_word(words):
         return True
     return bool(config and _config_may_need_torch(config)) or _has_plugins()
 
 
 def _config_may_need_torch(config: str | Path) -> bool:
-    with suppress(OSError, ValueError):
+    from confection import Config
+
+    from ..config.tree import leaves
+
+    with suppress(OSError, ValueError, TypeError, RecursionError, configparser.Error):
         # A pipe can be read only once.
         if config != "-" and (path := Path(config)).is_file() and path.stat().st_size < 1 << 20:
-            content = path.read_bytes()
-            return bool(_TORCH_SETTING.search(content.decode(detect_encoding(content))))
+            settings = dict(leaves(Config().from_disk(path, interpolate=False)))
+            vectors = (value for name, value in settings.items() if name.endswith(".vectors"))
+            return _has_torch_word(str(settings)) or any(each not in (None, "${paths.vectors}") for each in vectors)
     return True
+
+
+def _has_torch_word(text: str) -> bool:
+    return any(word in text.lower() for word in _TORCH_WORDS)
 
 
 def _has_plugins() -> bool:

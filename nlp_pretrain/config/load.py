@@ -19,6 +19,7 @@ from ..errors import ConfigError, brief, suggest
 from ..utils.encoding import detect_encoding
 from .components import tok2vec_place
 from .functions import called_functions, check_calls, config_errors, fill, is_stock
+from .migration import migrate_config
 from .overrides import apply_overrides, environment_overrides
 from .schema import PretrainingSettings, RunSettings, check_ranges, validate
 from .tree import Section, function_of, lookup
@@ -133,6 +134,7 @@ def _complete(parsed: Config, overrides: Mapping[str, Any]) -> Config:
             "Or spaCy's own with: python -m spacy init fill-config OLD.cfg NEW.cfg --pretraining"
         )
     upgrade(parsed)
+    migrate_config(parsed)
     defaults = _language_defaults(parsed, overrides)
     _check_spelling(parsed, defaults)
     merged = defaults.merge(parsed)

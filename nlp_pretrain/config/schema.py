@@ -118,8 +118,6 @@ class RunSettings(_StrictModel):
     label_field: Annotated[str | None, BeforeValidator(_column)] = Field(None, min_length=1)
     labels: Annotated[list[str] | None, BeforeValidator(_names)] = None
     strict: bool = False
-    # It has no effect, and stays valid for configs that set it.
-    prefetch: int = Field(0, ge=0, le=1000)
     report_every: Positive = 20
     tensorboard: bool = False
     logger: Section | None = None

@@ -1,11 +1,11 @@
-"""Walking and writing a config's nested sections."""
+"""Walking and writing a config's nested sections. It imports neither spaCy nor Thinc."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from thinc.api import Config
+from confection import Config
 
 Section = dict[str, Any]
 

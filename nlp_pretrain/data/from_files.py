@@ -36,8 +36,8 @@ from .transforms import apply_transforms, join_lines
 from .writer import CorpusWriter
 
 CHUNK_CHARACTERS = 400_000
-# Raise it when a reader would give other texts for the same file.
-_READERS_VERSION = 3
+# Raise it when the same file would give other texts or other metadata.
+_READERS_VERSION = 4
 _HASHED_BYTES_PER_SECOND = 2e8
 # A cached truncation is reused for time budgets within a factor of 2 ** 4 = 16. Tokenising is more than that much
 # faster than the stage that follows it.

@@ -1,9 +1,6 @@
-"""The schema of a tokenised corpus's metadata in its cache manifest.
+"""A tokenised corpus's metadata in its cache manifest. Changing a field needs a new `from_files._READERS_VERSION`."""
 
-The keys are a stored format: changing one needs a new `CACHE_VERSION`.
-"""
-
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from .read_stats import ReadStats
@@ -20,28 +17,8 @@ class CorpusMetadata:
     file_digests: list[str] | None = None
 
     def to_json(self) -> dict[str, Any]:
-        stats = {
-            "texts": self.stats.texts,
-            "words": self.stats.words,
-            "split": self.stats.split,
-            "skipped": self.stats.skipped,
-            "examples": self.stats.examples,
-        }
-        files = {} if self.file_stamps is None else {"stamps": self.file_stamps, "contents": self.file_digests}
-        return {"tally": stats, "was_cut": self.is_truncated, **files}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "CorpusMetadata":
-        stats = ReadStats(
-            texts=stored["tally"]["texts"],
-            words=stored["tally"]["words"],
-            split=stored["tally"]["split"],
-            skipped=stored["tally"]["skipped"],
-            examples=stored["tally"]["examples"],
-        )
-        return cls(
-            stats=stats,
-            is_truncated=stored["was_cut"],
-            file_stamps=stored.get("stamps"),
-            file_digests=stored.get("contents"),
-        )
+        return replace(cls(**stored), stats=ReadStats(**stored["stats"]))

@@ -1,11 +1,18 @@
 """The corpus statistics that `nlp-pretrain prepare` prints."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
+from ..config.load import Settings
+from ..config.pipeline import build_nlp
+from ..events import Emit
+from ..utils.processes import available_cpus
+from .cache import Cache
 from .corpus import Corpus
+from .prepare import prepare_corpus
 from .sampler import Sampler
 from .vectors import WordVectors
 
@@ -32,6 +39,13 @@ class Statistics:
     valid_words: int
     coverage: Coverage | None
     samples: list[str]
+
+
+def tokenise_and_describe(settings: Settings, n_samples: int, emit: Emit) -> Statistics:
+    threads = settings.run.threads or available_cpus()
+    with closing(Cache(settings.run.cache_dir, emit)) as cache:
+        corpus = prepare_corpus(settings, build_nlp(settings.config), cache, threads, {}, emit)
+        return describe(corpus, Sampler(corpus, settings), n_samples)
 
 
 def describe(corpus: Corpus, sampler: Sampler, n_samples: int) -> Statistics:

@@ -9,7 +9,7 @@ from ..events import Emit, RunWarning
 from .communicator import Communicator, Value
 
 # These may differ between machines. Corpora and teachers are compared later, by their content.
-_PER_MACHINE_SETTINGS = {"threads", "cache_dir", "valid", "test", "prefetch", "tensorboard", "logger", "hang_seconds"}
+_PER_MACHINE_SETTINGS = {"threads", "cache_dir", "valid", "test", "tensorboard", "logger", "hang_seconds"}
 _PER_MACHINE_BLOCKS = {"objective", "batcher"}
 
 

@@ -29,8 +29,8 @@ from ..utils.stats import LossStats
 from .printing import command_line
 from .scores import score_lines
 
-# The training table's headings and widths.
-_COLUMNS = {"Epoch": 5, "Words": 13, "Total loss": 13, "Loss": 8, "Words/s": 9, "Left": 8, "Valid loss": 10, "Acc.": 5}
+# The training table's headings and widths. The score is an objective's accuracy, or a pipeline's weighted score.
+_COLUMNS = {"Epoch": 5, "Words": 13, "Total loss": 13, "Loss": 8, "Words/s": 9, "Left": 8, "Valid loss": 10, "Score": 6}
 # The seconds between progress lines grow, so that a long run's log stays short.
 _FIRST_INTERVAL = 2.0
 _MAX_INTERVAL = 60.0

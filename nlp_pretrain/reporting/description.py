@@ -2,7 +2,7 @@
 
 import configparser
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 from confection import Config
 
+from ..config.tree import leaves, lookup
 from .tables import Table
 
 _STAGES = {
@@ -51,10 +52,8 @@ def _describe(config: Mapping[str, Any]) -> Description:
     run = config.get("run", {})
     pretraining = config["pretraining"]
     objective = pretraining.get("objective", {})
-    teachers = [run.get("teacher", {}).get("model"), *_values(objective, "model")]
-    reader = config
-    for key in pretraining["corpus"].split("."):
-        reader = reader[key]
+    teachers = [lookup(run, "teacher.model"), *_values(objective, "model")]
+    reader = lookup(config, pretraining["corpus"])
     paths = [path for value in _values(reader, "path") for path in (value if isinstance(value, list) else [value])]
     if run.get("task") == "pipeline":
         name = ", ".join(each for each in config["nlp"]["pipeline"] if each != "tok2vec")
@@ -80,12 +79,8 @@ def _describe(config: Mapping[str, Any]) -> Description:
     )
 
 
-def _values(section: Mapping[str, Any], wanted: str) -> Iterator[Any]:
-    for key, value in section.items():
-        if key == wanted:
-            yield value
-        elif isinstance(value, Mapping):
-            yield from _values(value, wanted)
+def _values(section: Mapping[str, Any], key: str) -> list[Any]:
+    return [value for name, value in leaves(section) if name.rpartition(".")[2] == key]
 
 
 def _short(name: str) -> str:

@@ -1,9 +1,6 @@
-"""`evaluation.json` as tables, for the console and the report. `evaluation/results.py` has its schema.
+"""`evaluation.json` as tables, for the console and the report. `evaluation/results.py` has its schema."""
 
-A file from an earlier release lacks the later keys.
-"""
-
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,37 +28,35 @@ def results_table(content: Mapping[str, Any], folder: Path) -> Table:
     metrics = list(results["none"]["scores"])
     # One metric is its own weighted sum.
     metrics = metrics[:1] if len(metrics) == 2 else metrics
-    has_costs = "bytes" in results["none"]
-    has_errors = "standard_error" in results["none"]["scores"][metrics[0]]
-    # The columns after the metrics, each with its cell for a result.
-    columns: dict[str, Callable[[Mapping[str, Any]], str]] = {}
-    note = f"What was trained here had {content['steps']:,} steps"
-    if content.get("trainer") == "nlp-pretrain":
-        note = f"Trained as a pipeline run trains (the row for spacy train had {content['steps']:,} steps)"
-    if has_errors:
-        note += "; ± is the standard error that the development set's size gives."
-        if content["seeds"] > 1:
-            columns["deviation"] = lambda result: _format_number(result["scores"]["score"]["deviation"])
-            note += f" The deviation is the score's standard deviation over {content['seeds']} seeds."
-    else:
-        note += f"; ± is the standard deviation of {content['seeds']} seeds." if content["seeds"] > 1 else "."
-        if has_costs:
-            columns["error"] = lambda result: _format_number(result["standard_error"])
-            note += " The error is the standard error that the development set's size gives."
-    note += " The score is weighted by training.score_weights." * (len(metrics) > 1)
-    if any(map(lost_share, results.values())):
-        columns["lost"] = lost_share
-        note += " Lost is the share of the source's predictions, of labels that aren't scored, that are gone."
-    if has_costs:
-        columns["size"] = lambda result: format_size(result["bytes"])
-        columns["words/s"] = lambda result: f"{result['words_per_second']:,.0f}"
+    details = {name: _details(result) for name, result in results.items()}
+    columns = [column for column in details["none"] if any(each[column] for each in details.values())]
     rows = []
     for name, result in results.items():
         is_stale = Path(name).name == name and result["digest"] not in (None, _file_digest(folder / name))
         cells = [row_name(name) + " (since replaced or removed)" * is_stale]
         cells += [_format_stats(result["scores"][metric]) for metric in metrics]
-        rows.append(cells + [cell(result) for cell in columns.values()])
+        rows.append(cells + [details[name][column] for column in columns])
+    note = f"What was trained here had {content['steps']:,} steps"
+    if content["trainer"] == "nlp-pretrain":
+        note = f"Trained as a pipeline run trains (the row for spacy train had {content['steps']:,} steps)"
+    note += "; ± is the standard error that the development set's size gives."
+    if "deviation" in columns:
+        note += f" The deviation is the score's standard deviation over {content['seeds']} seeds."
+    note += " The score is weighted by training.score_weights." * (len(metrics) > 1)
+    if "lost" in columns:
+        note += " Lost is the share of the source's predictions, of labels that aren't scored, that are gone."
     return Table(["", *metrics, *columns], rows, note)
+
+
+def _details(result: Mapping[str, Any]) -> dict[str, str]:
+    """The cells after the metrics, by their columns. A column with none is left out."""
+    deviation, size, speed = result["scores"]["score"]["deviation"], result["bytes"], result["words_per_second"]
+    return {
+        "deviation": "" if deviation is None else f"{deviation:.2f}",
+        "lost": lost_share(result),
+        "size": format_size(size) if size else "",
+        "words/s": f"{speed:,.0f}" if speed else "",
+    }
 
 
 def label_tables(content: Mapping[str, Any]) -> Iterator[Table]:
@@ -69,9 +64,7 @@ def label_tables(content: Mapping[str, Any]) -> Iterator[Table]:
 
     Then the change from the source pipeline, for the labels that aren't scored.
     """
-    if not (verdict := content.get("verdict")):
-        return
-    results = content["results"]
+    verdict, results = content["verdict"], content["results"]
     sides = [results[verdict[key]] for key in ("ours", "against")]
     ours, against = (side["labels"] for side in sides)
     for kind in sorted({*ours, *against}):
@@ -80,7 +73,7 @@ def label_tables(content: Mapping[str, Any]) -> Iterator[Table]:
         for label in sorted({*ours.get(kind, {}), *against.get(kind, {})}):
             own, other = (each.get(kind, {}).get(label, dict.fromkeys("prf", 0.0)) for each in (ours, against))
             change = f"{own['f'] - other['f']:+.1f}" + " worse" * (label in worse)
-            errors = (side.get("label_errors", {}).get(kind, {}).get(label) for side in sides)
+            errors = (side["label_errors"].get(kind, {}).get(label) for side in sides)
             fs = (format_score(prf["f"], error, scale=1) for prf, error in zip((own, other), errors, strict=True))
             rows.append([label, f"{own['p']:.1f}", f"{own['r']:.1f}", *fs, change])
         yield Table([kind_name(kind), "P", "R", "F", f"F, {row_name(verdict['against'])}", "change"], rows)
@@ -104,12 +97,10 @@ def curve_table(curve: Mapping[str, Any]) -> Table:
 
 
 def _format_stats(stats: Mapping[str, Any]) -> str:
-    spread = stats.get("standard_error", stats["deviation"])
-    return f"{stats['mean']:.2f}" + ("" if spread is None else f" ± {spread:.2f}")
-
-
-def _format_number(value: float | None) -> str:
-    return "" if value is None else f"{value:.2f}"
+    mean, error, deviation = stats["mean"], stats["standard_error"], stats["deviation"]
+    if error is not None:
+        return f"{mean:.2f} ± {error:.2f}"
+    return f"{mean:.2f}" + ("" if deviation is None else f" (deviation {deviation:.2f})")
 
 
 def _file_digest(path: Path) -> str:

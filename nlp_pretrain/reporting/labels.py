@@ -19,13 +19,13 @@ def list_labels(by_kind: Mapping[str, list[str]]) -> str:
 
 def unscored_line(result: Mapping[str, Any]) -> str:
     """`result` is a run's summary, or a row of an evaluation. The line is empty if every label is scored."""
-    unscored = result.get("unscored_labels")
+    unscored = result["unscored_labels"]
     return f"Not scored, since the scored texts have none: {list_labels(unscored)}." if unscored else ""
 
 
 def change_tables(result: Mapping[str, Any], name: str) -> Iterator[Table]:
     """For each kind of annotation that has changed. `name` is what the result is called."""
-    for kind, changes in result.get("source_changes", {}).items():
+    for kind, changes in result["source_changes"].items():
         if all(each["source"] == each["kept"] and not each["added"] for each in changes.values()):
             continue
         rows = [
@@ -41,6 +41,6 @@ def change_tables(result: Mapping[str, Any], name: str) -> Iterator[Table]:
 
 def lost_share(result: Mapping[str, Any]) -> str:
     """Of the source's predictions of those labels. It is empty if there are none."""
-    rows = [each for changes in result.get("source_changes", {}).values() for each in changes.values()]
+    rows = [each for changes in result["source_changes"].values() for each in changes.values()]
     total = sum(each["source"] for each in rows)
     return f"{sum(each['lost'] for each in rows) / total:.0%}" if total else ""

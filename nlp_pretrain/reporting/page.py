@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from ..config.migration import JsonObject, metrics_from_log, migrate_evaluation, migrate_summary
 from ..errors import InputError
 from ..utils.files import write_file
 from . import charts
@@ -19,31 +19,28 @@ from .sections import Sections, run_sections
 
 REPORT = "report.html"
 
-_JsonObject = dict[str, Any]
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Plot:
     title: str
-    # The plotted value's key in `metrics.jsonl`, and in `log.jsonl`.
+    # The plotted value's key in `metrics.jsonl`.
     key: str
-    log_key: str
     # A loss has no natural zero, and an axis for each objective.
     is_loss: bool = False
 
 
 _PLOTS = (
-    _Plot(title="Training loss", key="loss", log_key="epoch_loss", is_loss=True),
-    _Plot(title="Validation loss", key="valid_loss", log_key="valid_loss", is_loss=True),
-    _Plot(title="Learning rate", key="learn_rate", log_key="learn_rate"),
-    _Plot(title="Words a second", key="words_per_second", log_key="words_per_second"),
+    _Plot(title="Training loss", key="loss", is_loss=True),
+    _Plot(title="Validation loss", key="valid_loss", is_loss=True),
+    _Plot(title="Learning rate", key="learn_rate"),
+    _Plot(title="Words a second", key="words_per_second"),
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Run:
     name: str
-    summary: _JsonObject
+    summary: JsonObject
     # The (words, value) points of each plot, by its key.
     points: dict[str, list[Point]]
     description: Description
@@ -91,31 +88,29 @@ def _charts(plot: _Plot, runs: Sequence[_Run]) -> Iterator[Chart]:
 
 
 def _read_run(folder: Path, name: str) -> _Run:
-    """The run may be in progress, or be one of `spacy pretrain`'s, which has only a log."""
-    metrics = _read_json_lines(folder / "metrics.jsonl")
-    log = _read_json_lines(folder / "log.jsonl")
-    points = {
-        plot.key: _points(metrics, "words", plot.key) if metrics else _points(log, "nr_word", plot.log_key)
-        for plot in _PLOTS
-    }
+    """The run may be in progress."""
+    metrics = _read_json_lines(folder / "metrics.jsonl") or metrics_from_log(_read_json_lines(folder / "log.jsonl"))
+    points = {plot.key: _points(metrics, "words", plot.key) for plot in _PLOTS}
     if not any(points.values()):
         raise InputError(f"{folder} holds no run to report on: it has no metrics.jsonl or log.jsonl with a loss in it.")
-    summary = _read_json(folder / "summary.json")
+    summary, evaluation = _read_json(folder / "summary.json"), _read_json(folder / "evaluation.json")
+    migrate_summary(summary)
+    migrate_evaluation(evaluation)
     return _Run(
         name=name,
         summary=summary,
         points=points,
         description=describe_run(folder),
-        sections=run_sections(summary, _read_json(folder / "evaluation.json"), folder),
+        sections=run_sections(summary, evaluation, folder),
     )
 
 
-def _read_json(path: Path) -> _JsonObject:
+def _read_json(path: Path) -> JsonObject:
     """Empty if the file is missing or malformed."""
     return _parse_object(_read_text(path)) or {}
 
 
-def _read_json_lines(path: Path) -> list[_JsonObject]:
+def _read_json_lines(path: Path) -> list[JsonObject]:
     """Malformed lines are left out."""
     return [entry for entry in map(_parse_object, _read_text(path).split("\n")) if entry is not None]
 
@@ -127,14 +122,14 @@ def _read_text(path: Path) -> str:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
 
 
-def _parse_object(text: str) -> _JsonObject | None:
+def _parse_object(text: str) -> JsonObject | None:
     with suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(text), dict):
             return value
     return None
 
 
-def _points(entries: Sequence[_JsonObject], x_key: str, y_key: str) -> list[Point]:
+def _points(entries: Sequence[JsonObject], x_key: str, y_key: str) -> list[Point]:
     return [
         (entry[x_key], entry[y_key])
         for entry in entries

@@ -18,9 +18,7 @@ def score_table(summary: Mapping[str, Any]) -> Table:
     """From the content of `summary.json`. Its note says what the scores are on."""
     pipeline = summary["pipeline"]
     metrics = pipeline["metrics"]
-
-    # A summary from an earlier release has neither.
-    errors, weighted = summary.get("standard_errors", {}), summary.get("weighted_scores", {})
+    errors, weighted = summary["standard_errors"], summary["weighted_scores"]
     # One metric is its own weighted score.
     columns = [*metrics, "score"] if weighted and len(metrics) > 1 else metrics
 
@@ -57,7 +55,7 @@ def score_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"{table.note}:"
     yield from table.lines()
     if (agreement := pipeline["agreement"]) and pipeline["scored_on"] != "annotations":
-        errors = summary.get("standard_errors", {}).get("agreement", {})
+        errors = summary["standard_errors"].get("agreement", {})
         listed = ", ".join(f"{metric} {format_score(value, errors.get(metric))}" for metric, value in agreement.items())
         yield f"The components with no labels agree with the annotations: {listed}"
     if unscored := unscored_line(summary):

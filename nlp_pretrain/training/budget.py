@@ -81,18 +81,22 @@ class Budget:
         return min(1.0, max(shares))
 
     def save_plan(self, progress: Progress) -> SavePlan:
+        words_per_minute = 60 * progress.words / progress.seconds if progress.seconds else 0.0
+        share_of_time = self._share_of_time(progress)
         words_left = min(
             (self._max_epochs - progress.epoch) * self._sizes.epoch,
             self._max_words - progress.words if self._max_words else math.inf,
             (self._max_steps - progress.step) * self._sizes.step if self._max_steps else math.inf,
+            progress.words * (1 / share_of_time - 1) if share_of_time else math.inf,
         )
-        epochs, rest = divmod(int(words_left), self._sizes.epoch)
+        epochs = max(0, int(words_left)) // self._sizes.epoch
         return SavePlan(
             words=words_left,
+            minutes=words_left / words_per_minute if words_per_minute else 0.0,
             epochs=epochs,
             saved_epochs=math.ceil(epochs / max(1, math.ceil(self._sizes.min_valid_interval / self._sizes.epoch))),
-            ends_in_mid_epoch=rest > 0,
-            may_stop_early=bool(self._max_minutes or self._patience or self._plateaus),
+            steps_per_epoch=self._sizes.epoch // max(1, self._sizes.step),
+            may_stop_early=bool((self._max_minutes and not share_of_time) or self._patience or self._plateaus),
         )
 
     def overrun_check(self, progress: Progress) -> Callable[[], bool]:

@@ -32,10 +32,10 @@ def build_trainer(task: Task, checkpoints: CheckpointManager, settings: Settings
     if (reason := budget.stop_reason(state)) and (start.metadata.is_final or state.batch == 0):
         state.stop_reason = reason
         checkpoints.mark_finished(task, state, reason)
+    else:
+        checkpoints.check_disk_space(task, budget.save_plan(state))
     train_config = task.training_config(checkpoints.path / BEST)
     # A section of the user's own with that name keeps its other keys.
     train_config[ORIGIN_SECTION] = train_config.get(ORIGIN_SECTION, {}) | weights_origin(settings, __version__)
     checkpoints.open(start, {CONFIG: settings.written, TRAIN_CONFIG: train_config})
-    if not state.stop_reason:
-        checkpoints.warn_of_disk_use(task, budget.save_plan(state))
     return trainer

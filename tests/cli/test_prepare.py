@@ -6,6 +6,7 @@ import pytest
 
 from ..commands import run_program
 from ..support import json_lines
+from ..tasks.pipeline import toy
 
 pytestmark = pytest.mark.slow
 
@@ -35,3 +36,15 @@ def test_prepare_describes_the_corpus_and_fills_the_cache_which_can_be_sized_and
     )
     assert run_program("cache", "--cache-dir", project.cache, "--clear").returncode == 0
     assert [path for path in project.cache.iterdir() if path.is_dir()] == [mine.parent]
+
+
+def test_prepare_takes_a_pipeline_with_no_tok2vec(tmp_path):
+    config = toy.config(["textcat"])
+    model = {"@architectures": "spacy.TextCatBOW.v3", "exclusive_classes": True, "ngram_size": 1}
+    config["components"] = {"textcat": {"factory": "textcat", "model": model | {"no_output_layer": False}}}
+    config["nlp"]["pipeline"], config["pretraining"]["component"] = ["textcat"], "textcat"
+    project = toy.PipelineProject(tmp_path, config)
+    options = [f"--{name}={value}" for name, value in project.overrides().items()]
+    result = run_program("prepare", project.config, *options)
+    assert result.returncode == 0, result.stderr
+    assert "60 texts, 900 words" in result.stdout

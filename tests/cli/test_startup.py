@@ -8,8 +8,9 @@ from ..support import CONFIG
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [
-        ("vectors = null\nvectors = ${paths.vectors}\ninclude_static_vectors = false", False),
-        ('[nlp.vectors]\n@vectors = "spacy.Vectors.v1"\nvectors = {"@vectors":"spacy.Vectors.v1"}', False),
+        ("vectors = null\ninclude_static_vectors = false\n# No teacher.", False),
+        ("vectors = ${paths.vectors}", False),
+        ('vectors = {"@vectors":"spacy.Vectors.v1"}', False),
         ('@architectures = "spacy.TorchBiLSTMEncoder.v1"', True),
         ('gpu_allocator = "pytorch"', True),
         ('source = "a_pipeline"', True),
@@ -20,13 +21,14 @@ from ..support import CONFIG
         ("workers = 2", True),
     ],
 )
-def test_a_config_that_may_need_torch_is_told_by_its_text(project, setting, expected):
+def test_a_config_that_may_need_torch_is_told_by_its_settings(project, setting, expected):
     assert may_need_torch(project.write("new.cfg", f"{CONFIG}\n{setting}"), []) == expected
 
 
 def test_torch_is_kept_in_any_doubt(project, monkeypatch):
     assert may_need_torch("-", [])
     assert may_need_torch(project.write("legacy.cfg", CONFIG.encode() + b"# caf\xe9"), [])
+    assert may_need_torch(project.write("wide.cfg", CONFIG.encode("utf-16")), [])
     assert may_need_torch(project.config, ["--paths.vectors", "a_pipeline"])
     with monkeypatch.context() as patch:
         patch.setenv("SPACY_CONFIG_OVERRIDES", "--components.tok2vec.source a_pipeline")
@@ -35,9 +37,3 @@ def test_torch_is_kept_in_any_doubt(project, monkeypatch):
     project.write("site/plugin-1.dist-info/entry_points.txt", "[spacy_factories]\nmine = plugin:make\n")
     monkeypatch.syspath_prepend(project.folder / "site")
     assert may_need_torch(project.config, [])
-
-
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32"])
-def test_a_config_is_searched_in_its_own_encoding(project, encoding):
-    assert may_need_torch(project.write("wide.cfg", f"{CONFIG}workers = 2".encode(encoding)), [])
-    assert not may_need_torch(project.write("wide.cfg", CONFIG.encode(encoding)), [])

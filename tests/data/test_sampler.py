@@ -7,7 +7,7 @@ from nlp_pretrain import ConfigError
 from nlp_pretrain.data import mix, sampler
 from nlp_pretrain.data.lexicon import MASK_WORD
 
-from ..support import json_lines, make_texts, outcome, texts_in
+from ..support import json_lines, make_texts, texts_in
 
 SIZE = "pretraining.batcher.size"
 
@@ -97,13 +97,10 @@ def test_a_batcher_that_drops_every_text_is_refused(project):
     assert not project.out.exists()
 
 
-def test_run_prefetch_changes_nothing_and_a_samplers_failure_surfaces(project, monkeypatch):
-    project.run(out=project.folder / "plain")
-    project.run({"run.prefetch": 2})
-    assert outcome(project.out) == outcome(project.folder / "plain")
+def test_a_samplers_failure_surfaces(project, monkeypatch):
     monkeypatch.setattr(sampler, "mask_batch", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        project.run({"run.prefetch": 2}, overwrite=True)
+        project.run()
 
 
 @pytest.mark.parametrize("batcher", ["spacy.batch_by_words.v1", "spacy.batch_by_padded.v1"])

@@ -32,7 +32,7 @@ pytestmark = starts_ranks
     ("workers", "accumulate", "more"),
     [
         (3, 1, SGD | {"run.valid_every_words": 300, "pretraining.n_save_every": 4}),
-        (2, 2, SGD | {"run.engine": "generic", "run.prefetch": 2, "run.max_words": 1000}),
+        (2, 2, SGD | {"run.engine": "generic", "run.max_words": 1000}),
         (
             2,
             1,

@@ -125,4 +125,4 @@ def test_an_earlier_releases_evaluation_is_shown(project):
     project.write("out/log.jsonl", '{"nr_word": 9, "epoch_loss": 5.0}')
     row = {"digest": None, "scores": dict.fromkeys(["tag_acc", "score"], {"mean": 81.5, "deviation": 0.25})}  # noqa: RUF024
     srsly.write_json(project.out / "evaluation.json", {"steps": 600, "seeds": 3, "best": "a", "results": {"none": row}})
-    assert "81.50 ± 0.25" in write_report([project.out]).read_text(encoding="utf-8")
+    assert "81.50 (deviation 0.25)" in write_report([project.out]).read_text(encoding="utf-8")

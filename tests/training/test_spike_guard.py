@@ -80,7 +80,7 @@ def test_all_of_it_together_resumes_exactly_after_every_step(project, monkeypatc
         "pretraining.n_save_every": 5,
         **{"run.engine": engine, "run.accumulate": 2, "run.clip_global_norm": 0.5, "run.snapshot_every": 4},
         **{"run.valid_every_words": 300, "run.patience": 20, "run.keep_last": 1, "run.keep_best": 1},
-        **{"run.report_every": 2, "run.prefetch": 2, "run.test": str(project.corpus)},
+        **{"run.report_every": 2, "run.test": str(project.corpus)},
     }
     wreck(monkeypatch, [6])
     whole = project.run(overrides, out=project.folder / "whole")

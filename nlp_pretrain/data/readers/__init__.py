@@ -68,4 +68,4 @@ def check_encoding(name: str | None) -> None:
         if name is not None:
             b" ".decode(codecs.lookup(name).name, errors="ignore")
     except (LookupError, ValueError):
-        raise ConfigError(f"run.encoding = {name!r} is not a known encoding. Try cp1252 or utf-16.") from None
+        raise ConfigError(f"run.encoding = {name!r} is not a known encoding. Try cp1252 or utf-16-le.") from None

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from typing import IO, Any
 
 from ...errors import InputError, brief, install_extra
-from .json_records import extract_text, path_splits
-from .records import BadLine, Record, Source, check_size, missing_column_error, same_name
+from .json_records import extract_text, text_column
+from .records import BadLine, Record, Source, check_size
 from .streams import open_bytes
 
 PARQUET_MAGIC = b"PAR1"
@@ -22,7 +22,7 @@ SelectColumns = Callable[[Any], list[str]]
 
 
 def read_arrow(source: Source) -> Iterator[Record]:
-    for number, row in enumerate(arrow_rows(source, lambda schema: [_text_column(schema.names, source)]), start=1):
+    for number, row in enumerate(arrow_rows(source, lambda schema: [text_column(schema.names, source)]), start=1):
         record = row if isinstance(row, BadLine) else extract_text(row, source.text_field, number)
         if isinstance(record, str):
             check_size(record, source, number)
@@ -82,13 +82,3 @@ def _batches(file: IO[bytes], select: SelectColumns) -> Iterator[Any]:
         # A damaged offset would otherwise be followed out of its buffer.
         (selected := batch.select(columns)).validate(full=True)
         yield from (selected.slice(start, _BATCH_ROWS) for start in range(0, len(selected), _BATCH_ROWS))
-
-
-def _text_column(names: list[str], source: Source) -> str:
-    wanted = [source.text_field, *(head for head, _ in path_splits(source.text_field)), "tokens"]
-    matches = (
-        name for each in wanted for name in names if name == each or (each not in names and same_name(name, each))
-    )
-    if (text := next(matches, None)) is None:
-        raise missing_column_error(source, names)
-    return text

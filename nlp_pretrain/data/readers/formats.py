@@ -55,12 +55,15 @@ def detect_format(source: Source) -> Reader:
     # A DocBin is a zlib stream.
     if start.startswith(b"\x78\x9c"):
         return read_docbin
+    advice = "Unpack it, or export its text as JSON lines, CSV or plain text."
+    if _BINARY_MAGIC.match(start):
+        raise InputError(f"{source.name} is not a text file, a workbook or a zip archive.\n{advice}")
     with open_text(source) as stream:
         head = stream.read(_HEAD_SIZE).lstrip("\ufeff")
-    if _BINARY_MAGIC.match(start) or head.count("\0") > len(head) // 100 + 1:
+    if head.count("\0") > len(head) // 100 + 1:
         raise InputError(
-            f"{source.name} is not a text file, a workbook or a zip archive.\n"
-            "Unpack it, or export its text as JSON lines, CSV or plain text."
+            f"{source.name} is not a text file, or is UTF-16 with no byte-order mark.\n"
+            f"{advice} For UTF-16, give --run.encoding utf-16-le or utf-16-be."
         )
     lines = [line.strip() for line in head.split("\n", 200)[:200] if line.strip()] or [""]
     has_json_lines = len(lines) > 1 and any(map(_is_object, lines[:2]))

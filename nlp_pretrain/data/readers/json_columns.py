@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .json_records import extract_text, find_key, parse_value, path_splits
+from .json_records import extract_text, find_key, parse_value, text_column
 from .json_stream import scan, unclosed_error
-from .records import MAX_TEXT_BYTES, BadLine, Record, Source, missing_column_error, same_name, too_long_error
+from .records import MAX_TEXT_BYTES, BadLine, Record, Source, same_name, too_long_error
 from .streams import DecodingErrors, open_text
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
@@ -24,17 +24,22 @@ def is_by_column(head: str, value: object, text_field: str) -> bool:
 
 
 def read_json_columns(source: Source) -> Iterator[Record]:
-    names = dict.fromkeys(column for column, _, _ in _cells(source))
-    wanted = [source.text_field, *(head for head, _ in path_splits(source.text_field)), "tokens"]
-    if (name := next(filter(None, (find_key(names, each) for each in wanted)), None)) is None:
-        raise missing_column_error(source, list(names))
-    for column, number, cell in _cells(source):
-        if column == name:
-            parsed = parse_value(cell, source, number)
-            if isinstance(parsed, BadLine):
+    """A column named exactly as `text_field` is read in one pass. Any other is known only once all have been seen."""
+    names: dict[str, None] = {}
+
+    def records(name: str) -> Iterator[Record]:
+        for column, number, cell in _cells(source):
+            names[column] = None
+            if column != name:
+                continue
+            if isinstance(parsed := parse_value(cell, source, number), BadLine):
                 yield parsed
             else:
                 yield from (extract_text({name: value}, source.text_field, number) for value in parsed.values())
+
+    yield from records(source.text_field)
+    if source.text_field not in names:
+        yield from records(text_column(list(names), source))
 
 
 def json_column_rows(source: Source) -> Iterator[dict[str, Any] | BadLine]:

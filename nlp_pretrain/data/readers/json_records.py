@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from ...errors import InputError
-from .records import BadLine, Record, Source, same_name
-from .streams import UNDECODABLE, read_lines
+from ...utils.encoding import is_undecodable
+from .records import BadLine, Record, Source, missing_column_error, same_name
+from .streams import read_lines
 
 MAX_DEPTH = 100
 
@@ -36,7 +37,7 @@ def parse_record(text: str, source: Source, line: int) -> Record:
 
 def parse_value(text: str, source: Source, line: int) -> Any:
     """The JSON value, or a `BadLine`."""
-    if UNDECODABLE in text:
+    if is_undecodable(text):
         return BadLine("encoding", line)
     if is_too_deep(text):
         raise too_deep_error(source, line)
@@ -103,8 +104,16 @@ def extract_text(value: Any, text_field: str, line: int) -> Record:
     return BadLine("not_text", line)
 
 
-def find_key(record: dict[str, Any], wanted: str) -> str | None:
-    return wanted if wanted in record else next((key for key in record if same_name(key, wanted)), None)
+def find_key(keys: Collection[str], wanted: str) -> str | None:
+    return wanted if wanted in keys else next((key for key in keys if same_name(key, wanted)), None)
+
+
+def text_column(names: list[str], source: Source) -> str:
+    """The one column that `extract_text` needs, of a table that is stored by columns."""
+    wanted = [source.text_field, *(head for head, _ in path_splits(source.text_field)), "tokens"]
+    if (name := next(filter(None, (find_key(names, each) for each in wanted)), None)) is None:
+        raise missing_column_error(source, names)
+    return name
 
 
 def path_splits(path: str) -> list[tuple[str, str]]:

@@ -1,20 +1,14 @@
 """From a file's bytes to its lines: read errors, encodings and line endings."""
 
-import codecs
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TextIO
 
 from ...errors import InputError, brief
-from ...utils.encoding import SAMPLE_BYTES, detect_encoding
+from ...utils.encoding import detect_encoding, error_handler, is_undecodable
 from .compression import DECOMPRESSION_ERRORS, decompressed
 from .records import MAX_TEXT_BYTES, BadLine, Source, check_size
-
-# Replaces bytes that can't be decoded. No decoder returns a lone surrogate for valid input. Of the built-in error
-# handlers, "replace" can't be told from a real U+FFFD, and "surrogateescape" raises on damaged UTF-16.
-UNDECODABLE = "\udcff"
-codecs.register_error("nlp_pretrain.mark", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -47,16 +41,19 @@ def first_bytes(source: Source, count: int) -> bytes:
 @contextmanager
 def open_text(source: Source, newline: str | None = None) -> Iterator[TextIO]:
     """The file's text, with every line ending read as a newline unless `newline` is empty."""
-    encoding = detect_encoding(first_bytes(source, SAMPLE_BYTES), source.encoding)
+    encoding = detect_encoding(first_bytes(source, 4), source.encoding)
     with open_bytes(source) as stream:
         try:
-            yield io.TextIOWrapper(stream, encoding=encoding, errors="nlp_pretrain.mark", newline=newline)
+            yield io.TextIOWrapper(stream, encoding=encoding, errors=error_handler(encoding), newline=newline)
         except UnicodeError as error:
-            raise InputError(f"Can't read {source.name} as {encoding}: {brief(error)}. See --run.encoding.") from None
+            raise InputError(
+                f"{source.name} is not a text file in {encoding}, or is damaged: {brief(error)}.\n"
+                "If it is in another encoding, name that with --run.encoding."
+            ) from None
 
 
 def read_lines(source: Source) -> Iterator[tuple[int, str]]:
-    """Numbered lines, without their endings. Bytes that can't be decoded become `UNDECODABLE`."""
+    """Numbered lines, without their endings. `is_undecodable` tells those with bytes that can't be decoded."""
     errors = DecodingErrors(source)
     with open_text(source) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_TEXT_BYTES + 1), ""), start=1):
@@ -69,7 +66,7 @@ def read_lines(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def text_or_bad_line(text: str, line: int) -> str | BadLine:
-    return BadLine("encoding", line) if UNDECODABLE in text else text
+    return BadLine("encoding", line) if is_undecodable(text) else text
 
 
 class DecodingErrors:
@@ -86,7 +83,7 @@ class DecodingErrors:
         self._n_lines += 1
         if text.isascii():
             return
-        if UNDECODABLE not in text:
+        if not is_undecodable(text):
             self._n_valid_non_ascii += 1
             return
         self._n_undecodable += 1

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from ...utils.encoding import is_undecodable
 from .lines import paragraphs
 from .records import BadLine, Record, Source
-from .streams import UNDECODABLE, read_lines
+from .streams import read_lines
 
 _DOCUMENT_START = "-DOCSTART-"
 _COMMENT = re.compile(r"#\s*[\w.\- ]+\s=|#\s*(newdoc|newpar|id|begin|end)\b")
@@ -48,7 +49,7 @@ def read_token_columns(source: Source) -> Iterator[Record]:
         rows = [(number, _cells(line)) for number, line in sentence if _is_token(line)]
         if short := [number for number, cells in rows if len(cells) <= word]:
             yield BadLine("malformed_row", short[0])
-        elif damaged := [number for number, cells in rows if UNDECODABLE in cells[word]]:
+        elif damaged := [number for number, cells in rows if is_undecodable(cells[word])]:
             yield BadLine("encoding", damaged[0])
         elif tokens := [cells[word] for _, cells in rows if cells[word]]:
             yield tokens

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ...data.readers.records import Source
-from ...data.readers.streams import UNDECODABLE, open_text, read_lines
+from ...data.readers.streams import open_text, read_lines
 from ...errors import InputError
+from ...utils.encoding import is_undecodable
 from ..context import Context
 from ..names import label_name
 from ..offsets import best_fit
@@ -35,7 +36,7 @@ class Document:
     def read(self, context: Context) -> tuple[str, list[Record]]:
         with open_text(self.text, newline="") as stream:
             text = stream.read()
-        if self.annotations is None or UNDECODABLE in text:
+        if self.annotations is None or is_undecodable(text):
             context.problems.add("encoding" if self.annotations else "unlabelled", Place(self.text.name))
             return "", []
         spans = list(_read_spans(self.annotations, text, context))

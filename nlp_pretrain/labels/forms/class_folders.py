@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from ...data.readers.formats import format_by_name
 from ...data.readers.lines import read_plain
 from ...data.readers.records import Source
-from ...data.readers.streams import UNDECODABLE, read_lines
+from ...data.readers.streams import read_lines
+from ...utils.encoding import is_undecodable
 from ..context import Context
 from ..records import Place, Record
 from ..splits import split_named
@@ -35,7 +36,7 @@ class Document:
         text = "\n".join(line for _, line in read_lines(self.source))
         category = self.source.parts[-2]
         answers = [Answer(Place(self.name), text, label=None if category.lower() in _UNLABELLED else [category])]
-        if UNDECODABLE in text:
+        if is_undecodable(text):
             context.problems.add("encoding", answers.pop().place)
         return "a folder for each category", list(to_records(answers, context))
 

@@ -13,8 +13,9 @@ from spacy.vocab import Vocab
 
 from ...data.readers.lines import CONLLU_ROW
 from ...data.readers.records import Source
-from ...data.readers.streams import UNDECODABLE, read_lines
+from ...data.readers.streams import read_lines
 from ...errors import brief
+from ...utils.encoding import is_undecodable
 from ..context import Context
 from ..records import CharSpan, Place, Record
 from ..tags import MISSING, Tag, char_spans, tag_scheme, token_spans, with_position
@@ -41,7 +42,7 @@ def _records(source: Source, context: Context) -> Iterator[Record]:
     scheme = tag_scheme(tag for tag in tags if tag is not None)
     for lines in filter(None, sentences):
         place = Place(source.name, lines[0][0])
-        if damaged := [number for number, line in lines if UNDECODABLE in line]:
+        if damaged := [number for number, line in lines if is_undecodable(line)]:
             problems.add("encoding", Place(source.name, damaged[0]))
         elif flaw := _find_flaw(lines):
             problems.add("bad_sentence", Place(source.name, flaw[0]), flaw[1])

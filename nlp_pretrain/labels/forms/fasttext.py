@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ...data.readers.records import Source
-from ...data.readers.streams import UNDECODABLE, read_lines
+from ...data.readers.streams import read_lines
+from ...utils.encoding import is_undecodable
 from ..context import Context
 from ..records import Place, Record
 from .answers import Answer, to_records
@@ -28,7 +29,7 @@ def _answers(source: Source, context: Context) -> Iterator[Answer]:
         place, line = Place(source.name, number), line.strip()
         if line.startswith('"__label__') and line.endswith('"'):
             line = line[1:-1].replace('""', '"')
-        if UNDECODABLE in line:
+        if is_undecodable(line):
             context.problems.add("encoding", place)
         elif line:
             yield Answer(place, _LABEL.sub("", _COMMENT.sub("", line)), label=_LABEL.findall(line) or None)

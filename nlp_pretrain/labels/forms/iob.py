@@ -10,8 +10,9 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from ...data.readers.records import Source
-from ...data.readers.streams import UNDECODABLE, read_lines
+from ...data.readers.streams import read_lines
 from ...errors import InputError
+from ...utils.encoding import is_undecodable
 from ..context import Context
 from ..docs import is_unspaced, sentence_doc
 from ..names import numbered_names
@@ -74,7 +75,7 @@ def _records(sentences: Sequence[list[Row]], layout: _Layout, source: Source, co
     for sentence in sentences:
         places = [Place(source.name, number) for number, _ in sentence]
         if damaged := [
-            place for place, (_, cells) in zip(places, sentence, strict=True) if UNDECODABLE in "".join(cells)
+            place for place, (_, cells) in zip(places, sentence, strict=True) if is_undecodable("".join(cells))
         ]:
             context.problems.add("encoding", damaged[0])
             continue

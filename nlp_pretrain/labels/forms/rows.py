@@ -17,10 +17,10 @@ from ...data.readers.json_columns import json_column_rows
 from ...data.readers.json_records import find_key, is_too_deep, json_lines, parse_value
 from ...data.readers.json_stream import json_elements
 from ...data.readers.records import BadLine, Source
-from ...data.readers.streams import UNDECODABLE
 from ...data.readers.tables import HEADER_SEARCH_LINES, Header, Rows, find_header, guess_header, table_rows, top_lines
 from ...data.readers.workbooks import find_sheet_header, guess_sheet_header, sheet_cells, sheet_rows
 from ...errors import InputError, some_names
+from ...utils.encoding import is_undecodable
 from ..context import Context
 from ..records import Place
 from ..splits import split_named
@@ -235,7 +235,7 @@ def _cell_table(source: Source, kind: str, header: Header, cells: Rows, context:
         place = Place(source.name, line, "line" if source.sheet is None else "row")
         if row is None:
             context.problems.add("malformed_row", place)
-        elif any(UNDECODABLE in cell for cell in row):
+        elif any(is_undecodable(cell) for cell in row):
             context.problems.add("encoding", place)
         else:
             # A short row lacks its last cells.

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from ...data.readers.lines import paragraphs
 from ...data.readers.records import Source
-from ...data.readers.streams import UNDECODABLE
 from ...errors import InputError, some_names
+from ...utils.encoding import is_undecodable
 from ..context import Context
 from ..names import label_name
 from ..offsets import from_utf16
@@ -75,7 +75,7 @@ def _sentence(
     if not rows:
         return None
     place = Place(source.name, lines[0][0])
-    if any(UNDECODABLE in line for _, line in lines):
+    if any(is_undecodable(line) for _, line in lines):
         context.problems.add("encoding", place)
         return None
     tokens = [match for _, match in rows if match]

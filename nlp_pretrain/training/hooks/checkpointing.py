@@ -86,6 +86,9 @@ class CheckpointHook(Hook):
             self._checkpoints.save(
                 trainer.task, state, state.snapshot, file=file, valid_loss=valid_loss, stop_reason=stop_reason
             )
+            if not (self._has_saved or stop_reason):
+                # Only now is the speed known, and with it how many saves the time will bring.
+                self._checkpoints.check_disk_space(trainer.task, trainer.budget.save_plan(state), is_quiet=True)
         trainer.comm.barrier()
         self._saved_at = trainer.comm.clock()
         self._has_saved = True

@@ -57,6 +57,15 @@ def test_another_encoding_is_refused_until_it_is_named(name):
     assert read(name, content, encoding="cp1252") == TEXTS
 
 
+@pytest.mark.parametrize("text", ["Мы идём домой, потому что уже поздно.", "東京に行きます。"])
+def test_utf16_that_has_no_mark_and_no_ascii_start_is_refused_until_it_is_named(text):
+    content = f"{text}\n".encode("utf-16-le") * 3
+    for encoding in (None, "utf-16"):
+        with pytest.raises(InputError, match=r"--run\.encoding"):
+            read("a.txt", content, encoding=encoding)
+    assert read("a.txt", content, encoding="utf-16-le") == [text] * 3
+
+
 def test_one_damaged_line_is_not_another_encoding():
     assert read("a.txt", "\n".join(TEXTS).encode() + b"\nbad \xff") == [*TEXTS, BadLine("encoding", 31)]
 
