@@ -1,5 +1,6 @@
 """Building the user's pipeline, and finding in it the layer to pretrain."""
 
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
@@ -47,24 +48,24 @@ class Pipeline:
             )
         return None
 
-    def damage_warning(self, config: Config) -> str | None:
-        """A warning, if trained or frozen components depend on this layer's present weights."""
+    def dependants(self, config: Config) -> dict[str, str]:
+        """The components that are trained on this layer's present weights. Each is "frozen" or else "sourced"."""
         pipe = self.nlp.get_pipe(self.component)
         frozen = lookup(config, "training.frozen_components") or []
-        kinds = {
+        return {
             name: "frozen" if name in frozen else "sourced"
             for name in (pipe.listening_components if isinstance(pipe, Tok2Vec) else [self.component])
             if name in frozen or "source" in config["components"][name]
         }
-        if not kinds:
+
+    def damage(self, config: Config) -> str | None:
+        """A message, if there are such components."""
+        if not (kinds := self.dependants(config)):
             return None
-        blocks = [config["components"][name] for name in kinds]
-        source = next((block["source"] for block in blocks if "source" in block), "PIPELINE")
         return (
-            f"New weights in {self.section} damage the components that rely on it: "
-            f"{', '.join(f'{name} ({kind})' for name, kind in kinds.items())}. "
+            f"New weights in {self.section} damage the components that rely on it: {list_dependants(kinds)}. "
             "A frozen one never recovers, and a sourced one only by training again on all its labels.\n"
-            f"To adapt a trained pipeline and keep its accuracy, use: nlp-pretrain init adapt.cfg --from {source}"
+            f"{adapting_advice(config, kinds)}"
         )
 
     @property
@@ -72,6 +73,15 @@ class Pipeline:
         """The trainable components that are not a shared tok2vec."""
         pipes = self.nlp.components
         return [name for name, pipe in pipes if getattr(pipe, "is_trainable", False) and not isinstance(pipe, Tok2Vec)]
+
+
+def list_dependants(kinds: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} ({kind})" for name, kind in kinds.items())
+
+
+def adapting_advice(config: Config, names: Iterable[str]) -> str:
+    source = next(filter(None, (config["components"][name].get("source") for name in names)), "PIPELINE")
+    return f"To adapt a trained pipeline and keep its accuracy, use: nlp-pretrain init adapt.cfg --from {source}"
 
 
 def build_pipeline(settings: Settings) -> Pipeline:

@@ -43,7 +43,7 @@ def _warnings(weights: Path, settings: Settings, original: Mapping[str, Any], pi
     named = lookup(settings.config, "initialize.init_tok2vec")
     if pipeline.unused_warning:
         yield pipeline.unused_warning
-    if warning := pipeline.damage_warning(settings.config):
+    if warning := pipeline.damage(settings.config):
         yield warning
     if not original.get("pretraining"):
         yield (

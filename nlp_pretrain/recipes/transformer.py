@@ -6,7 +6,7 @@ from pathlib import Path
 
 from thinc.api import Config
 
-from ..config.handoff import transformer_blocks
+from ..config.handoff import transformer_names
 from ..config.load import load_training_settings
 from ..config.tree import Section, assign, inline_references, lookup
 from ..config.upgrade import OUR_READER
@@ -57,7 +57,7 @@ def user_transformer_config(original: Section, source: str, options: InitOptions
     inline_references(config, settings.config, ["run", "pretraining"])
     for name in ("run", "pretraining"):
         config.pop(name, None)
-    names = {str(block["name"]) for block in transformer_blocks(settings.config)}
+    names = set(transformer_names(settings.config).values())
     for block in config["components"].values():
         if block.get("factory") == "transformer" and "name" not in block.setdefault("model", {}):
             block["model"] = _DEFAULT_MODEL | block["model"]

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import spacy
+from spacy.cli.train import train as spacy_train
 from spacy.training.initialize import init_nlp
 from spacy.util import load_config
 
-from nlp_pretrain import ConfigError
+from nlp_pretrain import ConfigError, check, pretrain
 
 from ..support import CONFIG, CUSTOM_CODE, EMBED, ENCODE, VECTORS_OBJECTIVE, tensors
+from ..tasks.pipeline import toy
 
 CNN = {
     "@architectures": "spacy.HashEmbedCNN.v2",
@@ -141,3 +143,42 @@ def test_a_sourced_tok2vec_goes_on_from_its_weights(project, labelled, objective
     for old, new in zip(before, tensors(project.weights()), strict=True):
         np.testing.assert_allclose(new, old, atol=0.003)
     assert_training_starts_from_our_weights(project, labelled, "tok2vec")
+
+
+@pytest.mark.slow
+def test_spacy_train_keeps_sourced_listeners_whole_and_new_ones_get_our_weights(tmp_path, trained):
+    config = toy.config(["tagger", "parser", "ner"])
+    config["components"] |= {name: {"source": str(trained)} for name in ("tok2vec", "tagger", "parser")}
+    config["training"] = {"frozen_components": ["tagger"]}
+    project = toy.PipelineProject(tmp_path, config)
+    project.run({"run.task": "tok2vec", "pretraining.component": "tagger", "pretraining.optimizer.learn_rate": 0.1})
+    assert "gains nothing from this run: tagger (frozen), parser (sourced)" in project.warnings
+    still = {"training.max_steps": 1, "training.eval_frequency": 1, "training.optimizer.learn_rate": 0.0}
+    spacy_train(project.out / "train.cfg", tmp_path / "new", overrides=still | {"paths.dev": project.labels})
+    old, new = (spacy.load(folder) for folder in (trained, tmp_path / "new/model-last"))
+    assert new.get_pipe("tok2vec").listening_components == ["ner"]
+    weights = tensors(project.weights("model-best.bin"))
+    np.testing.assert_equal(tensors(new.get_pipe("tok2vec").model.to_bytes()), weights)
+    for text in toy.paragraphs(5):
+        np.testing.assert_equal(*(nlp(text).to_array(["TAG", "HEAD", "DEP"]) for nlp in (old, new)))
+    assert check(project.out / "model-best.bin", project.out / "train.cfg") == []
+    assert "tagger (frozen), parser (sourced)" in check(project.out / "model-best.bin", project.config)[0]
+
+
+def test_a_frozen_component_that_train_cfg_cannot_keep_whole_is_refused(project):
+    with pytest.raises(ConfigError, match=r"tagger \(frozen\)"):
+        project.run({"training.frozen_components": ["tagger"]})
+    assert not list(project.out.glob("*.bin"))
+
+
+@pytest.mark.parametrize("name", ["pretrain", "raw"])
+def test_train_cfg_has_no_path_that_spacy_train_does_not_read(project, labelled, name):
+    config = load_config(project.config)
+    config["paths"] |= {"root": str(project.folder), "train": None, "dev": None}
+    config["corpora"], config["pretraining"]["corpus"] = {name: config["corpora"]["pretrain"]}, f"corpora.{name}"
+    config["paths"]["raw_text"] = "${paths.root}/corpus.jsonl"
+    config.to_disk(project.config)
+    pretrain(project.config, project.out, overrides={"run.max_steps": 1, "run.cache_dir": project.folder / "cache"})
+    lines = (project.out / "train.cfg").read_text(encoding="utf-8").splitlines()
+    assert [line.split()[0] for line in lines if project.folder.name in line] == ["init_tok2vec"]
+    init_nlp(load_config(project.out / "train.cfg", overrides=labelled))

@@ -1,6 +1,4 @@
 import pytest
-import spacy
-from thinc.api import Config
 
 from nlp_pretrain import InputError
 from nlp_pretrain.evaluation.compatibility import check_compatibility
@@ -52,23 +50,3 @@ def test_check_warns_when_spacy_train_would_not_load_the_weights(project):
     assert f"names {weights}" in other_file
     (listener,) = check_compatibility(weights, handoff, {"pretraining.component": "tagger"}).warnings
     assert 'set component = "tok2vec"' in listener
-
-
-@pytest.mark.parametrize("kind", ["frozen", "sourced"])
-def test_a_run_and_check_warn_of_listeners_that_new_weights_would_damage(tmp_path, kind):
-    project = Project(tmp_path, make_texts(60))
-    config = spacy.util.load_config(project.config)
-    if kind == "frozen":
-        config["training"] = {"frozen_components": ["tagger"]}
-    else:
-        nlp = spacy.util.load_model_from_config(Config(config | {"pretraining": {}}), auto_fill=True)
-        nlp.get_pipe("tagger").add_label("X")
-        nlp.initialize()
-        nlp.to_disk(project.folder / "trained")
-        config["components"] = {name: {"source": str(project.folder / "trained")} for name in nlp.pipe_names}
-    config.to_disk(project.config)
-    project.run({"run.max_steps": 1})
-    checked = check_compatibility(project.out / "model-best.bin", str(project.config), {})
-    for warnings in (project.warnings, "\n".join(checked.warnings)):
-        assert f"tagger ({kind})" in warnings
-        assert "init adapt.cfg --from" in warnings

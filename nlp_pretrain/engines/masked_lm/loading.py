@@ -13,6 +13,8 @@ from ...huggingface.loading import fingerprint_of, load_description, load_weight
 from ...huggingface.origin import describe_origin
 
 _ROLE = "transformer"
+# A model's config and tokenizer.
+Description = tuple[Any, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +27,8 @@ class MaskedLM:
     origin: dict[str, str | None]
 
 
-def describe_masked_lm(name: str) -> tuple[Any, Any]:
-    """Its config and tokenizer. The weights are not fetched."""
+def describe_masked_lm(name: str) -> Description:
+    """The weights are not fetched."""
     config, tokenizer = load_description(name, _ROLE)
     if type(config) not in MODEL_FOR_MASKED_LM_MAPPING or getattr(config, "is_decoder", False):
         raise ConfigError(
@@ -38,9 +40,11 @@ def describe_masked_lm(name: str) -> tuple[Any, Any]:
     return config, tokenizer
 
 
-def load_masked_lm(settings: TransformerSettings, *, dropout: float, seed: int, emit: Emit) -> MaskedLM:
+def load_masked_lm(
+    description: Description, settings: TransformerSettings, *, dropout: float, seed: int, emit: Emit
+) -> MaskedLM:
     name = str(settings.model)
-    config, tokenizer = describe_masked_lm(name)
+    config, tokenizer = description
     # For a new head.
     torch.manual_seed(seed)
     with loading_errors(name, _ROLE), suppress_warnings():

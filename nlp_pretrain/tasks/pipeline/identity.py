@@ -9,19 +9,17 @@ from spacy.language import Language
 from spacy.vectors import Vectors
 
 from ...checkpoint.schema import CorpusIdentity, RunIdentity
-from ...config.functions import called_functions, default_arguments
+from ...config.functions import called_functions
 from ...config.handoff import PATH_KEY
 from ...config.load import Settings
-from ...config.schema import RunSettings
 from ...config.tree import flatten, lookup
 from ...config.user_code import pipeline_code, source_digests
 from ...data.tokenising.fingerprint import tokenizer_settings
 from ...utils.files import digest, file_digest
+from ..identity import Identified, build_identity, pretraining_blocks
 from .labels import Labels
 from .roles import Components, model_of
-from .teachers import Teacher
 
-_TRAINING_KEYS = {"accumulate", "clip_global_norm", "mask_rate", "student"}
 _TRAIN_DIGEST, _VALID_DIGEST = "the digest of the labels", "the digest of the labels to choose by"
 _COMPONENT_LISTS = ("frozen_components", "annotating_components", "score_weights")
 
@@ -32,7 +30,7 @@ def run_identity(
     components: Components,
     labels: Labels,
     corpora: Mapping[str, CorpusIdentity],
-    teacher: Teacher | None,
+    teacher: Identified | None,
 ) -> RunIdentity:
     """It is known before any stage runs. The labels stand in for the shapes, which follow from them."""
     config = settings.config
@@ -40,28 +38,25 @@ def run_identity(
     blocks = {
         "components": {name: config["components"][name] for name in nlp.component_names},
         "initialize.components": config["initialize"]["components"],
-        "pretraining.objective": settings.objective,
-        "pretraining.optimizer": settings.optimizer,
-        "pretraining.batcher": settings.batcher,
+        **pretraining_blocks(settings),
         augmenter: lookup(config, augmenter),
     }
     named = flatten(blocks) | {"initialize.init_tok2vec": config["initialize"]["init_tok2vec"]}
     # Sources and files are identified by their content, wherever they now lie.
     model = {name: _by_content(name, value) for name, value in named.items() if not name.endswith(".source")}
     sourced = [_weights_digest(nlp, name) for name in components.sourced if name in components.order]
-    defaults = {"run": RunSettings.model_validate({}).model_dump()}
-    for section, block in blocks.items():
-        defaults |= default_arguments(block, section)
     vectors = nlp.vocab.vectors
-    return RunIdentity(
+    return build_identity(
+        settings,
+        blocks=blocks,
+        run_keys={"student"},
         corpora=dict(corpora),
         reading=flatten(tokenizer_settings(config)),
         shapes={},
         vectors_digest=digest(vectors.to_bytes(exclude=["strings"]))
         if isinstance(vectors, Vectors) and vectors.size
         else None,
-        teacher_digest=teacher.fingerprint if teacher else None,
-        teacher_setup=teacher.setup if teacher else None,
+        teacher=teacher,
         model={
             "run.task": "pipeline",
             "nlp.pipeline": list(nlp.component_names),
@@ -72,14 +67,10 @@ def run_identity(
         optimizer={},
         training={
             "nlp.lang": nlp.lang,
-            "training.seed": settings.seed,
-            "pretraining.dropout": settings.pretraining.dropout,
             "run.teacher.max_words": settings.run.teacher.max_words,
             _VALID_DIGEST: labels.valid_digest[:12],
             **flatten({"training": {key: config["training"][key] for key in _COMPONENT_LISTS}}),
-            **flatten({"run": settings.run.model_dump(include=_TRAINING_KEYS)}),
         },
-        defaults=flatten(defaults),
     )
 
 

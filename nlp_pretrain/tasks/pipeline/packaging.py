@@ -10,7 +10,7 @@ from spacy.training import Example
 from spacy.vocab import Vocab, create_vocab
 
 from ...annotation.store import is_raw_text
-from ...config.handoff import PATH_KEY
+from ...config.handoff import PATH_KEY, drop_raw_text
 from ...config.load import Settings
 from ...config.tree import assign, config_text, leaves, lookup
 from .labels import Labels
@@ -62,10 +62,7 @@ def write_pipeline(nlp: Language, folder: Path, labels: Labels, settings: Settin
 def _portable_config(nlp: Language, settings: Settings) -> str:
     """Without the raw text's reader, and without the paths that only training needs."""
     config = nlp.config.copy()
-    training = config["training"]
-    where = settings.pretraining.corpus
-    if where.startswith("corpora.") and where not in (training["train_corpus"], training["dev_corpus"]):
-        config["corpora"].pop(where.split(".")[1], None)
+    drop_raw_text(config, settings)
     needed_to_load = str([config["nlp"], config["components"]])
     for name, value in list(leaves(config)):
         section, _, key = name.partition(".")

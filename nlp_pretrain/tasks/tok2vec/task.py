@@ -15,13 +15,13 @@ from ...checkpoint.results import TaskSummary
 from ...checkpoint.start import StartPoint
 from ...config import memory
 from ...config.functions import resolve
-from ...config.handoff import training_config
+from ...config.handoff import training_config, with_listeners_kept
 from ...config.load import Settings
 from ...config.pipeline import build_pipeline
 from ...config.tree import lookup
 from ...data.batch import Batch
 from ...data.cache import Cache
-from ...data.sampler import Partition, Sampler, StepBatches
+from ...data.sampler import StepBatches
 from ...data.statistics import Statistics, describe
 from ...distributed.consistency import warn_of_other_engines
 from ...engines.base import Engine
@@ -33,9 +33,10 @@ from ...jit.thread_pool import ThreadPool
 from ...optim.base import FlatOptimizer, GradNorm, PendingGradNorm, StateDict
 from ...optim.build import build_optimizer, resolve_optimizer
 from ...optim.schedules import Scheduler
-from ...training.task import DataSizes, Runtime, Split, Task
+from ...training.task import Runtime
 from ...utils.processes import available_cpus
 from ...utils.stats import LossStats
+from ..raw_text_task import RawTextTask
 from .model import build_model
 from .stages import DataStages
 from .weights import load_weights
@@ -79,7 +80,7 @@ def prepare(settings: Settings, runtime: Runtime, n_samples: int) -> Statistics:
         return describe(task.data.corpus, task.sampler, n_samples)
 
 
-class Tok2VecTask(Task[Batch]):
+class Tok2VecTask(RawTextTask):
     # From `setup` on.
     engine: Engine
     optimizer: FlatOptimizer
@@ -96,20 +97,16 @@ class Tok2VecTask(Task[Batch]):
         resources: ExitStack,
         machine_threads: int,
     ) -> None:
-        self._settings = settings
-        self._runtime = runtime
-        self._comm = comm = runtime.comm
+        comm = runtime.comm
         self._pool = pool
         self._resources = resources
-        self._partition = Partition(comm.rank, comm.world_size, comm.heartbeat)
 
         # All that the config can get wrong is refused before the corpus is read.
         pipeline = build_pipeline(settings)
-        if pipeline.unused_warning:
-            runtime.emit(RunWarning(pipeline.unused_warning))
         # A pipeline run goes on to train the components.
-        if settings.run.task != "pipeline" and (warning := pipeline.damage_warning(settings.config)):
-            runtime.emit(RunWarning(warning))
+        checked = pipeline if settings.run.task == "pipeline" else with_listeners_kept(settings, pipeline, runtime.emit)
+        if checked.unused_warning:
+            runtime.emit(RunWarning(checked.unused_warning))
         self.model = build_model(settings, pipeline, resolve(settings.objective, "pretraining.objective"))
         check_engine(self.model.network, settings)
         if self.model.parameters.shims and comm.world_size > 1:
@@ -124,18 +121,7 @@ class Tok2VecTask(Task[Batch]):
         self._prepared = stages.tokenize_only() if previous is None else stages.run(previous)
         self.data = self._prepared.data
         self.identity = self._prepared.identity
-        self.sampler = Sampler(self.data.corpus, settings, runtime.emit)
-        # Rank 0 alone scores the test corpus, so the other machines need not have it.
-        test = self.data.corpus.test
-        self.test_digest, test_words = comm.broadcast_object(
-            (test.provenance.token_digest, test.n_words) if test else (None, 0)
-        )
-        self.sizes = DataSizes(
-            epoch=self.sampler.train_words,
-            step=len(self.sampler.first) * settings.run.accumulate * comm.world_size,
-            valid=self.sampler.valid_words,
-            test=test_words,
-        )
+        super().__init__(self.data.corpus, settings, runtime)
         memory.check_step(min(self.sizes.step, self.sizes.epoch) // comm.world_size, settings)
 
     def setup(self, start: StartPoint) -> None:
@@ -181,18 +167,13 @@ class Tok2VecTask(Task[Batch]):
         )
 
     def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches[Batch]]:
-        steps = self.sampler.steps(epoch, first_batch, self._partition)
+        steps = super().train_steps(epoch, first_batch)
         # A GPU reads and masks the tokens itself. A user's batcher seeds the global generators, so it can't run ahead.
         if self._runtime.gpu_id >= 0 or self.sampler.is_stateful:
             return steps
         return self._pool.prefetch(
             map(_with_tokens, steps), max(1, _PREFETCHED_BATCHES // self._settings.run.accumulate)
         )
-
-    def eval_batches(self, split: Split) -> Iterator[Batch]:
-        if split == "valid":
-            return self.sampler.validation(self._partition)
-        return self.sampler.test(Partition(heartbeat=self._comm.heartbeat)) if self._comm.is_main else iter(())
 
     def forward_backward(self, step: StepBatches[Batch]) -> LossStats:
         """The mean is over scored tokens. Until the ranks have summed their counts, each divides by its own."""
@@ -256,15 +237,12 @@ class Tok2VecTask(Task[Batch]):
         )
 
     def summary(self) -> TaskSummary:
-        corpus = self._prepared.summary(self.sizes.valid)
-        if self.sampler.n_discarded:
-            corpus["skipped"]["discard_oversize"] = self.sampler.n_discarded
         return {
             "engine": self.engine.name,
             "precision": self.engine.precision,
             "threads": self._pool.size,
             "workers": self._comm.world_size,
-            "corpus": corpus,
+            "corpus": self._with_discarded(self._prepared.summary(self.sizes.valid)),
         }
 
 

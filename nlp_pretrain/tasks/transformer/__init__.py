@@ -24,13 +24,13 @@ def open_task(settings: Settings, runtime: Runtime, previous: PreviousRun) -> It
         from .task import TransformerTask, check_settings
     check_settings(settings)
     # A wrong model is refused before the corpus is read.
-    describe_masked_lm(str(settings.run.transformer.model))
+    description = describe_masked_lm(str(settings.run.transformer.model))
     machine_threads = settings.run.threads or available_cpus()
     threads = max(1, machine_threads // runtime.comm.local_world_size)
     with closing(Cache(settings.run.cache_dir, runtime.emit)) as cache:
         corpus = read_text(settings, runtime, cache, previous, machine_threads)
         with torch_threads(threads):
-            yield TransformerTask(corpus, settings, runtime, previous, threads)
+            yield TransformerTask(description, corpus, settings, runtime, previous, threads)
 
 
 def prepare(settings: Settings, runtime: Runtime, n_samples: int) -> Statistics:

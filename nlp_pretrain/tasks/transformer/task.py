@@ -14,30 +14,29 @@ from ...checkpoint.schema import RunIdentity
 from ...checkpoint.start import StartPoint
 from ...config.handoff import transformer_training_config
 from ...config.load import Settings
-from ...config.schema import RunSettings
-from ...config.tree import flatten
 from ...data.batch import Batch
 from ...data.corpus import Corpus
-from ...data.sampler import Partition, Sampler, StepBatches
+from ...data.sampler import StepBatches
 from ...engines.masked_lm.batching import Group, Masker
 from ...engines.masked_lm.engine import MaskedLMEngine
-from ...engines.masked_lm.loading import load_masked_lm
+from ...engines.masked_lm.loading import Description, load_masked_lm
 from ...errors import ConfigError, InputError
 from ...events import Notice, RunWarning, TrainingStarted
 from ...optim.base import GradNorm, StateDict
 from ...optim.build import resolve_optimizer
 from ...optim.schedules import Scheduler
 from ...optim.torch_adam import TorchAdam, check_optimizer
-from ...training.task import DataSizes, Runtime, Split, Task
+from ...training.task import Runtime
 from ...utils.stats import LossStats
 from ..corpora import corpus_identities, corpus_summary
+from ..identity import flat_block, raw_text_identity
+from ..raw_text_task import RawTextTask
 from .export import TransformerExporter
 
 # Tokens in one pass, with padding.
 _CPU_BATCH_TOKENS = 2048
 _GPU_BATCH_TOKENS = 16_384
 _PROBE_WORDS = 150
-_TRAINING_KEYS = {"mask_rate", "shuffle", "valid_share", "accumulate", "clip_global_norm"}
 _START_LOSS = "start_valid_loss"
 
 
@@ -50,26 +49,29 @@ def check_settings(settings: Settings) -> None:
     check_optimizer(resolve_optimizer(settings.optimizer))
 
 
-class TransformerTask(Task[Batch]):
+class TransformerTask(RawTextTask):
     """The loss is the cross-entropy of a masked subword, so the perplexity is its exponential."""
 
     # From `setup` on.
     _optimizer: TorchAdam
 
     def __init__(
-        self, corpus: Corpus, settings: Settings, runtime: Runtime, previous: PreviousRun, threads: int
+        self,
+        description: Description,
+        corpus: Corpus,
+        settings: Settings,
+        runtime: Runtime,
+        previous: PreviousRun,
+        threads: int,
     ) -> None:
+        super().__init__(corpus, settings, runtime)
         self._corpus = corpus
-        self._settings = settings
-        self._comm = comm = runtime.comm
-        self._runtime = runtime
         self._threads = threads
-        self._partition = Partition(comm.rank, comm.world_size, comm.heartbeat)
+        comm = runtime.comm
         own = settings.run.transformer
-        self._sampler = sampler = Sampler(corpus, settings, runtime.emit)
         runtime.emit(Notice(f"Loading the transformer, {own.model}"))
         self._loaded = loaded = load_masked_lm(
-            own, dropout=settings.pretraining.dropout, seed=settings.seed, emit=runtime.emit
+            description, own, dropout=settings.pretraining.dropout, seed=settings.seed, emit=runtime.emit
         )
         self._engine = MaskedLMEngine(loaded.model, settings.run.precision, runtime.gpu_id)
         self._masker = Masker(
@@ -85,12 +87,6 @@ class TransformerTask(Task[Batch]):
         self._thinc_optimizer = resolve_optimizer(settings.optimizer)
         self.scheduler = Scheduler(self._thinc_optimizer)
         self.exporter = TransformerExporter(loaded)
-        test = corpus.test
-        self.test_digest, test_words = comm.broadcast_object(
-            (test.provenance.token_digest, test.n_words) if test else (None, 0)
-        )
-        step_words = len(sampler.first) * settings.run.accumulate * comm.world_size
-        self.sizes = DataSizes(epoch=sampler.train_words, step=step_words, valid=sampler.valid_words, test=test_words)
         identity = self._identity()
         stages = comm.run_on_main(lambda: previous.stages if previous.can_continue(identity) else {})
         if _START_LOSS not in stages:
@@ -112,14 +108,6 @@ class TransformerTask(Task[Batch]):
         if self._comm.world_size > 1:
             with self._comm.collective():
                 engine.replicate(self._comm.array_group, self._fixed[0])
-
-    def train_steps(self, epoch: int, first_batch: int) -> Iterator[StepBatches[Batch]]:
-        return self._sampler.steps(epoch, first_batch, self._partition)
-
-    def eval_batches(self, split: Split) -> Iterator[Batch]:
-        if split == "valid":
-            return self._sampler.validation(self._partition)
-        return self._sampler.test(Partition(heartbeat=self._comm.heartbeat)) if self._comm.is_main else iter(())
 
     def forward_backward(self, step: StepBatches[Batch]) -> LossStats:
         comm = self._comm
@@ -183,52 +171,37 @@ class TransformerTask(Task[Batch]):
         )
 
     def summary(self) -> TaskSummary:
-        corpus = corpus_summary(self._corpus.train, self.sizes.valid)
-        if self._sampler.n_discarded:
-            corpus["skipped"]["discard_oversize"] = self._sampler.n_discarded
         start_loss = self.identity.stages[_START_LOSS]
         return {
             "engine": "torch",
             "precision": self._engine.precision,
             "threads": self._threads,
             "workers": self._comm.world_size,
-            "corpus": corpus,
+            "corpus": self._with_discarded(corpus_summary(self._corpus.train, self.sizes.valid)),
             "start_perplexity": None if start_loss is None else float(np.exp(min(start_loss, 700))),
         }
 
     def _first_groups(self) -> list[Group]:
         """Of the first words, as a fixed batch that is quick to score."""
-        first = self._sampler.first
+        first = self.sampler.first
         if not (groups := self._masker.groups(first.truncate(_PROBE_WORDS)) or self._masker.groups(first)):
             raise InputError("The transformer's tokenizer finds no subword in the corpus's first batch.")
         return groups
 
     def _identity(self) -> RunIdentity:
-        settings, corpus = self._settings, self._corpus
-        run = settings.run
-        where = settings.pretraining.corpus
-        own = run.transformer.model_dump(include={"max_length", "whole_word_masks"})
-        reading = flatten({where: settings.reader, "run": run.model_dump(include={"encoding", "text_field"})})
-        shares = corpus.weights and [round(weight / sum(corpus.weights), 9) for weight in corpus.weights]
-        corpora = corpus_identities(corpus, {})
-        optimizer = flatten({"pretraining.optimizer": settings.optimizer})
-        return RunIdentity(
-            corpora={part.name: corpora[part.name] for part in corpus.parts if part is not corpus.test},
-            reading={name: value for name, value in reading.items() if not name.endswith(".path")},
+        own = self._settings.run.transformer
+        return raw_text_identity(
+            self._settings,
+            self._corpus,
+            corpus_identities(self._corpus, {}),
+            blocks={},
+            reading={},
             shapes={name: list(each.shape) for name, each in self._engine.trained.items()},
             vectors_digest=None,
+            teacher=None,
             # By its weights, so that it may move or be renamed.
-            model={
-                "run.transformer.model": self._loaded.fingerprint[:16],
-                "run.transformer.freeze_layers": run.transformer.freeze_layers,
-            },
-            optimizer={name: value for name, value in optimizer.items() if not name.endswith(".min_rate")},
-            training={
-                "training.seed": settings.seed,
-                "pretraining.dropout": settings.pretraining.dropout,
-                **flatten({"pretraining.batcher": settings.batcher, "run.transformer": own}),
-                **flatten({"run": run.model_dump(include=_TRAINING_KEYS)}),
-                f"{where}.weights": shares,
-            },
-            defaults=flatten({"run": {key: RunSettings.model_fields[key].default for key in _TRAINING_KEYS}}),
+            model=flat_block(
+                "run.transformer", {"model": self._loaded.fingerprint[:16], "freeze_layers": own.freeze_layers}
+            ),
+            training=flat_block("run.transformer", own.model_dump(include={"max_length", "whole_word_masks"})),
         )
