@@ -11,19 +11,20 @@ from spacy.tokens import Doc
 from thinc.api import Config
 
 from .checkpoint.folder import CONFIG
+from .commands.check import check as check_weights
 from .commands.convert import convert as convert_labels
-from .config.functions import import_code
+from .commands.evaluate import evaluate as evaluate_run
+from .commands.init import init as write_config
 from .config.load import ConfigSource
 from .config.options import RunOptions
 from .config.tree import assign, lookup
 from .config.upgrade import OUR_READER
 from .data.in_memory import store_texts
 from .errors import ConfigError, InputError
-from .evaluation.comparison import EvaluationOptions, compare_weights
-from .evaluation.compatibility import check_compatibility
+from .evaluation.comparison import EvaluationOptions
 from .events import Emit
 from .labels.listing import Listing
-from .recipes import InitOptions, write_config
+from .recipes import InitOptions
 from .recipes.language import language_config
 from .reporting.console import ConsoleFormatter
 from .reporting.log import log_event, observing
@@ -87,9 +88,12 @@ def init(
     code_paths: Paths = (),
 ) -> Config:
     """Write a config with the best recipe that we know, and return it. `source` is the command's `--from`."""
-    _import_code(code_paths)
     names = {"source": source, "train": train, "dev": dev, "teacher": teacher}
-    options = InitOptions.of(
+    text = write_config(
+        Path(path),
+        log_event,
+        overwrite=overwrite,
+        code_paths=_paths(code_paths),
         lang=lang,
         pipeline=pipeline,
         preset=preset,
@@ -99,7 +103,7 @@ def init(
         labels=labels,
         **{name: None if value is None else os.fspath(value) for name, value in names.items()},
     )
-    return Config().from_str(write_config(Path(path), options, log_event, overwrite=overwrite), interpolate=False)
+    return Config().from_str(text, interpolate=False)
 
 
 def convert(
@@ -146,7 +150,6 @@ def evaluate(
     progress: bool | None = None,
 ) -> dict[str, Any]:
     """Compare a run's result with its alternatives. It writes `evaluation.json`, and returns its content."""
-    _import_code(code_paths)
     options = EvaluationOptions(
         folder=Path(folder),
         train=Path(train),
@@ -167,15 +170,14 @@ def evaluate(
             observer(event)
             formatter.report(event)
 
-        return dict(compare_weights(options, emit))
+        return dict(evaluate_run(options, emit))
 
 
 def check(
     weights: PathLike, config: ConfigSource, *, overrides: Mapping[str, Any] | None = None, code_paths: Paths = ()
 ) -> list[str]:
     """The reasons why `spacy train` would not use the weights. It raises `InputError` if they don't fit the config."""
-    _import_code(code_paths)
-    return check_compatibility(Path(weights), config, _plain(overrides)).warnings
+    return check_weights(Path(weights), config, _plain(overrides), _paths(code_paths)).warnings
 
 
 def report(*folders: PathLike) -> Path:
@@ -195,11 +197,6 @@ def _plain(overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     }
 
 
-def _import_code(code_paths: Paths) -> None:
-    for path in _paths(code_paths):
-        import_code(path)
-
-
 def _with_texts(options: RunOptions, texts: Iterable[object], emit: Emit) -> RunOptions:
     """The config's file reader keeps its settings. Any other reader is replaced."""
     settings = options.load_settings()
@@ -210,7 +207,7 @@ def _with_texts(options: RunOptions, texts: Iterable[object], emit: Emit) -> Run
     if not options.overwrite and (options.output_dir / CONFIG).is_file():
         earlier = lookup(Config().from_disk(options.output_dir / CONFIG, interpolate=False), "paths.raw_text")
     config = settings.written.copy()
-    if where in (config["training"]["train_corpus"], config["training"]["dev_corpus"]):
+    if where in (settings.config["training"][f"{name}_corpus"] for name in ("train", "dev")):
         where = config["pretraining"]["corpus"] = "corpora.pretrain"
     reader = settings.reader if settings.reader["@readers"] == OUR_READER else {"@readers": OUR_READER}
     assign(config, where, {**reader, "path": "${paths.raw_text}"})

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..reporting.printing import print_message
-from .common import CodeOption, exit_on_error, import_user_code, load_spacy, parsed_overrides
+from .common import CodeOption, exit_on_error, load_spacy, parsed_overrides
 
 
 def check(
@@ -21,10 +21,9 @@ def check(
     """
     with exit_on_error():
         load_spacy(ctx, config, code_paths)
-        from ..evaluation.compatibility import check_compatibility
+        from ..commands.check import check
 
-        import_user_code(code_paths)
-        compatibility = check_compatibility(weights, config, parsed_overrides(ctx))
+        compatibility = check(weights, config, parsed_overrides(ctx), code_paths or [])
         print_message(f"{weights} fits {compatibility.section}", "good")
         for warning in compatibility.warnings:
             print_message(warning, "warn")

@@ -65,13 +65,6 @@ def parsed_overrides(ctx: typer.Context) -> dict[str, Any]:
     return parse_overrides(ctx.meta[OVERRIDES])
 
 
-def import_user_code(code_paths: list[Path] | None) -> None:
-    from ..config.functions import import_code
-
-    for path in code_paths or []:
-        import_code(path)
-
-
 @contextmanager
 def exit_on_error(*, is_resumable: bool = False) -> Iterator[None]:
     """Turn stop signals and our errors into a message and an exit status."""

@@ -8,7 +8,7 @@ import typer
 from ..reporting.evaluation import curve_table, label_tables, results_table, worse_labels_line
 from ..reporting.printing import command_line, print_message
 from ..reporting.tables import Table
-from .common import CodeOption, GpuOption, exit_on_error, import_user_code, load_spacy, parsed_overrides
+from .common import CodeOption, GpuOption, exit_on_error, load_spacy, parsed_overrides
 
 if TYPE_CHECKING:
     from ..evaluation.results import Evaluation
@@ -31,7 +31,10 @@ def evaluate(
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, metavar="N", help="How many times to train from each checkpoint.")] = 3,
     steps: Annotated[
-        int | None, typer.Option(metavar="N", help="How many steps spaCy trains each time.  [default: 600]")
+        int | None,
+        typer.Option(
+            metavar="N", help="How many steps spaCy trains each time.  [default: 15 epochs, and at least 600]"
+        ),
     ] = None,
     curve: Annotated[
         bool, typer.Option("--curve", help="Also score against the number of labels, with and without the run.")
@@ -50,10 +53,10 @@ def evaluate(
         # Other pipelines may need torch, and "-" is a config that can't be searched for them.
         load_spacy(ctx, "-" if vectors else folder / "config.cfg", code_paths, gpu_id)
         from ..checkpoint.folder import EVALUATION
-        from ..evaluation.comparison import EvaluationOptions, compare_weights
+        from ..commands.evaluate import evaluate
+        from ..evaluation.comparison import EvaluationOptions
         from ..reporting.console import ConsoleFormatter
 
-        import_user_code(code_paths)
         options = EvaluationOptions(
             folder=folder,
             train=train,
@@ -68,7 +71,7 @@ def evaluate(
             code_paths=code_paths or [],
         )
         formatter = ConsoleFormatter(lambda line: print_message(line.text, line.kind))
-        evaluation = compare_weights(options, formatter.report)
+        evaluation = evaluate(options, formatter.report)
         _print_evaluation(evaluation, folder)
         print_message(f"Wrote {folder / EVALUATION}")
 
@@ -81,10 +84,11 @@ def _print_evaluation(evaluation: "Evaluation", folder: Path) -> None:
     if evaluation["curve"]:
         _print_table(curve_table(evaluation["curve"]))
     print_message("")
+    verdict = evaluation["verdict"]
     # They were shown as they arose, but qualify the verdict.
     for warning in evaluation["warnings"]:
-        print_message(warning, "warn")
-    verdict = evaluation["verdict"]
+        if warning not in verdict["text"]:
+            print_message(warning, "warn")
     print_message(verdict["text"], "good" if verdict["outcome"] == "better" else "warn")
     if verdict["use"] == evaluation["best"]:
         # --checkpoint may name a file outside the folder.

@@ -15,7 +15,6 @@ from .common import (
     LabelsOption,
     TextFieldOption,
     exit_on_error,
-    import_user_code,
     load_spacy,
 )
 
@@ -77,10 +76,13 @@ def init(
 
     with exit_on_error():
         load_spacy(ctx, teacher or source, code_paths)
-        from ..recipes import InitOptions, make_config, write_config
+        from ..commands.init import init
 
-        import_user_code(code_paths)
-        options = InitOptions.of(
+        text = init(
+            None if is_piped else path,
+            show,
+            overwrite=overwrite,
+            code_paths=code_paths or [],
             source=source,
             lang=lang,
             pipeline=pipeline,
@@ -94,9 +96,8 @@ def init(
             labels=labels,
         )
         if is_piped:
-            sys.stdout.buffer.write(make_config(options, show).encode())
+            sys.stdout.buffer.write(text.encode())
             return
-        write_config(path, options, show, overwrite=overwrite)
         print_message(f"Wrote {path}", "good")
         code_options = [argument for each in code_paths or [] for argument in ("--code", str(each))]
         print_message(f"Next: {command_line('nlp-pretrain', path, 'out', *code_options)} --paths.raw_text TEXTS")

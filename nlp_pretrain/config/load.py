@@ -53,6 +53,14 @@ def load_settings(source: ConfigSource, overrides: Mapping[str, Any], use_enviro
         return _settings(_parse(source), overrides, use_environment, source)
 
 
+def complete_config(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
+    """As `Settings.config`, but with no function looked up, so that the code that it names need not be here."""
+    with _parser_errors(source):
+        written = _complete(_parse(source), overrides)
+    with config_errors(_describe(source)):
+        return written.interpolate()
+
+
 def parse_config(source: ConfigSource) -> Config:
     """As it is written, with nothing checked or added."""
     with _parser_errors(source):

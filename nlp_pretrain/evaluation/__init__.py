@@ -1,1 +1,1 @@
-"""Evaluating a run: whether its weights load into a config's pipeline, and whether it beats the alternatives."""
+"""Whether a run's result beats the alternatives: training and scoring them, the learning curve and the verdict."""

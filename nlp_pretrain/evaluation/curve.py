@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,8 @@ from ..config.tree import assign, lookup
 from ..errors import InputError, PretrainError
 from ..events import Emit, Notice, ignore
 from ..run import run
-from ..tasks.pipeline.standalone import fit, open_inputs
 from .dev_set import DevSet
+from .finetune import QuickFits
 from .results import Curve, CurvePoint, Measurement, metric_stats, standard_error
 from .trials import run_trials
 from .verdict import MIN_STANDARD_ERRORS
@@ -33,8 +33,6 @@ _TOLERATED_SHORTFALL = 1.0
 
 @dataclass(frozen=True, kw_only=True)
 class CurveOptions:
-    # For training on the labels of `--train`.
-    settings: Settings
     # Label-free weights or, if there are none, the run to make again for each size.
     weights: bytes | None
     run: Settings
@@ -60,26 +58,36 @@ def check_label_free(weights: Path) -> None:
         folder = RunFolder.of(Path(metadata.start_options.resume_path))
 
 
-def learning_curve(options: CurveOptions, dev: DevSet, stock_baseline: float, emit: Emit) -> Curve:
-    """`stock_baseline` is the score of spaCy's own training on all the labels."""
-    with open_inputs(options.settings, options.gpu_id) as inputs:
-        examples = inputs.labels.train
-        sizes = [size for halvings in range(_HALVINGS, 0, -1) if (size := len(examples) >> halvings) >= _MIN_EXAMPLES]
-        sizes.append(len(examples))
-        arms = [None] if options.weights is None else [None, options.weights]
-        trials = [(size, seed, arm) for size in sizes for seed in range(options.seeds) for arm in range(len(arms))]
-        emit(Notice(f"The curve: training {len(trials)} times, on {', '.join(map(str, sizes))} examples"))
+def learning_curve(
+    options: CurveOptions,
+    fits: QuickFits,
+    dev: DevSet,
+    known: Sequence[Sequence[Measurement]],
+    stock_baseline: float,
+    emit: Emit,
+) -> Curve:
+    """`stock_baseline` is the score of spaCy's own training on all the labels.
 
-        def score(trial: tuple[int, int, int]) -> Measurement:
-            size, seed, arm = trial
-            # Where the run is made again, it is for one subset, and the baseline must have the same.
-            subset = _subset(examples, size, seed if options.weights else 0)
-            try:
-                return dev.score(fit(inputs, subset, arms[arm], seed))
-            except PretrainError as error:
-                raise type(error)(f"--curve, with {size:,} examples: {error}") from None
+    `known` has any such fits on all the labels that were made already: those from no weights, and then from the run's.
+    """
+    examples = fits.examples
+    sizes = [size for halvings in range(_HALVINGS, 0, -1) if (size := len(examples) >> halvings) >= _MIN_EXAMPLES]
+    sizes.append(len(examples))
+    arms = [None] if options.weights is None else [None, options.weights]
+    scores = {(sizes[-1], seed, arm): each for arm, by_seed in enumerate(known) for seed, each in enumerate(by_seed)}
+    trials = [trial for trial in product(sizes, range(options.seeds), range(len(arms))) if trial not in scores]
+    emit(Notice(f"The curve: training {len(trials)} times, for points of {', '.join(map(str, sizes))} examples"))
 
-        scores = dict(run_trials(score, trials, options.processes, options.gpu_id))
+    def score(trial: tuple[int, int, int]) -> Measurement:
+        size, seed, arm = trial
+        # Where the run is made again, it is for one subset, and the baseline must have the same.
+        subset = _subset(examples, size, seed if options.weights else 0)
+        try:
+            return dev.score(fits.fit(subset, arms[arm], seed))
+        except PretrainError as error:
+            raise type(error)(f"--curve, with {size:,} examples: {error}") from None
+
+    scores.update(run_trials(score, trials, options.processes, options.gpu_id))
     points: list[CurvePoint] = []
     for size in sizes:
         alone, *others = ([scores[size, seed, arm] for seed in range(options.seeds)] for arm in range(len(arms)))

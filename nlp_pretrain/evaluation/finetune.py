@@ -1,8 +1,10 @@
-"""Training the pipeline for a fixed number of steps with spaCy's own loop."""
+"""Training the pipeline on labels: for a number of steps with spaCy's own loop, or by a pipeline run's quick fit."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from spacy.language import Language
@@ -14,6 +16,10 @@ from spacy.util import registry, resolve_dot_names
 from thinc.api import Config, fix_random_seed
 
 from ..config.functions import config_errors
+from ..config.load import load_settings
+from ..config.schema import RunSettings
+from ..config.tree import lookup
+from ..tasks.pipeline.standalone import fit, open_inputs
 from .dev_set import DevSet
 from .results import Measurement
 
@@ -21,6 +27,15 @@ from .results import Measurement
 _LOOP_SETTINGS = ("dropout", "accumulate_gradient", "annotating_components", "before_update")
 # The examples that are searched for labels, where the reader may be endless.
 _MAX_STREAMED = 100_000
+# spaCy's default `max_steps`. So many are enough for any number of labels.
+_MAX_STEPS = 20_000
+
+
+@dataclass(frozen=True)
+class QuickFits:
+    examples: Sequence[Example]
+    # From some of the examples, a tok2vec's weights or None, and a seed.
+    fit: Callable[[Sequence[Example], bytes | None, int], Language]
 
 
 def read_examples(config: Config, gpu_id: int) -> tuple[Language, list[Example], list[Example]]:
@@ -33,8 +48,15 @@ def read_examples(config: Config, gpu_id: int) -> tuple[Language, list[Example],
         return nlp, list(islice(train(nlp), _MAX_STREAMED if training["max_epochs"] == -1 else None)), list(dev(nlp))
 
 
-def finetune(config: Config, dev: DevSet, *, seed: int, steps: int, gpu_id: int) -> tuple[Measurement, int]:
-    """The pipeline's measurement after the last step, and how many epochs it had finished."""
+def steps_for(epochs: int, nlp: Language, examples: Sequence[Example]) -> int:
+    """How many steps spaCy's loop takes for these epochs, with the pipeline's batcher, whose sizes may grow."""
+    with spacy_errors():
+        batcher = registry.resolve({"batcher": nlp.config.interpolate()["training"]["batcher"]})["batcher"]
+        return sum(1 for _ in islice((batch for _ in range(epochs) for batch in batcher(examples)), _MAX_STEPS))
+
+
+def finetune(config: Config, dev: DevSet, *, seed: int, steps: int, gpu_id: int) -> Measurement:
+    """The pipeline's measurement after the last step."""
     config = config.copy()
     config["training"]["seed"] = seed
     with spacy_errors():
@@ -56,9 +78,23 @@ def finetune(config: Config, dev: DevSet, *, seed: int, steps: int, gpu_id: int)
             exclude=training["frozen_components"],
             **{name: training[name] for name in _LOOP_SETTINGS},
         )
-        epochs = max((info["epoch"] for _, (_, info, _) in zip(range(steps), loop, strict=False)), default=0)
+        for _ in islice(loop, steps):
+            pass
         with nlp.use_params(optimizer.averages):
-            return dev.measure(nlp), epochs
+            return dev.measure(nlp)
+
+
+@contextmanager
+def quick_fits(config: Config, run: RunSettings, gpu_id: int) -> Iterator[QuickFits]:
+    """As a pipeline run would make them, on the config's training labels and nothing else."""
+    config = config.copy()
+    config["paths"]["dev"] = None
+    if "path" in (reader := lookup(config, config.interpolate()["training"]["dev_corpus"]) or {}):
+        reader["path"] = None
+    config["run"] = {"task": "pipeline", "threads": 1, "student": {"held_out_share": 0.0}}
+    config["run"] |= run.model_dump(include={"engine", "precision", "cache_dir"})
+    with open_inputs(load_settings(config, {}, use_environment=False), gpu_id) as inputs:
+        yield QuickFits(inputs.labels.train, partial(fit, inputs))
 
 
 @contextmanager

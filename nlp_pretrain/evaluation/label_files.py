@@ -1,7 +1,7 @@
 """The labels of `--train` and `--dev`: in a form that spaCy reads, and checked against those that the run has seen."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -36,8 +36,11 @@ def as_docbins(
     emit: Emit,
     *,
     gold_preproc: bool,
-) -> dict[str, Path]:
-    """A `.spacy` file for each of the `paths`, "train" and "dev". Labels are spelt as in the run's `pipeline`."""
+) -> tuple[dict[str, Path], set[str]]:
+    """A `.spacy` file for each of the `paths`, "train" and "dev", and the keys of the first's texts.
+
+    Labels are spelt as in the run's `pipeline`.
+    """
     kinds = list(filter(None, (kind_of(pipe) for _, pipe in nlp.pipeline)))
     known = []
     with suppress(OSError, ValueError, KeyError):
@@ -54,21 +57,36 @@ def as_docbins(
     for name in paths:
         with replacing(scratch / f"{name}.spacy") as file:
             docbin.write(file, getattr(found, name))
-    return {name: scratch / f"{name}.spacy" for name in paths}
+    return {name: scratch / f"{name}.spacy" for name in paths}, {text_key(doc.text) for doc in found.train}
 
 
-def unseen(dev: Sequence[Example], train: Sequence[Example], run: Settings, nlp: Language, emit: Emit) -> list[Example]:
-    """Those of `dev` that neither the run nor its alternatives train on."""
-    trained = {text_key(example.text) for example in train}
-    chosen_by: set[str] = set()
-    if run.run.task == "pipeline":
-        first, second = (
-            lookup(run.config, f"{run.config['training'][key]}.path") for key in ("train_corpus", "dev_corpus")
-        )
-        own, chosen_by = _texts(first, second, run, nlp)
-        trained |= own
-    elif run.run.valid:
-        chosen_by = _texts(None, run.run.valid, run, nlp)[1]
+def texts_of_run(
+    run: Settings, summary: Mapping[str, Any], nlp: Language, read: Mapping[Path, set[str]]
+) -> tuple[set[str], set[str]]:
+    """The keys of the labelled texts that it trained on, and of those that it chose by.
+
+    `read` has those of training files that need not be read again, by their resolved paths.
+    """
+
+    def texts(path: object, splits: Sequence[Split]) -> set[str]:
+        # The run's files may be gone, or in a form that only its own reader knows.
+        with suppress(PretrainError):
+            if path:
+                paths = (None, str(path)) if splits else (str(path), None)
+                labels = read_labels(*paths, nlp, run.run, ignore, dev_splits=splits, is_guess=True)
+                return {text_key(doc.text) for doc in (*labels.train, *labels.dev)}
+        return set()
+
+    if run.run.task != "pipeline":
+        return set(), texts(run.run.valid, ("dev", "test"))
+    train, dev = (lookup(run.config, f"{run.config['training'][f'{name}_corpus']}.path") for name in ("train", "dev"))
+    # With no file of its own, the development set is a split of the training files.
+    dev = dev or (lookup(summary, "pipeline.scored_on") != "held_out" and train)
+    return read.get(Path(str(train)).resolve()) or texts(train, ()), texts(dev, ("dev", "test"))
+
+
+def unseen(dev: Sequence[Example], trained: set[str], chosen_by: set[str], emit: Emit) -> list[Example]:
+    """Those of `dev` whose texts were not `trained` on."""
     kept = [example for example in dev if text_key(example.text) not in trained]
     if dev and not kept:
         raise InputError(
@@ -87,24 +105,11 @@ def unseen(dev: Sequence[Example], train: Sequence[Example], run: Settings, nlp:
     return kept
 
 
-def _texts(train: object, dev: object, run: Settings, nlp: Language) -> tuple[set[str], set[str]]:
-    found: tuple[set[str], set[str]] = set(), set()
-    for paths in ((train, None), (None, dev)):
-        # The run's files may be gone, or in a form that only its own reader knows.
-        with suppress(PretrainError):
-            first, second = (str(path) if path else None for path in paths)
-            labels = read_labels(
-                first, second, nlp, run.run, ignore, dev_splits=() if first and dev else ("dev", "test"), is_guess=True
-            )
-            for texts, docs in zip(found, (labels.train, labels.dev), strict=True):
-                texts.update(text_key(doc.text) for doc in docs)
-    return found
-
-
-def shortage_warnings(n_words: int, summary: Mapping[str, Any]) -> Iterator[str]:
-    """Where the run had more labels than the `n_words` that its alternatives get."""
-    if (had := (summary.get("pipeline") or {}).get("human_labelled_words", 0)) > _MAX_LABEL_RATIO * n_words:
+def label_shortage(n_words: int, summaries: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """A reason, if one of these runs had more labels than the `n_words` that the alternatives get."""
+    had = max(lookup(summary, "pipeline.human_labelled_words") or 0 for summary in summaries)
+    if had > _MAX_LABEL_RATIO * n_words:
         yield (
-            f"The run learned from {had:,} labelled words, and its alternatives get only the {n_words:,} of --train, "
-            "so the comparison flatters it. Give --train the run's own labels."
+            f"The run learned from {had:,} labelled words, and its alternatives get only the {n_words:,} of --train. "
+            "Give --train the run's own labels."
         )

@@ -82,6 +82,8 @@ class Verdict(TypedDict):
     # By the kind of annotation.
     worse_labels: dict[str, list[str]]
     text: str
+    # Why the comparison is unfair, if it is. The outcome is then "unclear".
+    unfair: list[str]
 
 
 class CurvePoint(TypedDict):

@@ -17,7 +17,7 @@ def run_trials(
 ) -> Iterator[tuple[Trial, Outcome]]:
     """Each has one thread."""
     with use_device(gpu_id, None), threadpool_limits(1):
-        if gpu_id >= 0 or processes == 1:
+        if gpu_id >= 0 or processes == 1 or not trials:
             yield from ((trial, task(trial)) for trial in trials)
         else:
             yield from map_in_workers(task, trials, processes, ahead=len(trials))

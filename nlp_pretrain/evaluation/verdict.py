@@ -43,8 +43,10 @@ def judge(
     measurements: Mapping[str, Sequence[Measurement]],
     own: Collection[str],
     trained: Collection[str],
+    unfair: Sequence[str] = (),
 ) -> Verdict:
     """`own` are the run's results. `trained` are all that were trained for each seed, and not merely scored.
+    `unfair` are the reasons, if any, why the alternatives did not have the run's chances.
 
     The gain's variance is the sum of the seeds' (`deviation² / seeds` for each side) and of the development set's,
     which is the jackknife's for the gain.
@@ -65,7 +67,8 @@ def judge(
     errors += [standard_error(results[name]["scores"][SCORE]["values"]) for name in (ours, against) if name in trained]
     error = None if None in errors else math.hypot(*filter(None, errors))
     outcome = "unclear" if error is None or abs(gain) <= MIN_STANDARD_ERRORS * error else ("worse", "better")[gain > 0]
-    text = _sentence(outcome, _NAMES.get(ours, ours), _NAMES.get(against, against), gain, error)
+    outcome = "unclear" if unfair else outcome
+    text = _sentence(outcome, _NAMES.get(ours, ours), _NAMES.get(against, against), gain, error, unfair)
     if has_slow_teacher and (lead := mean(TEACHER) - mean(ours)) > 0:
         times = speed / max(1, results[TEACHER]["words_per_second"])
         text += f" The teacher scores {lead:.1f} more, and takes {times:,.0f} times as long."
@@ -80,12 +83,15 @@ def judge(
         "standard_error": error,
         "worse_labels": _worse_labels(results[ours], results[against]),
         "text": text,
+        "unfair": list(unfair),
     }
 
 
-def _sentence(outcome: str, ours: str, against: str, gain: float, error: float | None) -> str:
+def _sentence(outcome: str, ours: str, against: str, gain: float, error: float | None, unfair: Sequence[str]) -> str:
     margin = "" if error is None else f" ± {MIN_STANDARD_ERRORS * error:.1f}"
     difference = f"{abs(gain):.1f}{margin} points {'above' if gain > 0 else 'below'}"
+    if unfair:
+        return f"Unclear: {ours} is {difference} {against}, but the comparison is unfair. {' '.join(unfair)}"
     if outcome == "better":
         return f"It helped. Use {ours}: it is {difference} the best alternative, {against}."
     if outcome == "worse":

@@ -7,9 +7,8 @@ from pathlib import Path
 from thinc.api import Config
 
 from ..config.load import parse_config
-from ..errors import ConfigError, InputError
+from ..errors import ConfigError
 from ..events import Emit, Notice, RunWarning
-from ..utils.files import write_file, writing
 from .options import InitOptions
 from .pipeline import new_pipeline_config, user_pipeline_config
 from .sourced import sourced_pipeline_config
@@ -19,20 +18,7 @@ from .tok2vec import tok2vec_config
 from .transformer import model_config, names_model, user_transformer_config
 from .user_config import has_transformer
 
-__all__ = ["InitOptions", "make_config", "write_config"]
-
-
-def write_config(path: Path, options: InitOptions, emit: Emit, *, overwrite: bool) -> str:
-    """Returns the text that it wrote."""
-    if os.path.isdir(path):
-        raise InputError(f"{path} is a folder. Name the config to write, such as config.cfg.")
-    if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
-    text = make_config(options, emit)
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    write_file(path, text.encode())
-    return text
+__all__ = ["InitOptions", "make_config"]
 
 
 def make_config(options: InitOptions, emit: Emit) -> str:

@@ -45,7 +45,7 @@ def load_user_config(source: ConfigSource, task: Task) -> UserConfig:
     config.pop("run", None)
     del config["pretraining"]
     # The labelled corpora must keep their paths.
-    if is_labelled := where in (config["training"]["train_corpus"], config["training"]["dev_corpus"]):
+    if is_labelled := where in (settings.config["training"][f"{name}_corpus"] for name in ("train", "dev")):
         where = "corpora.pretrain"
     if is_labelled or not original.get("pretraining"):
         assign(config, where, {"@readers": OUR_READER, "path": None})

@@ -9,8 +9,10 @@ from spacy.tokens import Doc
 
 import nlp_pretrain
 from nlp_pretrain import InputError, PretrainError
-from nlp_pretrain.evaluation import curve
-from nlp_pretrain.evaluation.comparison import EvaluationOptions, compare_weights
+from nlp_pretrain.commands.evaluate import evaluate as evaluate_run
+from nlp_pretrain.commands.stored_run import open_run
+from nlp_pretrain.evaluation import comparison, curve, finetune, label_files
+from nlp_pretrain.evaluation.comparison import EvaluationOptions
 from nlp_pretrain.events import ignore
 from nlp_pretrain.tasks.pipeline import standalone
 from nlp_pretrain.utils.files import digest
@@ -29,7 +31,7 @@ def options_for(project, labelled, **changes):
 def test_a_score_is_what_spacy_train_gives(project, labelled):
     project.run({"pretraining.optimizer.learn_rate": 0.03})
     oddly_named = project.write("$5 100%.spacy", Path(labelled["paths.dev"]).read_bytes())
-    result = compare_weights(options_for(project, labelled, steps=6, dev=oddly_named), ignore)
+    result = evaluate_run(options_for(project, labelled, steps=6, dev=oddly_named), ignore)
     # spaCy counts steps from zero.
     overrides = labelled | {"training.max_steps": 5, "training.eval_frequency": 5}
     spacy_train(project.out / "train.cfg", project.folder / "trained", overrides=overrides)
@@ -42,7 +44,7 @@ def test_a_score_is_what_spacy_train_gives(project, labelled):
 def test_the_keys_of_evaluation_json(project, labelled):
     """As release 0.1.0 writes them, and in its order. Keys may be added."""
     project.run({"run.max_steps": 1})
-    returned = compare_weights(options_for(project, labelled, steps=1, overrides={"run.threads": 1}), ignore)
+    returned = evaluate_run(options_for(project, labelled, steps=1, overrides={"run.threads": 1}), ignore)
     written = json.loads((project.out / "evaluation.json").read_text())
     assert written == returned
     assert list(written)[:7] == ["train", "dev", "steps", "seeds", "best", "gain", "results"]
@@ -70,7 +72,7 @@ def test_the_keys_of_evaluation_json(project, labelled):
 @pytest.mark.slow
 def test_wrong_input_is_refused(project, labelled):
     with pytest.raises(InputError, match="holds no weights"):
-        compare_weights(options_for(project, labelled), ignore)
+        evaluate_run(options_for(project, labelled), ignore)
     project.run()
     cases = {
         "does not exist": {"dev": project.folder / "missing.spacy"},
@@ -84,7 +86,7 @@ def test_wrong_input_is_refused(project, labelled):
     }
     for message, changes in cases.items():
         with pytest.raises(PretrainError, match=message):
-            compare_weights(options_for(project, labelled, **changes), ignore)
+            evaluate_run(options_for(project, labelled, **changes), ignore)
     assert not (project.out / "evaluation.json").exists()
 
 
@@ -119,7 +121,7 @@ def test_the_source_and_a_spacy_teacher_have_rows(tmp_path, trained):
     project = toy.PipelineProject(tmp_path, toy.sourced_config(trained))
     project.run({"run.teacher.model": str(trained), "run.max_words": 200})
     result = evaluate(project, train=project.write_labels("few.spacy", toy.sentences(10)))
-    assert "only the 50 of --train" in " ".join(result["warnings"])
+    assert result["verdict"]["outcome"] == "unclear" and "only the 50 of --train" in result["verdict"]["text"]
     results = result["results"]
     assert list(results) == ["none", "model-best.bin", "source", "teacher", "pipeline"]
     assert results["source"]["scores"] == results["teacher"]["scores"]
@@ -173,7 +175,8 @@ def test_a_fine_tuned_teacher_is_scored_from_the_cache(tmp_path):
 def test_no_point_of_a_curve_has_seen_more_labels_than_it_has(tmp_path, monkeypatch):
     monkeypatch.setattr(standalone, "_MIN_WORDS", 0)
     monkeypatch.setattr(standalone, "_EPOCHS", 1)
-    monkeypatch.setattr("nlp_pretrain.evaluation.comparison._STEPS", 2)
+    monkeypatch.setattr(comparison, "_STEPS", 2)
+    monkeypatch.setattr(comparison, "_EPOCHS", 1)
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), toy.sentences(20))
     project.run({"run.max_words": 100})
     seen = []
@@ -193,10 +196,10 @@ def test_no_point_of_a_curve_has_seen_more_labels_than_it_has(tmp_path, monkeypa
     with pytest.raises(InputError, match="has seen labels"):
         evaluate(project, curve=True, checkpoint=with_labels)
     fits = []
-    fit = curve.fit
-    monkeypatch.setattr(curve, "fit", lambda *each: fits.append((len(each[1]), each[2])) or fit(*each))
+    fit = finetune.fit
+    monkeypatch.setattr(finetune, "fit", lambda *each: fits.append((len(each[1]), each[2])) or fit(*each))
     result = evaluate(project, curve=True, steps=None)
-    assert fits == [(size, weights) for size in (10, 20) for weights in (None, project.weights("model-best.bin"))]
+    assert fits == [(size, weights) for size in (20, 10) for weights in (None, project.weights("model-best.bin"))]
     assert (result["curve"]["method"], len(seen), result["trainer"]) == ("weights", 2, "nlp-pretrain")
     last, results = result["curve"]["points"][-1], result["results"]
     assert last["labels_alone"] == results["none"]["scores"]["score"]
@@ -204,9 +207,32 @@ def test_no_point_of_a_curve_has_seen_more_labels_than_it_has(tmp_path, monkeypa
     assert "spacy_train" in results
 
 
-def test_a_task_that_is_given_by_a_variable_is_still_a_pipeline_run(tmp_path):
+def test_the_default_steps_are_enough_for_the_labels_and_too_few_are_unfair(tmp_path, monkeypatch):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]))
+    project.run({"run.task": "tok2vec", "run.max_words": 100})
+    asked = []
+    train = comparison.finetune
+    monkeypatch.setattr(
+        comparison, "finetune", lambda *each, **more: asked.append(more["steps"]) or train(*each, **more | {"steps": 1})
+    )
+    # 60 texts of five words, one in each batch.
+    overrides = {"training.batcher.size": 5}
+    result = evaluate(project, steps=None, overrides=overrides)
+    assert (result["steps"], asked, result["verdict"]["unfair"]) == (15 * 60, [15 * 60] * 2, [])
+    verdict = evaluate(project, steps=479, overrides=overrides)["verdict"]
+    assert verdict["outcome"] == "unclear" and "which is 480 steps here" in verdict["unfair"][0]
+
+
+def test_a_task_that_is_given_by_a_variable_is_still_a_pipeline_run(tmp_path, monkeypatch):
     config = toy.config(["tagger"])
     config["vars"], config["run"]["task"] = {"task": "pipeline"}, "${vars.task}"
     project = toy.PipelineProject(tmp_path, config, toy.sentences(20))
     project.run({"run.max_words": 100, "paths.raw_text": None})
+    stored = open_run(project.out)
+    assert (stored.config["run"]["task"], stored.config["training"]["seed"]) == ("pipeline", 0)
+    assert stored.pipeline().pipe_names == ["tok2vec", "tagger"]
+    reads = []
+    read = label_files.read_labels
+    monkeypatch.setattr(label_files, "read_labels", lambda *each, **more: reads.append(each[0]) or read(*each, **more))
     assert "pipeline" in evaluate(project)["results"]
+    assert reads == [project.labels]

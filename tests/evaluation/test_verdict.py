@@ -21,10 +21,10 @@ def row(*means, shifts=(0, 0, 0, 0), speed=1000, labels=None):
     ]
 
 
-def verdict(ours, **others):
+def verdict(ours, unfair=(), **others):
     rows = {"none": row(49, 50, 51), "a.bin": ours, **others}
     results = {name: summarise(by_seed, None) for name, by_seed in rows.items()}
-    return judge(results, rows, ["a.bin"], ["none", "a.bin", "bow"])
+    return judge(results, rows, ["a.bin"], ["none", "a.bin", "bow"], unfair)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,7 @@ def verdict(ours, **others):
         (row(54, 55, 56), {}, "better", "a.bin", "5.0 ± 1.6 points above"),
         (row(50, 51, 52), {}, "unclear", "none", "No clear difference"),
         (row(44, 45, 46), {}, "worse", "none", "5.0 ± 1.6 points below"),
+        (row(54, 55, 56), {"unfair": ["Too few steps."]}, "unclear", "none", "unfair. Too few steps."),
         (row(55), {}, "unclear", "none", "chance"),
         (row(54, 55, 56, shifts=(-3, 3, -3, 3)), {}, "unclear", "none", "within the noise"),
         (row(54, 55, 56), {"bow": row(59, 60, 61)}, "worse", "bow", "Use the bag of words"),

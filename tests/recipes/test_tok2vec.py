@@ -8,6 +8,7 @@ from spacy.training.initialize import init_nlp
 from spacy.util import load_config, load_config_from_str
 from typer.testing import CliRunner
 
+import nlp_pretrain
 from nlp_pretrain import ConfigError
 from nlp_pretrain.cli import app
 from nlp_pretrain.config.components import tok2vec_place
@@ -136,3 +137,9 @@ def test_the_command_never_overwrites_unasked(project, monkeypatch):
     assert (refused.exit_code, project.config.read_text()) == (2, CONFIG) and "--overwrite" in refused.stderr
     assert CliRunner().invoke(app, [*words, "--overwrite"]).exit_code == 0
     assert "nlp_pretrain.Words.v1" in project.config.read_text()
+
+
+def test_an_error_about_the_config_names_its_file(tmp_path):
+    (source := tmp_path / "rules.cfg").write_text('[nlp]\nlang = "en"\npipeline = []\n[components]\n', encoding="utf-8")
+    with pytest.raises(ConfigError, match=r"The config \S+rules.cfg's pipeline has no tok2vec"):
+        nlp_pretrain.init(tmp_path / "new.cfg", source=source)

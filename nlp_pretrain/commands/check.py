@@ -1,10 +1,11 @@
-"""Checking that a weights file loads into a config's pipeline, and that `spacy train` would use it."""
+"""`check`: whether a weights file loads into a config's pipeline, and whether `spacy train` would use it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..config.functions import import_code
 from ..config.load import ConfigSource, Settings, load_training_settings
 from ..config.pipeline import Pipeline, build_pipeline
 from ..config.schema import PretrainingSettings
@@ -27,8 +28,12 @@ class Compatibility:
     warnings: list[str]
 
 
-def check_compatibility(weights: Path, config: ConfigSource, overrides: Mapping[str, Any]) -> Compatibility:
+def check(
+    weights: Path, config: ConfigSource, overrides: Mapping[str, Any], code_paths: Sequence[Path] = ()
+) -> Compatibility:
     """Raises `InputError` if the weights don't load."""
+    for path in code_paths:
+        import_code(path)
     content = read_weights(weights)
     settings, original = load_training_settings(config, overrides)
     with use_device(-1, None):

@@ -1,7 +1,7 @@
 import pytest
 
 from nlp_pretrain import InputError
-from nlp_pretrain.evaluation.compatibility import check_compatibility
+from nlp_pretrain.commands.check import check
 
 from ..support import (
     EMBED,
@@ -33,20 +33,18 @@ def project(tmp_path_factory):
 )
 def test_check_names_the_layer_and_the_setting(project, vectors, changes, message):
     with pytest.raises(InputError, match=message):
-        check_compatibility(
-            project.out / "model-best.bin", str(project.config), changes | {"paths.vectors": vectors["default"]}
-        )
+        check(project.out / "model-best.bin", str(project.config), changes | {"paths.vectors": vectors["default"]})
 
 
 def test_check_warns_when_spacy_train_would_not_load_the_weights(project):
     weights = project.out / "model-best.bin"
     handoff = str(project.out / "train.cfg")
-    assert check_compatibility(weights, handoff, {}).warnings == []
-    (incomplete,) = check_compatibility(weights, str(project.config), {}).warnings
+    assert check(weights, handoff, {}).warnings == []
+    (incomplete,) = check(weights, str(project.config), {}).warnings
     assert "leaves out training.seed" in incomplete
-    (unset,) = check_compatibility(weights, handoff, {"paths.init_tok2vec": None}).warnings
+    (unset,) = check(weights, handoff, {"paths.init_tok2vec": None}).warnings
     assert f"is not set. Add --paths.init_tok2vec {weights}" in unset
-    (other_file,) = check_compatibility(project.out / "model-last.bin", handoff, {}).warnings
+    (other_file,) = check(project.out / "model-last.bin", handoff, {}).warnings
     assert f"names {weights}" in other_file
-    (listener,) = check_compatibility(weights, handoff, {"pretraining.component": "tagger"}).warnings
+    (listener,) = check(weights, handoff, {"pretraining.component": "tagger"}).warnings
     assert 'set component = "tok2vec"' in listener

@@ -1,0 +1,68 @@
+"""What a run left in its folder, for the commands that take `OUT`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from spacy.language import Language
+from spacy.tokens import Doc
+from thinc.api import Config
+
+from ..checkpoint.folder import CONFIG, PIPELINE, TRAIN_CONFIG, RunFolder
+from ..config.load import Settings, complete_config, load_settings
+from ..config.schema import RunSettings, validate
+from ..config.trained import is_trained_pipeline, load_trained_pipeline
+from ..errors import InputError
+from ..tasks.pipeline.standalone import fine_tuned_teacher
+
+
+class Annotator(Protocol):
+    @property
+    def size(self) -> int:
+        """Of its weights, in bytes."""
+
+    def annotate(self, docs: Sequence[Doc], /) -> Sequence[Doc]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRun:
+    folder: RunFolder
+    # Interpolated, with defaults, and its `[run]`. Neither needs the code that the config names.
+    config: Config
+    run: RunSettings
+    _source: Path
+    _overrides: Mapping[str, Any]
+
+    @cached_property
+    def settings(self) -> Settings:
+        """These do need that code."""
+        return load_settings(self._source, self._overrides)
+
+    def pipeline(self) -> Language:
+        if self.run.task != "pipeline":
+            raise InputError(f"{self.folder.path} holds a {self.run.task}'s run, which leaves no pipeline.")
+        return load_trained_pipeline(str(self.folder.path / PIPELINE))
+
+    @contextmanager
+    def teacher(self, gpu_id: int) -> Iterator[Language | Annotator]:
+        """A spaCy pipeline, or an encoder as the run fine-tuned it."""
+        if not (name := self.run.teacher.model):
+            raise InputError(f"The run in {self.folder.path} had no teacher.")
+        if is_trained_pipeline(name):
+            yield load_trained_pipeline(name)
+        else:
+            with fine_tuned_teacher(self.folder, self.settings, gpu_id) as teacher:
+                yield teacher
+
+
+def open_run(folder: Path, overrides: Mapping[str, Any] | None = None) -> StoredRun:
+    """A folder of `spacy pretrain` is taken too."""
+    source = next((folder / name for name in (CONFIG, TRAIN_CONFIG) if name in RunFolder(folder).names()), None)
+    if source is None:
+        raise InputError(f"{folder} has no {CONFIG}. Give the folder that a run wrote.")
+    config = complete_config(source, overrides or {})
+    run = validate(RunSettings, config.get("run", {}), "run")
+    return StoredRun(folder=RunFolder(folder), config=config, run=run, _source=source, _overrides=overrides or {})
