@@ -42,9 +42,7 @@ class Evaluate(_Task):
             config["paths"]["init_tok2vec"] = str(weights) if weights else None
             nlp, train, examples = read_examples(config, -1)
             dev = DevSet(nlp, examples, train)
-            runs = [
-                finetune(config, dev, seed=seed, steps=self.steps, gpu_id=-1)[0].scores for seed in range(self.seeds)
-            ]
+            runs = [finetune(config, dev, seed=seed, steps=self.steps, gpu_id=-1).scores for seed in range(self.seeds)]
         return {metric: round(mean(run[metric] for run in runs), 2) for metric in runs[0]}
 
 
