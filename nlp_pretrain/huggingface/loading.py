@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 import transformers
-from huggingface_hub import get_session, hf_hub_url, is_offline_mode, try_to_load_from_cache
+from huggingface_hub import constants, get_session, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import is_protobuf_available, is_sentencepiece_available
@@ -26,7 +26,9 @@ from ..utils.files import digest, file_digest
 _DEFAULT_DEPTH = 0.5
 _PROBE_SECONDS = 5
 # A model's config may also name kernels on the hub, for its attention or its experts.
-_NO_REMOTE_CODE: Any = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+_NO_REMOTE_CODE: Any = {"trust_remote_code": False, "attn_implementation": None}
+# Transformers 4 takes neither, and always loads in fp32. On Python 3.10, spacy-transformers needs that version.
+_SINCE_5: Any = {} if transformers.__version__[0] == "4" else {"dtype": torch.float32, "experts_implementation": None}
 _CONFIG_FILES = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 # These change when the same model is saved again.
 _BOOKKEEPING = ("_name_or_path", "name_or_path", "transformers_version", "is_local", "local_files_only")
@@ -70,14 +72,14 @@ def is_cached_and_offline(name: str) -> bool:
     """If so, the hub's client would retry for minutes over each optional file that the model doesn't have."""
     if os.path.isdir(name) or not isinstance(try_to_load_from_cache(name, "config.json"), str):
         return False
-    return is_offline_mode() or not _is_reachable(hf_hub_url(name, "config.json"), int(time.time() // 60))
+    return constants.HF_HUB_OFFLINE or not _is_reachable(hf_hub_url(name, "config.json"), int(time.time() // 60))
 
 
 @lru_cache(maxsize=8)
 def _is_reachable(url: str, minute: int) -> bool:
     """`minute` makes the remembered answer expire."""
     try:
-        return bool(get_session().head(url, timeout=_PROBE_SECONDS, follow_redirects=False).status_code < 500)
+        return bool(get_session().head(url, timeout=_PROBE_SECONDS).status_code < 500)
     # The hub's HTTP client differs between its versions, and so do the errors.
     except Exception:
         return False
@@ -119,7 +121,7 @@ def load_model(name: str, layer: int | None, default_layer: Callable[[int], int]
 
 def load_weights(kind: Any, name: str, config: Any) -> tuple[Any, list[str]]:
     """The model in fp32, and the names of the weights that its files lack, which Transformers makes up."""
-    options = {"config": config, "dtype": torch.float32, "output_loading_info": True, **_NO_REMOTE_CODE}
+    options = {"config": config, "output_loading_info": True, **_NO_REMOTE_CODE, **_SINCE_5}
     model, report = _from_pretrained(kind, name, **options)
     for module in model.modules():
         if type(module).__name__ == "DisentangledSelfAttention" and hasattr(module, "q_bias"):
