@@ -72,8 +72,8 @@ def texts_of_run(
         # The run's files may be gone, or in a form that only its own reader knows.
         with suppress(PretrainError):
             if path:
-                paths = (None, str(path)) if splits else (str(path), None)
-                labels = read_labels(*paths, nlp, run.run, ignore, dev_splits=splits, is_guess=True)
+                train, dev = (None, str(path)) if splits else (str(path), None)
+                labels = read_labels(train, dev, nlp, run.run, ignore, dev_splits=splits, is_guess=True)
                 return {text_key(doc.text) for doc in (*labels.train, *labels.dev)}
         return set()
 
