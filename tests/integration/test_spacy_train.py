@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,8 +26,7 @@ def test_stock_spacy_train_holds_exactly_our_weights_from_any_directory(project,
     (project.folder / "table").symlink_to(vectors["default"])
     overrides = {
         "paths.vectors": "table",
-        "paths.train": "labelled.spacy",
-        "paths.dev": "labelled.spacy",
+        **{name: Path(path).name for name, path in labelled.items()},
         "pretraining.objective.@architectures": "nlp_pretrain.Vectors.v1",
         "pretraining.batcher.@batchers": "test.RandomSizes.v1",
         "pretraining.optimizer.@optimizers": "test.Sign.v1",
