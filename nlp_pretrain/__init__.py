@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import ConfigError, InputError, Interrupted, PretrainError
+from .utils.imports import prefer_passive_waiting
 
 if TYPE_CHECKING:
     from .api import check, convert, evaluate, init, pretrain, report
@@ -30,5 +31,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # spaCy takes a second to import, which `--help` and `--version` should not pay.
     if name in __all__:
+        prefer_passive_waiting()
         return getattr(import_module(".api", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

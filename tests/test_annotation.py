@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from nlp_pretrain.annotation import kind_named
 from nlp_pretrain.annotation.segments import segments
 from nlp_pretrain.annotation.selection import annotation_order
-from nlp_pretrain.annotation.store import AnnotatedText, Chunk
+from nlp_pretrain.annotation.store import AnnotatedText, decode_texts, encode_texts
 from nlp_pretrain.data.corpus import read_spans
 
 from .support import Project
@@ -40,7 +40,7 @@ def test_annotations_survive_storing_and_splitting(tmp_path):
     for kind in [*map(kind_named, KINDS), kind_named("spancat", spans_key="sc")]:
         kind.store(doc, text)
     # Token 8 is inside a span.
-    pieces = Chunk.from_bytes(Chunk(list(text.split([5, 8, 10])), 1.0).to_bytes()).texts
+    pieces = decode_texts(encode_texts(list(text.split([5, 8, 10]))))
     with Project(tmp_path, [doc.text]).parts() as parts:
         for piece, expected in zip(pieces, sentences, strict=True):
             found = piece.example(parts.corpus).reference

@@ -1,11 +1,9 @@
-"""Model-labelled texts in the cache: a file for each chunk, which refers to the token cache for its words."""
+"""Model-labelled texts in chunks. They refer to the token cache for their words."""
 
-import gzip
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -17,11 +15,13 @@ from spacy.training import Example
 from thinc.types import Ints2d
 
 from ..data.corpus import Corpus, Span, read_spans
-from ..errors import PretrainError
 
 # The other columns are strings, which are empty where a token is not annotated.
 _INTEGER_COLUMNS = ("HEAD", "SENT_START", "ENT_IOB")
 _INSIDE_ENTITY = 1
+_HELD_OUT_SHARE = 0.1
+# Components count their labels in this many chunks. Of the others, only texts with a new label are added.
+_SAMPLE_CHUNKS = 8
 # A key in a reference's `user_data`.
 _IS_RAW_TEXT = "nlp_pretrain.is_raw_text"
 
@@ -108,45 +108,20 @@ def is_raw_text(example: Example) -> bool:
     return _IS_RAW_TEXT in example.reference.user_data
 
 
-@dataclass(frozen=True)
-class Chunk:
-    texts: list[AnnotatedText]
-    # How long it took to annotate.
-    seconds: float
-
-    @property
-    def words(self) -> int:
-        return sum(map(len, self.texts))
-
-    def to_bytes(self) -> bytes:
-        content = srsly.msgpack_dumps({"texts": [vars(text) for text in self.texts], "seconds": self.seconds})
-        return gzip.compress(content, compresslevel=3)
-
-    @classmethod
-    def from_bytes(cls, content: bytes) -> "Chunk":
-        stored = srsly.msgpack_loads(gzip.decompress(content))
-        return cls([AnnotatedText(**text) for text in stored["texts"]], stored["seconds"])
+def encode_texts(texts: Sequence[AnnotatedText]) -> bytes:
+    return zlib.compress(srsly.msgpack_dumps([vars(text) for text in texts]), 3)
 
 
-def chunk_path(folder: Path, number: int) -> Path:
-    return folder / f"{number:06}.msgpack.gz"
-
-
-def read_chunk_bytes(folder: Path, number: int) -> bytes | None:
-    """None if the file is missing, or fails gzip's checksum."""
-    try:
-        content = chunk_path(folder, number).read_bytes()
-        return content if gzip.decompress(content) else None
-    except (OSError, EOFError, zlib.error):
-        return None
+def decode_texts(content: bytes) -> list[AnnotatedText]:
+    return [AnnotatedText(**text) for text in srsly.msgpack_loads(zlib.decompress(content))]
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotatedCorpus:
-    """The first chunks in `folder`. They are read as they are needed, so memory doesn't grow with them."""
+    """Chunks of texts. They are read as they are needed, so memory doesn't grow with them."""
 
     corpus: Corpus
-    folder: Path
+    read_chunk: Callable[[int], list[AnnotatedText]]
     # For each chunk, the lengths of its texts to train on.
     lengths: list[NDArray[np.int32]]
     # The first texts of the first chunk, which are not trained on.
@@ -154,14 +129,30 @@ class AnnotatedCorpus:
     # Texts that between them have every label, to initialise components from.
     sample: list[AnnotatedText]
 
+    @classmethod
+    def of(
+        cls, corpus: Corpus, chunks: Iterable[list[AnnotatedText]], read_chunk: Callable[[int], list[AnnotatedText]]
+    ) -> "AnnotatedCorpus":
+        """From one pass over the chunks."""
+        lengths: list[NDArray[np.int32]] = []
+        sample: list[AnnotatedText] = []
+        first: list[AnnotatedText] = []
+        seen: set[tuple[str, str]] = set()
+        for number, texts in enumerate(chunks):
+            first = first if number else texts
+            for text in texts:
+                if not (labels := text.labels()) <= seen or number < _SAMPLE_CHUNKS:
+                    sample.append(text)
+                    seen |= labels
+            lengths.append(np.array([len(text) for text in texts], np.int32))
+        share = _HELD_OUT_SHARE * sum(int(each.sum()) for each in lengths) / max(1, sum(map(len, first)))
+        held_out = first[: int(len(first) * min(1.0, share))]
+        lengths[:1] = [each[len(held_out) :] for each in lengths[:1]]
+        return cls(corpus=corpus, read_chunk=read_chunk, lengths=lengths, held_out=held_out, sample=sample)
+
     @property
     def words(self) -> int:
         return sum(int(each.sum()) for each in self.lengths)
 
     def training_texts(self, number: int) -> list[AnnotatedText]:
-        if (content := read_chunk_bytes(self.folder, number)) is None:
-            raise PretrainError(
-                f"The annotations in {self.folder} were removed or damaged while the run used them.\n"
-                "Run the same command again to make them anew, and to continue."
-            )
-        return Chunk.from_bytes(content).texts[0 if number else len(self.held_out) :]
+        return self.read_chunk(number)[0 if number else len(self.held_out) :]

@@ -61,7 +61,6 @@ class PreviousRun:
     # so a task calls it before slow work.
     can_continue: Callable[[RunIdentity], bool] = lambda identity: False
     stages: FlatConfig = field(default_factory=dict)
-    identity: RunIdentity | None = None
 
 
 class CheckpointManager:
@@ -101,7 +100,7 @@ class CheckpointManager:
         newest = next(self._folder.all_metadata(), None)
         if newest is None or (self._options.overwrite and not self._is_requeued(newest)):
             return PreviousRun(can_continue=self._can_continue)
-        return PreviousRun(newest.identity.corpora, self._can_continue, newest.identity.stages, newest.identity)
+        return PreviousRun(newest.identity.corpora, self._can_continue, newest.identity.stages)
 
     def find_start(self, identity: RunIdentity) -> StartPoint:
         """Lock the folder if it exists, and choose where the run starts. Nothing is written."""

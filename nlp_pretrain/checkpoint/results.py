@@ -68,6 +68,8 @@ class PipelineSummary(TypedDict):
 class StageSummary(TypedDict):
     words: int
     seconds: float
+    # Those of `words` that an earlier run had done.
+    cached_words: int
 
 
 class PipelineResults(TypedDict, total=False):
@@ -88,6 +90,8 @@ class PipelineResults(TypedDict, total=False):
     unscored_labels: dict[str, list[str]]
     # How those predictions differ from the source pipeline's, if there is one.
     source_changes: LabelChanges
+    # What the run warned of at its end, by a fixed key for each cause.
+    warnings: dict[str, str]
 
 
 class TransformerResults(TypedDict, total=False):

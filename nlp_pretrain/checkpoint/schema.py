@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 
-from ..config.migration import migrate_summary
+from ..config.migration import migrate_stages, migrate_summary
 
 FORMAT_VERSION = 1
 INTERRUPTED = "interrupted"
@@ -189,4 +189,5 @@ def decode_metadata(content: dict[str, Any]) -> Metadata:
         raise NewerFormat
     metadata = _ADAPTER.validate_python(content)
     migrate_summary(metadata.summary or {})
+    migrate_stages(metadata.identity.stages)
     return metadata

@@ -22,7 +22,7 @@ def cache(
     with exit_on_error():
         from ..data.cache import DATA_KINDS, STAGE_KINDS, Cache, cache_root
         from ..events import ignore
-        from ..teachers import CACHE_KIND
+        from ..teachers.states import CACHE_KIND
         from ..utils.files import format_size
 
         print_message(str(cache_root(folder)))

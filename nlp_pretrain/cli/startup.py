@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from ..utils.imports import torch_hidden
+from ..utils.imports import prefer_passive_waiting, torch_hidden
 
 # Of settings that may make Thinc use torch: its layers, its allocator, and other pipelines, whose configs we don't see.
 _TORCH_WORDS = ("torch", "teacher", "transformer", "workers", "base_model", "source")
@@ -22,6 +22,7 @@ def import_spacy(config: str | Path | None, overrides: list[str], may_use_torch:
 
     A lazy import would gain nothing: Thinc asks torch for its devices and version while it is itself imported.
     """
+    prefer_passive_waiting()
     can_hide_torch = not (may_use_torch or "torch" in sys.modules or may_need_torch(config, overrides))
     # Imports create many objects and no garbage. The collector would scan them repeatedly, and once more at exit.
     gc.disable()

@@ -20,7 +20,17 @@ def migrate_config(config: JsonObject) -> None:
 def migrate_summary(summary: JsonObject) -> None:
     """For `summary.json`, and its copy in a checkpoint."""
     if "pipeline" in summary:
-        _add(summary, standard_errors={}, weighted_scores={}, unscored_labels={}, source_changes={})
+        _add(summary, standard_errors={}, weighted_scores={}, unscored_labels={}, source_changes={}, warnings={})
+        for stage in (summary.get("stages") or {}).values():
+            _add(stage, cached_words=0)
+
+
+def migrate_stages(stages: JsonObject) -> None:
+    """A pipeline run's weights depend on its labels and annotations, so one that began without a check goes on so."""
+    if stages:
+        _add(stages, choices={"checks_labels": False, "maps_labels": False, "teacher_rejection": None})
+        for stage in stages["summaries"].values():
+            _add(stage, cached_words=0)
 
 
 def migrate_evaluation(evaluation: JsonObject) -> None:

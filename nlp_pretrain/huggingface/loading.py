@@ -47,6 +47,19 @@ class LoadedModel:
     setup: str
 
 
+def hub_name(name: str) -> tuple[str, str | None]:
+    """The repository and the revision of a name such as org/model@revision. A folder has no revision."""
+    repository, _, revision = (name, "", "") if os.path.isdir(name) else name.partition("@")
+    return repository, revision or None
+
+
+def cached_file(name: str, file: str) -> Path | None:
+    """A file of a model that has been loaded, if it has that file."""
+    repository, revision = hub_name(name)
+    path = Path(name, file) if os.path.isdir(name) else try_to_load_from_cache(repository, file, revision=revision)
+    return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
+
+
 def load_description(name: str, role: str = "teacher") -> tuple[Any, "transformers.PreTrainedTokenizerBase"]:
     """A model's config and tokenizer, checked as far as they can be without its weights."""
     with loading_errors(name, role), suppress_warnings():
@@ -65,14 +78,18 @@ def load_description(name: str, role: str = "teacher") -> tuple[Any, "transforme
 def _from_pretrained(kind: Any, name: str, **options: Any) -> Any:
     # Given a `.bin` model, Transformers would ask the hub to convert it, which opens a pull request there.
     with patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"):
-        return kind.from_pretrained(name, local_files_only=is_cached_and_offline(name), **options)
+        repository, revision = hub_name(name)
+        return kind.from_pretrained(
+            repository, revision=revision, local_files_only=is_cached_and_offline(name), **options
+        )
 
 
 def is_cached_and_offline(name: str) -> bool:
     """If so, the hub's client would retry for minutes over each optional file that the model doesn't have."""
-    if os.path.isdir(name) or not isinstance(try_to_load_from_cache(name, "config.json"), str):
+    if os.path.isdir(name) or not cached_file(name, "config.json"):
         return False
-    return constants.HF_HUB_OFFLINE or not _is_reachable(hf_hub_url(name, "config.json"), int(time.time() // 60))
+    url = hf_hub_url(hub_name(name)[0], "config.json")
+    return constants.HF_HUB_OFFLINE or not _is_reachable(url, int(time.time() // 60))
 
 
 @lru_cache(maxsize=8)
@@ -142,9 +159,8 @@ def _setup_digest(name: str, tokenizer: Any) -> str:
     found = {}
     # A fast tokenizer's other files are in the fingerprint.
     for file in (*_CONFIG_FILES, *(() if tokenizer.is_fast else tokenizer.vocab_files_names.values())):
-        path = os.path.join(name, file) if os.path.isdir(name) else try_to_load_from_cache(name, file)  # noqa: PTH118
-        if isinstance(path, str) and Path(path).is_file():
-            found[file] = _settings_in(Path(path)) if file in _CONFIG_FILES else file_digest(Path(path))
+        if path := cached_file(name, file):
+            found[file] = _settings_in(path) if file in _CONFIG_FILES else file_digest(path)
     return digest(found)
 
 
@@ -194,7 +210,8 @@ def loading_errors(name: str, role: str = "teacher") -> Iterator[None]:
         if _is_gated(error):
             raise ConfigError(
                 f"The {role} {name} is a gated model, and you don't have access to it.\n"
-                f"Ask for access at https://huggingface.co/{name}, then log in with `hf auth login` or set HF_TOKEN."
+                f"Ask for access at https://huggingface.co/{hub_name(name)[0]}, "
+                "then log in with `hf auth login` or set HF_TOKEN."
             ) from error
         if "trust_remote_code" in str(error):
             raise ConfigError(f"The {role} {name} needs code of its own, which is never run. Choose another.") from None

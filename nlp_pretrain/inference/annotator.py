@@ -1,16 +1,13 @@
-"""A trained spaCy pipeline as an annotator."""
+"""A trained spaCy pipeline as an annotator, through spaCy."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 
 from spacy.language import Language
 from spacy.tokens import Doc
-from spacy.util import get_model_meta, get_package_path, is_package
 from spacy.vocab import Vocab
 
 from ..errors import PretrainError, brief
-from ..utils.files import digest, file_digest
 
 # In words. A transformer's memory grows with it.
 _BATCH_WORDS = 1024
@@ -59,16 +56,3 @@ class PipelineAnnotator:
 def bounded_vocab(vocab: Vocab) -> AbstractContextManager[object]:
     """Once the vocab is large, the words that are added inside the block are freed on leaving it."""
     return vocab.memory_zone() if len(vocab) > _MAX_VOCAB_SIZE else nullcontext()
-
-
-def pipeline_origin(name: str) -> dict[str, str | None]:
-    """What identifies a trained pipeline's package or folder, with no path of this machine."""
-    folder = get_package_path(name) if is_package(name) else Path(name)
-    meta = get_model_meta(folder)
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return {
-        "name": name if is_package(name) else folder.resolve().name,
-        "revision": meta.get("version"),
-        "digest": digest([(path.relative_to(folder).as_posix(), file_digest(path)) for path in files]),
-        "license": meta.get("license") or None,
-    }

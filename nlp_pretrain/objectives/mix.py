@@ -15,7 +15,7 @@ from ..errors import ConfigError
 from ..jit.arrays import Floats
 from ..utils.stats import LossStats
 from .base import LossTerm, Objective, Targets, TrainingData, to_device_of
-from .teacher import Teacher
+from .teacher import TeacherStates
 
 _WHERE = "pretraining.objective"
 
@@ -50,7 +50,7 @@ def create_mix(
         isinstance(each, Objective) and each.members == [each] for each in objectives.values()
     ):
         raise ConfigError(f"[{_WHERE}.objectives] needs a section for each objective: one of ours that is not a mix.")
-    if sum(isinstance(each, Teacher) for each in objectives.values()) > 1:
+    if sum(isinstance(each, TeacherStates) for each in objectives.values()) > 1:
         raise ConfigError(f"[{_WHERE}.objectives] may have only one teacher.")
     check_weights(weights or {}, objectives, _WHERE, "objective")
     # By name, so that the order of the sections has no bearing on a saved head.

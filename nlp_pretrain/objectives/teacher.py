@@ -27,7 +27,7 @@ _BLOCK = 1 << 15
 
 
 @dataclass(frozen=True)
-class TeacherSettings:
+class StateSettings:
     model: str
     layer: int | None
     width: int
@@ -37,8 +37,8 @@ class TeacherSettings:
 
 
 @dataclass(frozen=True)
-class Teacher(Objective):
-    settings: TeacherSettings
+class TeacherStates(Objective):
+    settings: StateSettings
 
     def output_width(self, vocab: Vocab) -> int:
         return self.settings.width
@@ -57,8 +57,10 @@ def create_teacher(
     time_share: float = 0.6,
     maxout_pieces: int = 3,
     hidden_size: int = 0,
-) -> Teacher:
-    return Teacher(maxout_pieces, hidden_size, TeacherSettings(model, layer, width, precision, max_words, time_share))
+) -> TeacherStates:
+    return TeacherStates(
+        maxout_pieces, hidden_size, StateSettings(model, layer, width, precision, max_words, time_share)
+    )
 
 
 class TeacherTargets(Targets):

@@ -29,9 +29,18 @@ def check_optimizer(optimizer: Optimizer) -> None:
 
 class TorchAdam:
     def __init__(
-        self, settings: Any, parameters: Mapping[str, torch.Tensor], max_norm: float | None, *, scales_loss: bool
+        self,
+        settings: Any,
+        parameters: Mapping[str, torch.Tensor],
+        max_norm: float | None,
+        *,
+        scales_loss: bool,
+        rate_factors: Mapping[str, float] | None = None,
     ) -> None:
-        """`settings` is our Thinc `AdamW`. Without a `max_norm`, its `grad_clip` limits the whole gradient's norm."""
+        """`settings` is our Thinc `AdamW`. Without a `max_norm`, its `grad_clip` limits the whole gradient's norm.
+
+        `rate_factors` multiply the rates of the parameters that they name.
+        """
         self._settings = settings
         self._parameters = parameters
         self._max_norm = max_norm
@@ -41,7 +50,8 @@ class TorchAdam:
         self._good_steps = 0
         groups: dict[tuple[float, float], list[torch.Tensor]] = {}
         for name, parameter in parameters.items():
-            groups.setdefault(settings.factors("E" if "embed" in name else "W", parameter.ndim), []).append(parameter)
+            rate, decay = settings.factors("E" if "embed" in name else "W", parameter.ndim)
+            groups.setdefault((rate * (rate_factors or {}).get(name, 1.0), decay), []).append(parameter)
         self._optimizer = torch.optim.AdamW(
             [{"params": each, "factors": key} for key, each in groups.items()], fused=True
         )

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from spacy.language import Language
 from spacy.util import get_lang_class
 
-from .. import teachers
 from ..annotation import Kind
 from ..config.functions import config_errors
 from ..config.trained import load_trained_pipeline
 from ..errors import ConfigError, install_extra
 from ..events import Emit, Notice, RunWarning
+from ..teachers import encoder
 from .components import FACTORIES, Component, components_of, stock_component
 from .options import InitOptions
 from .transformer import names_model
@@ -78,7 +78,7 @@ def check_encoder(name: str, emit: Emit) -> None:
             "Give a model's name, such as google-bert/bert-base-cased, or a folder with config.json or config.cfg."
         )
     if has_extra():
-        teachers.check_encoder(name)
+        encoder.check_encoder(name)
     else:
         emit(RunWarning(f"A teacher needs an extra, so {name} is not checked. {install_extra('teacher')}"))
 

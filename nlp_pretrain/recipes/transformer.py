@@ -18,7 +18,7 @@ from .options import InitOptions
 from .rendering import literal, sections_text, transformer_pipeline, transformer_recipe
 from .tok2vec import DEFAULT_PIPELINE
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
 # What spacy-transformers' component loads where a config names no model.
 _DEFAULT_MODEL = {"@architectures": "spacy-transformers.TransformerModel.v3", "name": "roberta-base"}
 

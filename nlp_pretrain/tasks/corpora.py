@@ -1,11 +1,43 @@
-"""What checkpoints and summaries record of a run's corpora."""
+"""Reading a run's corpora, and what checkpoints and summaries record of them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from spacy.language import Language
 
 from ..checkpoint.results import CorpusSummary
 from ..checkpoint.schema import CorpusIdentity
+from ..config.load import Settings
+from ..data.cache import Cache
 from ..data.corpus import Corpus, Part, Provenance
+from ..data.prepare import open_corpus, prepare_corpus
+from ..stages.machines import once_per_machine
+from ..training.task import Runtime
+
+_Manifest = tuple[dict[str, CorpusIdentity], dict[str, Path]]
+
+
+def read_on_each_machine(
+    settings: Settings,
+    nlp: Language,
+    runtime: Runtime,
+    cache: Cache,
+    previous: Mapping[str, CorpusIdentity],
+    threads: int,
+) -> Corpus:
+    """Collective. A text that a budget cuts short ends where it did before, since later stages are keyed by it."""
+
+    def tokenize(first: _Manifest | None) -> Corpus:
+        earlier = {name: provenance_of(corpus) for name, corpus in (first[0] if first else previous).items()}
+        return prepare_corpus(settings, nlp, cache, threads, earlier, runtime.emit, reuse_truncation=True)
+
+    return once_per_machine(
+        runtime.comm,
+        tokenize,
+        lambda corpus: (corpus_identities(corpus, {}), corpus.folders),
+        lambda manifest: open_corpus(settings, nlp, cache, manifest[1]),
+    )
 
 
 def corpus_identities(corpus: Corpus, teacher_words: Mapping[str, int]) -> dict[str, CorpusIdentity]:

@@ -1,47 +1,23 @@
-"""Teachers: a transformer's hidden states as a tok2vec's targets, or a model's annotations as a pipeline's labels.
+"""Teachers: models whose annotations of raw text a pipeline learns from. `states/` gives a tok2vec its targets.
 
 Importing this package imports neither torch nor transformers. Opening a Hugging Face teacher does.
 """
 
-from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from ..errors import needs_transformers
+from ..config.trained import is_trained_pipeline
+from .base import Teacher, TeacherRequest
+from .encoder import EncoderTeacher
+from .spacy_pipeline import PipelineTeacher
 
-if TYPE_CHECKING:
-    from spacy.tokens import Doc
+__all__ = ["Teacher", "TeacherRequest", "open_teacher"]
 
-    from ..annotation import Kind
-    from ..config import schema
-    from ..objectives.teacher import TeacherSettings
-    from .finetuned.finetuner import FineTuner
-    from .states.encoder import Encoder
-
-# The kind of its entries in the cache.
-CACHE_KIND = "teacher"
-
-_needs_extra = partial(needs_transformers, "A teacher", "teacher")
+# Each kind of teacher, with whether a name is one of its kind. The first that takes a name opens it.
+_REGISTRY: list[tuple[Callable[[str], bool], Callable[[TeacherRequest], Teacher]]] = [
+    (is_trained_pipeline, PipelineTeacher),
+    (lambda name: True, EncoderTeacher),
+]
 
 
-def open_encoder(settings: "TeacherSettings", gpu_id: int, threads: int) -> "Encoder":
-    with _needs_extra():
-        from ..huggingface.loading import load_model
-        from .states.encoder import Encoder
-    return Encoder(load_model(settings.model, settings.layer), settings.precision, gpu_id, threads)
-
-
-def open_finetuner(
-    settings: "schema.TeacherSettings", kinds: Sequence["Kind"], docs: Sequence["Doc"], *, gpu_id: int, threads: int
-) -> "FineTuner":
-    """Load the base model, and build a head for each kind from the labelled `docs`. Nothing is trained yet."""
-    with _needs_extra():
-        from .finetuned.finetuner import FineTuner
-    return FineTuner(settings, kinds, docs, gpu_id=gpu_id, threads=threads)
-
-
-def check_encoder(name: str) -> None:
-    """Raise a `ConfigError` if the model's config or tokenizer can't be used. Its weights are not fetched."""
-    with _needs_extra():
-        from ..huggingface.loading import load_description
-    load_description(name)
+def open_teacher(request: TeacherRequest) -> Teacher:
+    return next(opener for takes, opener in _REGISTRY if takes(request.name))(request)

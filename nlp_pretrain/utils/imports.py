@@ -1,8 +1,18 @@
 """Importing Thinc without torch."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def prefer_passive_waiting() -> None:
+    """Have torch's threads sleep while they wait. Spinning, they slow each other down severalfold on busy cores.
+
+    OpenMP reads the setting once, as torch is imported.
+    """
+    if "torch" not in sys.modules:
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @contextmanager

@@ -127,7 +127,7 @@ def test_a_bad_encoder_is_an_error(init, monkeypatch):
     def refuse(name):
         raise ConfigError(f"No {name}.")
 
-    monkeypatch.setattr("nlp_pretrain.teachers.check_encoder", refuse)
+    monkeypatch.setattr("nlp_pretrain.teachers.encoder.check_encoder", refuse)
     monkeypatch.setattr(teachers, "has_extra", lambda: True)
     for labels in ({}, {"train": "table.csv"}):
         with pytest.raises(ConfigError, match="No org/model"):

@@ -8,8 +8,8 @@ import transformers
 
 from nlp_pretrain.huggingface import precision
 from nlp_pretrain.huggingface.alignment import Passage
-from nlp_pretrain.objectives.teacher import TeacherSettings
-from nlp_pretrain.teachers import open_encoder
+from nlp_pretrain.objectives.teacher import StateSettings
+from nlp_pretrain.teachers.states import open_encoder
 
 from ..support import make_texts
 from .models import REAL, TEXT, save_tiny
@@ -28,7 +28,7 @@ def passage(text):
 
 
 def open_teacher(model, passages, layer=None, wanted="fp32"):
-    opened = open_encoder(TeacherSettings(model, layer, 8, wanted, None, 0.5), -1, 2)
+    opened = open_encoder(StateSettings(model, layer, 8, wanted, None, 0.5), -1, 2)
     opened.calibrate(passages)
     return opened
 
@@ -75,7 +75,7 @@ def test_a_precision_that_loses_the_result_is_passed_over(tiny, monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_a_gpu_gives_the_cpus_states():
     passages = [passage(text)[1] for text in make_texts(50)]
-    on_gpu = open_encoder(TeacherSettings(REAL, None, 8, "auto", None, 0.5), 0, 1)
+    on_gpu = open_encoder(StateSettings(REAL, None, 8, "auto", None, 0.5), 0, 1)
     on_gpu.calibrate(passages)
     states = (torch.from_numpy(each.states(passages)) for each in (on_gpu, open_teacher(REAL, passages)))
     assert precision.agreement(*states) > precision.MIN_AGREEMENT

@@ -10,8 +10,7 @@ from nlp_pretrain.events import ignore
 from nlp_pretrain.objectives.teacher import TeacherTargets
 from nlp_pretrain.run import prepare
 from nlp_pretrain.tasks.tok2vec import teacher_stage
-from nlp_pretrain.teachers import open_encoder
-from nlp_pretrain.teachers.states import encoder
+from nlp_pretrain.teachers.states import encoder, open_encoder
 
 from ..support import json_lines, make_texts, mix, objective, read_json_lines
 from .models import CHUNK, REAL

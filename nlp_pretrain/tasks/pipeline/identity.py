@@ -74,10 +74,6 @@ def run_identity(
     )
 
 
-def label_digests(identity: RunIdentity) -> tuple[object, object]:
-    return identity.model.get(_TRAIN_DIGEST), identity.training.get(_VALID_DIGEST)
-
-
 def identity_key(identity: RunIdentity) -> str:
     """For the cache's key of a training run within a stage."""
     corpora = {name: [corpus.token_digest, corpus.teacher_words] for name, corpus in identity.corpora.items()}

@@ -1,126 +1,161 @@
 """A pipeline run's inputs, read and matched to each other. All that can be refused is refused here."""
 
-from contextlib import ExitStack, closing
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.util import get_lang_class
 from thinc.api import Model
+from threadpoolctl import threadpool_limits
 
 from ...annotation.segments import chunks
 from ...annotation.selection import annotation_order
 from ...checkpoint.manager import PreviousRun
+from ...checkpoint.schema import RunIdentity
 from ...config.load import Settings
 from ...config.pipeline import NoTok2Vec, build_nlp, build_pipeline, locate_layer
-from ...config.trained import is_trained_pipeline
+from ...config.tree import lookup
 from ...data.cache import Cache
 from ...data.corpus import Corpus, read_spans
+from ...engines.device import use_device
 from ...errors import ConfigError
-from ...events import Notice, RunWarning
+from ...events import Emit, Notice, RunWarning, ignore
 from ...jit.thread_pool import ThreadPool
+from ...teachers import Teacher, TeacherRequest, open_teacher
 from ...training.task import Runtime
-from ..corpora import corpus_identities
-from .adaptation import Original
-from .identity import label_digests, run_identity
-from .labels import load_labels
-from .raw_text import has_raw_text, read_raw_text
-from .roles import Components, assign_roles
+from ...utils.processes import available_cpus
+from ..corpora import corpus_identities, read_on_each_machine
+from .adaptation import Original, open_original
+from .identity import run_identity
+from .labels import Labels, load_labels
+from .roles import Components, Roles, assign_roles
 from .student import build_student
-from .teachers import EncoderTeacher, PipelineTeacher, Teacher
 
-_PROBE_WORDS = 2000
+_SAMPLE_WORDS = 2000
 # A narrower network gains little from BLAS's threads, and on a busy machine they make it many times as slow.
 _MIN_THREADED_WIDTH = 192
+_MULTILINGUAL = ("xx", "mul")
 
 
+@dataclass(frozen=True, kw_only=True)
 class Inputs:
-    def __init__(
-        self,
-        settings: Settings,
-        runtime: Runtime,
-        previous: PreviousRun,
-        *,
-        cache: Cache,
-        resources: ExitStack,
-        machine_threads: int,
-        reads_text: bool = True,
-    ) -> None:
-        """Collective. Closing `resources` frees the teacher."""
-        self.settings = settings
-        self.runtime = runtime
-        self.rank_threads = max(1, machine_threads // runtime.comm.local_world_size)
-        self.cache = cache
-        self.pool = resources.enter_context(closing(ThreadPool(self.rank_threads)))
-        emit = runtime.emit
-        has_text = has_raw_text(settings)
-        _check_settings(settings, has_text=has_text)
-        has_text = has_text and reads_text
-        # Of its components, only the sourced ones have weights. Every student shares its vocab.
-        self.tok2vec: Model | None = None
-        try:
-            self.nlp = nlp = build_pipeline(settings).nlp
-            self.tok2vec = locate_layer(nlp, settings)[2]
-        except NoTok2Vec:
-            self.nlp = nlp = build_nlp(settings.config)
-        width = None if self.tok2vec is None else self.tok2vec.maybe_get_dim("nO")
-        self.blas_threads = self.rank_threads if (width or 0) >= _MIN_THREADED_WIDTH else 1
-        self.components = components = Components(nlp, settings)
-        kinds = list(components.known_kinds(components.learners).values())
-        stored = runtime.comm.run_on_main(lambda: label_digests(previous.identity) if previous.identity else None)
-        self.labels = labels = load_labels(settings, nlp, kinds, stored, emit)
+    settings: Settings
+    runtime: Runtime
+    cache: Cache
+    pool: ThreadPool
+    blas_threads: int
+    # Of its components, only the sourced ones have weights. Every student shares its vocab.
+    nlp: Language
+    tok2vec: Model | None
+    labels: Labels
+    # The components that the labels have annotations for.
+    labelled: list[str]
+    original: Original
+    corpus: Corpus | None
+    teacher: Teacher | None
+    roles: Roles
+    identity: RunIdentity
+
+    @property
+    def components(self) -> Components:
+        return self.roles.components
+
+    @property
+    def word_budget(self) -> float:
+        """The student's."""
+        run = self.settings.run
+        step_words = run.student.batch_words * run.accumulate * run.workers
+        return min(run.max_words or math.inf, (run.max_steps or math.inf) * step_words)
+
+
+@contextmanager
+def open_inputs(
+    settings: Settings, runtime: Runtime, previous: PreviousRun, *, reads_text: bool = True
+) -> Iterator[Inputs]:
+    """Collective. Leaving it frees the teacher, and puts the device and the threads back as they were."""
+    comm, emit = runtime.comm, runtime.emit
+    has_text = bool(settings.reader.get("path", True))
+    _check_settings(settings, has_text=has_text)
+    has_text &= reads_text
+    machine_threads = settings.run.threads or available_cpus()
+    threads = max(1, machine_threads // comm.local_world_size)
+    choices = comm.run_on_main(lambda: previous.stages.get("choices", {}))
+    with ExitStack() as resources:
+        resources.enter_context(use_device(runtime.gpu_id, lookup(settings.config, "training.gpu_allocator")))
+        resources.enter_context(threadpool_limits(threads))
+        store = resources.enter_context(closing(Cache(settings.run.cache_dir, emit)))
+        pool = resources.enter_context(closing(ThreadPool(threads)))
+
+        nlp, tok2vec = _build_nlp(settings)
+        components = Components(nlp, settings)
+        kinds = components.known_kinds(components.learners)
+        labels = load_labels(settings, nlp, list(kinds.values()), emit, is_checked=choices.get("checks_labels", True))
+        labelled = [name for name in components.learners if labels.annotates(components.kinds[name])]
+        original = open_original(nlp, components, settings, labels, emit)
         if unusable := [name for name in components.frozen if name not in components.sourced]:
             emit(RunWarning(f"nlp.disabled names {', '.join(unusable)}, which will be left untrained."))
-        self.original = Original(nlp, components, settings)
-        self.original.complete_entities(labels, emit)
-        # The components that the labels have annotations for.
-        self.labelled = [name for name in components.learners if labels.annotates(components.kinds[name])]
         if labels.train and not has_text:
             emit(Notice("There is no raw text, so the run trains on the labels alone. Add some with --paths.raw_text"))
 
-        self.teacher: Teacher | None = None
+        # The text is read as late as can be, so that a wrong config or teacher is refused first.
+        read_text = cache(
+            partial(read_on_each_machine, settings, nlp, runtime, store, previous.corpora, machine_threads)
+        )
+        teacher = None
         if name := settings.run.teacher.model:
             emit(Notice(f"Loading the teacher, {name}"))
-        if name and is_trained_pipeline(name):
-            self.teacher = PipelineTeacher(name)
-        else:
-            self.roles = assign_roles(components, self.labelled, has_raw_text=has_text, emit=emit)
-            self.teacher = self._open_encoder(name) if name else None
-        if self.teacher:
-            resources.callback(self.teacher.close)
-
-        self.corpus: Corpus | None = None
-        if has_text:
-            self.corpus = read_raw_text(settings, nlp, runtime, cache, previous.corpora, machine_threads)
-        if isinstance(self.teacher, PipelineTeacher) and self.corpus:
-            self._match(self.teacher, self.corpus)
-        if self.teacher and (untaught := [name for name in self.labelled if name not in self.teacher.kinds]):
-            emit(RunWarning(f"The teacher can't teach {', '.join(untaught)}, which will learn from your labels alone."))
-        corpora = corpus_identities(self.corpus, {}) if self.corpus else {}
-        self.identity = run_identity(settings, nlp, components, labels, corpora, self.teacher)
-
-    def _open_encoder(self, name: str) -> EncoderTeacher:
-        kinds = self.components.known_kinds(self.labelled)
-        if not kinds:
-            raise ConfigError(
-                f"The teacher {name} is no installed spaCy pipeline, so it has to be fine-tuned, "
-                "and there are no labels for a component that it can teach.\nGive some with --paths.train."
+            request = TeacherRequest(
+                name=name,
+                settings=settings.run.teacher,
+                kinds=kinds,
+                labelled=labelled,
+                examples=labels.train,
+                examples_digest=labels.train_digest,
+                maps_labels=choices.get("maps_labels", True),
+                student=partial(_initialised, settings, components, labels, labelled, nlp),
+                raw_sample=lambda: (
+                    _raw_sample(read_text()) if has_text else [each.predicted for each in labels.train[:100]]
+                ),
+                runtime=runtime,
+                threads=threads,
             )
-        # A classifier's categories are known once it is initialised.
-        nlp = build_student(self.settings, self.roles.on_labels_alone(kinds), self.labels.train, self.nlp.vocab).nlp
-        kinds = {each: kind.narrowed_to(nlp.get_pipe(each)) for each, kind in kinds.items()}
-        return EncoderTeacher(self.settings.run.teacher, kinds, self.labels, nlp, self.runtime, self.rank_threads)
+            teacher = resources.enter_context(closing(open_teacher(request)))
+            _check_teacher(teacher, nlp, components, labelled, emit)
+        roles = assign_roles(
+            components, {*labelled, *(teacher.kinds if teacher else ())}, has_raw_text=has_text, emit=emit
+        )
+        corpus = read_text() if has_text else None
 
-    def _match(self, teacher: PipelineTeacher, corpus: Corpus) -> None:
-        components = self.components
-        emit = self.runtime.emit
-        spans = next(chunks(annotation_order(corpus, {})))
-        count = 1 + int(np.searchsorted(np.cumsum([len(span) for span in spans]), _PROBE_WORDS))
-        probe = [corpus.lexicon.doc(*read_spans([span])) for span in spans[:count]]
-        teacher.match(components.known_kinds(components.learners), self.labels, probe, emit)
-        if not teacher.kinds:
-            raise ConfigError(
-                f"The teacher can teach none of the components ({', '.join(components.learners)}).\n"
-                "Choose one that makes the annotations that your pipeline is to learn."
-            )
-        self.roles = assign_roles(components, {*self.labelled, *teacher.kinds}, has_raw_text=True, emit=emit)
+        width = None if tok2vec is None else tok2vec.maybe_get_dim("nO")
+        blas_threads = threads if (width or 0) >= _MIN_THREADED_WIDTH else 1
+        resources.enter_context(threadpool_limits(blas_threads, "blas"))
+        corpora = corpus_identities(corpus, {}) if corpus else {}
+        yield Inputs(
+            settings=settings,
+            runtime=runtime,
+            cache=store,
+            pool=pool,
+            blas_threads=blas_threads,
+            nlp=nlp,
+            tok2vec=tok2vec,
+            labels=labels,
+            labelled=labelled,
+            original=original,
+            corpus=corpus,
+            teacher=teacher,
+            roles=roles,
+            identity=run_identity(settings, nlp, components, labels, corpora, teacher),
+        )
+
+
+def is_for_another_language(teacher: Teacher, nlp: Language) -> bool:
+    languages = [lang for lang in (teacher.lang, nlp.lang) if lang and lang not in _MULTILINGUAL]
+    return len(set(map(get_lang_class, languages))) > 1
 
 
 def _check_settings(settings: Settings, *, has_text: bool) -> None:
@@ -129,3 +164,42 @@ def _check_settings(settings: Settings, *, has_text: bool) -> None:
             raise ConfigError(f"run.{name} is for pretraining alone. A pipeline run is scored on --paths.dev.")
     if settings.run.teacher.model and not has_text:
         raise ConfigError("A teacher needs raw text to annotate. Name yours with --paths.raw_text FILE.")
+
+
+def _build_nlp(settings: Settings) -> tuple[Language, Model | None]:
+    """With the tok2vec that is pretrained. A bag of words has none."""
+    try:
+        nlp = build_pipeline(settings).nlp
+        return nlp, locate_layer(nlp, settings)[2]
+    except NoTok2Vec:
+        return build_nlp(settings.config), None
+
+
+def _initialised(
+    settings: Settings, components: Components, labels: Labels, labelled: list[str], nlp: Language
+) -> Language:
+    roles = assign_roles(components, labelled, has_raw_text=True, emit=ignore)
+    return build_student(settings, roles.on_labels_alone(components.known_kinds(labelled)), labels.train, nlp.vocab).nlp
+
+
+def _raw_sample(corpus: Corpus) -> list[Doc]:
+    spans = next(chunks(annotation_order(corpus, {})))
+    count = 1 + int(np.searchsorted(np.cumsum([len(span) for span in spans]), _SAMPLE_WORDS))
+    return [corpus.lexicon.doc(*read_spans([span])) for span in spans[:count]]
+
+
+def _check_teacher(teacher: Teacher, nlp: Language, components: Components, labelled: list[str], emit: Emit) -> None:
+    if not teacher.kinds:
+        raise ConfigError(
+            f"The teacher can teach none of the components ({', '.join(components.learners)}).\n"
+            "Choose one that makes the annotations that your pipeline is to learn."
+        )
+    if is_for_another_language(teacher, nlp) and (
+        unlabelled := [name for name in teacher.kinds if name not in labelled]
+    ):
+        raise ConfigError(
+            f"The teacher is for the language {teacher.lang}, and the pipeline for {nlp.lang}, and no labels can show "
+            f"that its annotations for {', '.join(unlabelled)} are right.\nChoose another teacher, or set nlp.lang."
+        )
+    if untaught := [name for name in labelled if name not in teacher.kinds]:
+        emit(RunWarning(f"The teacher can't teach {', '.join(untaught)}, which will learn from your labels alone."))

@@ -61,24 +61,19 @@ class Labels:
         return any(kind is None or kind.is_in(example.reference) for example in self.train)
 
 
-def load_labels(
-    settings: Settings, nlp: Language, kinds: Sequence[Kind], stored: tuple[object, object] | None, emit: Emit
-) -> Labels:
-    """`stored` has the digests of the labels of a run that this one may continue."""
+def load_labels(settings: Settings, nlp: Language, kinds: Sequence[Kind], emit: Emit, *, is_checked: bool) -> Labels:
+    """Unless it `is_checked`, they stay as they are read, on which a stored run's weights may depend."""
     train, dev = _read_corpora(settings, nlp, kinds, emit)
     where = settings.config["training"]["train_corpus"]
     block = lookup(settings.config, f"{where}.augmenter")
     augmenter = resolve(block, f"{where}.augmenter") if block else None
-    as_read = Labels(train=train, valid=dev, valid_source="dev" if dev else None, augmenter=augmenter)
-    share = settings.run.student.held_out_share
-    # A run that began before labels were checked goes on with its own, on which its weights' shapes depend.
-    labels = as_read if dev or not stored else _hold_out(as_read, share, kinds=[])
-    if not stored or stored != (labels.train_digest[:12], labels.valid_digest[:12]):
-        labels = (
-            as_read if lookup(settings.config, f"{where}.gold_preproc") else _on_plain_text(as_read, nlp, kinds, emit)
-        )
+    labels = Labels(train=train, valid=dev, valid_source="dev" if dev else None, augmenter=augmenter)
+    if is_checked:
+        if not lookup(settings.config, f"{where}.gold_preproc"):
+            labels = _on_plain_text(labels, nlp, kinds, emit)
         labels = _without_shared(labels, emit)
-        labels = labels if labels.valid else _hold_out(labels, share, kinds)
+    if not labels.valid:
+        labels = _hold_out(labels, settings.run.student.held_out_share, kinds if is_checked else [])
     if train:
         emit(Notice(f"Labels: {len(labels.train):,} texts of {labels.words:,} words to train on. {_describe(labels)}"))
     return labels

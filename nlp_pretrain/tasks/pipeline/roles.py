@@ -97,6 +97,15 @@ class Roles:
         trained = [name for name in self.trained if name in needed or name in supervised]
         return replace(self, trained=trained, supervised=supervised, rehearsed=[], adapts=False)
 
+    def without_sourced(self) -> "Roles | None":
+        """With only the new components trained. None if one of them listens to a sourced tok2vec that has changed."""
+        components = self.components
+        new = [name for name in self.trained if name not in components.sourced]
+        if any(each in self.trained and each not in new for name in new for each in components.upstreams.get(name, ())):
+            return None
+        supervised = [name for name in self.supervised if name in new]
+        return replace(self, trained=new, supervised=supervised, rehearsed=[], adapts=False)
+
 
 def assign_roles(components: Components, supervised: Collection[str], *, has_raw_text: bool, emit: Emit) -> Roles:
     """`supervised` are the components for which the labels or the teacher have annotations."""

@@ -24,7 +24,9 @@ def open_scorer(nlp: Language, train: Iterable[Example], scored: Iterable[Exampl
     return Scorer(nlp, {name: kind_of(pipe) for name, pipe in nlp.pipeline}, coverage)
 
 
-def predict(annotate: Annotate, examples: Sequence[Example], heartbeat: Callable[[], None]) -> list[Example]:
+def predict(
+    annotate: Annotate, examples: Sequence[Example], heartbeat: Callable[[], None] = lambda: None
+) -> list[Example]:
     """The examples, each with a new Doc that `annotate` has made."""
     docs = []
     for start in range(0, len(examples), _BATCH_TEXTS):

@@ -1,33 +1,35 @@
-"""Parts of a pipeline run for use outside one: a quick fit on some labels, and a finished run's teacher."""
+"""Parts of a pipeline run for use outside one: a quick fit, and a stored run's teacher and annotations."""
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from spacy.language import Language
 from spacy.training import Example
 
+from ...annotation.store import AnnotatedCorpus
 from ...checkpoint.folder import RunFolder
 from ...checkpoint.manager import PreviousRun
 from ...checkpoint.schema import Metadata, RunIdentity, StartOptions
 from ...checkpoint.start import StartPoint
 from ...config.load import Settings
-from ...data.cache import Cache
 from ...distributed.communicator import Communicator
 from ...errors import InputError, Interrupted
 from ...events import ignore
+from ...stages import Stage, StageContext, StageRunner
+from ...teachers import Teacher
 from ...training.budget import Budget
 from ...training.state import TrainerState
 from ...training.task import Runtime
 from ...training.trainer import Trainer
 from ...utils import clock
-from ..tok2vec.weights import load_weights
+from . import inputs as run_inputs
 from .inputs import Inputs
 from .labels import Labels
+from .stages.annotation import stored_annotation
 from .student import build_student
 from .task import PipelineTask
-from .teachers import EncoderTeacher
 
 # A fit's length, with a floor and a ceiling in words.
 _EPOCHS = 20
@@ -35,20 +37,13 @@ _MIN_WORDS = 30_000
 _MAX_WORDS = 4_000_000
 
 
-@contextmanager
-def open_inputs(settings: Settings, gpu_id: int, identity: RunIdentity | None = None) -> Iterator[Inputs]:
-    """On one thread, and without the raw text."""
+def open_inputs(
+    settings: Settings, gpu_id: int, identity: RunIdentity | None = None, *, reads_text: bool = False
+) -> AbstractContextManager[Inputs]:
+    """On one thread. `identity` is that of the stored run whose inputs they are."""
     runtime = Runtime(comm=Communicator(), gpu_id=gpu_id, started_at=clock.now(), emit=ignore)
-    with closing(Cache(settings.run.cache_dir, ignore)) as cache, ExitStack() as resources:
-        yield Inputs(
-            settings,
-            runtime,
-            PreviousRun(identity=identity),
-            cache=cache,
-            resources=resources,
-            machine_threads=1,
-            reads_text=False,
-        )
+    previous = PreviousRun(identity.corpora, stages=identity.stages) if identity else PreviousRun()
+    return run_inputs.open_inputs(settings.with_run(threads=1), runtime, previous, reads_text=reads_text)
 
 
 def fit(inputs: Inputs, examples: Sequence[Example], weights: bytes | None, seed: int) -> Language:
@@ -59,20 +54,9 @@ def fit(inputs: Inputs, examples: Sequence[Example], weights: bytes | None, seed
     settings = replace(inputs.settings, seed=seed, pretraining=pretraining)
     student = build_student(settings, inputs.roles.on_labels_alone(inputs.labelled), labels.train, inputs.nlp.vocab)
     if weights:
-        load_weights(student.pipeline, weights, "the weights")
-        student.parameters.copy_from_layers()
+        student.load_tok2vec(weights, "the weights")
     runtime = replace(inputs.runtime, comm=Communicator())
-    task = PipelineTask(
-        student,
-        labels,
-        None,
-        settings,
-        runtime,
-        identity=inputs.identity,
-        cache=inputs.cache,
-        pool=inputs.pool,
-        blas_threads=1,
-    )
+    task = PipelineTask(replace(inputs, labels=labels, settings=settings, runtime=runtime), student)
     start = StartPoint(metadata=Metadata(identity=inputs.identity, start_options=StartOptions()))
     task.setup(start)
     state = TrainerState.at(start, has_spike_guard=False)
@@ -85,17 +69,38 @@ def fit(inputs: Inputs, examples: Sequence[Example], weights: bytes | None, seed
 
 
 @contextmanager
-def fine_tuned_teacher(folder: RunFolder, settings: Settings, gpu_id: int) -> Iterator[EncoderTeacher]:
-    """The run's encoder, with the weights that its fine-tuning left in the cache."""
-    metadata = next(folder.all_metadata(), None)
-    key = metadata and metadata.identity.stages.get("keys", {}).get("fine_tuning")
-    with open_inputs(settings, gpu_id, metadata.identity if metadata else None) as inputs:
+def fine_tuned_teacher(folder: RunFolder, settings: Settings, gpu_id: int) -> Iterator[Teacher]:
+    """The run's teacher as it annotated. One that was fitted gets its weights from the cache."""
+    identity = _identity(folder)
+    with open_inputs(settings, gpu_id, identity) as inputs:
+        assert inputs.teacher
         teacher = inputs.teacher
-        entry = inputs.cache.find("stage", key)
-        if not (metadata and entry and isinstance(teacher, EncoderTeacher)):
-            raise InputError("Its fine-tuned weights are no longer in the cache. The run's own command restores them.")
-        identity = metadata.identity
         if teacher.fingerprint != identity.teacher_digest or identity.teacher_setup not in (None, teacher.setup):
             raise InputError("The model or the labels that it was fine-tuned on have changed since the run.")
-        teacher.set_weights((entry.folder / "content").read_bytes())
+
+        def restore(stage: StageContext) -> None:
+            if teacher.fit_title and not stage.has_result(stage.name):
+                raise InputError(
+                    "Its fine-tuned weights are no longer in the cache. The run's own command restores them."
+                )
+            teacher.fit(stage)
+
+        StageRunner(settings, inputs.runtime, inputs.cache, identity.stages).run(
+            Stage("fine_tuning", None, 1.0, restore)
+        )
         yield teacher
+
+
+@contextmanager
+def stored_annotations(folder: RunFolder, settings: Settings) -> Iterator[AnnotatedCorpus]:
+    """What the run's student learned from, read from the cache."""
+    identity = _identity(folder)
+    with open_inputs(settings, -1, identity, reads_text=True) as inputs:
+        runner = StageRunner(settings, inputs.runtime, inputs.cache, identity.stages)
+        yield runner.run(Stage("annotation", None, 1.0, lambda stage: stored_annotation(inputs, stage)))
+
+
+def _identity(folder: RunFolder) -> RunIdentity:
+    if (metadata := next(folder.all_metadata(), None)) is None:
+        raise InputError(f"{folder.path} has no saved state, which says where the cache has the run's stages.")
+    return metadata.identity

@@ -36,6 +36,7 @@ from ...engines.pipeline import CLOZE_HEAD
 from ...errors import InputError, PretrainError
 from ...objectives import Objective
 from ...optim.base import StateDict
+from ..tok2vec.weights import load_weights
 from .redaction import add_lemma_rules, redacted
 from .roles import Roles, model_of
 
@@ -97,6 +98,11 @@ class Student:
             self.pipeline.saved.from_bytes(weights_file)
             self.parameters.copy_from_layers()
         self.load_values(values)
+
+    def load_tok2vec(self, weights: bytes, source: str) -> None:
+        """`source` names the weights in an error."""
+        load_weights(self.pipeline, weights, source)
+        self.parameters.copy_from_layers()
 
     def load_values(self, state_dict: StateDict) -> None:
         parameters = self.parameters

@@ -1,7 +1,7 @@
 """The task that trains a pipeline's components, on labels and on annotated text."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -13,12 +13,9 @@ from thinc.types import Floats1d
 
 from ...annotation.store import AnnotatedCorpus
 from ...checkpoint.results import TaskSummary
-from ...checkpoint.schema import RunIdentity
 from ...checkpoint.start import StartPoint
 from ...config import memory
 from ...config.handoff import training_config
-from ...config.load import Settings
-from ...data.cache import Cache
 from ...data.sampler import Partition, StepBatches
 from ...distributed.consistency import warn_of_other_engines
 from ...errors import ConfigError, InputError
@@ -29,14 +26,12 @@ from ...optim.base import FlatOptimizer, GradNorm, PendingGradNorm, StateDict
 from ...optim.build import build_optimizer
 from ...optim.registered import create_adamw
 from ...optim.schedules import Scheduler, create_warmup_decay
-from ...training.task import DataSizes, Runtime, Split, Task
+from ...training.task import DataSizes, Split, Task
 from ...utils.files import digest
 from ...utils.stats import LossStats
 from ..corpora import corpus_summary
-from ..tok2vec.weights import load_weights
 from . import scoring
-from .export import PipelineExporter
-from .labels import Labels
+from .inputs import Inputs
 from .student import Student
 from .training.anchor import Anchor
 from .training.backward import Backward
@@ -56,13 +51,13 @@ class Hyperparameters:
     dropout: float
 
     @classmethod
-    def choose(cls, settings: Settings, student: Student, *, has_annotations: bool) -> "Hyperparameters":
+    def choose(cls, inputs: Inputs, student: Student, *, has_annotations: bool) -> "Hyperparameters":
         """Trained weights take a low rate. Dropout helps where the same texts are seen many times."""
-        given = settings.run.student
+        given = inputs.settings.run.student
         learn_rate, dropout = (0.005, 0.0) if has_annotations else (0.003, 0.2)
         if student.roles.has_trained_start:
             learn_rate = 0.0005
-        elif has_annotations and settings.run.teacher.model:
+        elif has_annotations and inputs.teacher:
             dropout = 0.1
         return cls(
             learn_rate=given.learn_rate or learn_rate, dropout=dropout if given.dropout is None else given.dropout
@@ -74,39 +69,34 @@ class PipelineTask(Task[ExampleBatch]):
 
     test_digest = None
     has_steady_loss = False
-    exporter: PipelineExporter | None = None
+    # Adds the results of the whole run to a summary. The exporter knows them.
+    add_results: Callable[[TaskSummary], None] | None = None
     # From `setup` on.
     optimizer: FlatOptimizer
 
     def __init__(
         self,
+        inputs: Inputs,
         student: Student,
-        labels: Labels,
-        annotated: AnnotatedCorpus | None,
-        settings: Settings,
-        runtime: Runtime,
-        *,
-        identity: RunIdentity,
-        cache: Cache,
-        pool: ThreadPool,
-        blas_threads: int,
+        annotated: AnnotatedCorpus | None = None,
         objective: Objective | None = None,
     ) -> None:
         """`objective` is that of the student's cloze head, if it has one."""
+        settings, runtime, labels = inputs.settings, inputs.runtime, inputs.labels
         self.student = student
-        self.identity = identity
+        self.identity = inputs.identity
         self.scorer = scoring.open_scorer(student.nlp, labels.train, labels.valid)
         self._settings = settings
         self._runtime = runtime
         self._comm = comm = runtime.comm
-        self._cache = cache
+        self._cache = inputs.cache
         # By the digest of the weights, and then by the example.
         self._predictions: dict[str, dict[Example, Example]] = {}
-        self._pool = pool
-        self._blas_threads = blas_threads
+        self._pool = inputs.pool
+        self._blas_threads = inputs.blas_threads
         if student.parameters.shims and comm.world_size > 1:
             raise ConfigError("This pipeline has torch kinds, whose gradients workers can't share. Use one worker.")
-        chosen = Hyperparameters.choose(settings, student, has_annotations=bool(annotated))
+        chosen = Hyperparameters.choose(inputs, student, has_annotations=bool(annotated))
         self._thinc_optimizer = create_adamw(create_warmup_decay(chosen.learn_rate), beta2=0.98, use_averages=False)
         self.scheduler = Scheduler(self._thinc_optimizer)
         self._anchor = Anchor(student, settings.run.student.decay_to_start)
@@ -140,8 +130,7 @@ class PipelineTask(Task[ExampleBatch]):
     def setup(self, start: StartPoint) -> None:
         parameters = self.student.parameters
         if start.weights is not None:
-            load_weights(self.student.pipeline, start.weights, start.source)
-            parameters.copy_from_layers()
+            self.student.load_tok2vec(start.weights, start.source)
         self._backward.setup(self._pool, self._cache)
         warn_of_other_engines(self._comm, self._backward.engine, self._runtime.emit)
         # On a GPU, our Adam needs the device that only the fused engine opens.
@@ -248,8 +237,8 @@ class PipelineTask(Task[ExampleBatch]):
             "workers": self._comm.world_size,
             "corpus": corpus_summary([], self.sizes.valid),
         }
-        if self.exporter and self._comm.is_main:
-            self.exporter.add_results(summary)
+        if self.add_results and self._comm.is_main:
+            self.add_results(summary)
         return summary
 
     @property

@@ -16,6 +16,7 @@ from ...data.corpus import Corpus
 from ...data.prepare import open_corpus, prepare_corpus
 from ...data.vectors import WordVectors
 from ...objectives import TrainingData
+from ...stages.machines import once_per_machine
 from ...training.task import Runtime
 from ..corpora import corpus_identities, corpus_summary, provenance_of
 from .identity import run_identity
@@ -65,20 +66,17 @@ class DataStages:
         self._tokenized = tokenized
 
     def run(self, previous: PreviousRun) -> PreparedData:
-        """Collective. Rank 0 decides how much is read, and then the other machines read just as much."""
+        """Collective."""
         comm = self._runtime.comm
         settings = self._settings
-        prepared = None
-        if comm.is_main:
-            if comm.n_machines > 1 and settings.run.max_minutes:
-                # The other machines prepare after this one, so halve the time for preparation.
-                settings = settings.with_run(max_minutes=settings.run.max_minutes / 2)
-            prepared = self._run_stages(settings, previous)
-        corpora = comm.broadcast_object(prepared.manifest.corpora if prepared else {})
-        if comm.is_local_main and not comm.is_main:
-            prepared = self._run_stages(settings, PreviousRun(corpora, can_continue=lambda identity: True))
-        manifests = comm.all_gather_object(prepared.manifest if prepared else None)
-        return prepared or self._open(manifests[comm.local_main_rank])
+        if comm.is_main and comm.n_machines > 1 and settings.run.max_minutes:
+            # The other machines prepare after this one, so halve the time for preparation.
+            settings = settings.with_run(max_minutes=settings.run.max_minutes / 2)
+
+        def prepare(first: Manifest | None) -> PreparedData:
+            return self._run_stages(settings, PreviousRun(first.corpora, lambda identity: True) if first else previous)
+
+        return once_per_machine(comm, prepare, lambda prepared: prepared.manifest, self._open)
 
     def tokenize_only(self) -> PreparedData:
         return self._assemble(self._tokenize(self._settings, {}), None)
@@ -105,8 +103,7 @@ class DataStages:
         earlier = {name: provenance_of(corpus) for name, corpus in previous.items()}
         return prepare_corpus(settings, nlp, self._cache, self._threads, earlier, self._runtime.emit, reuse_truncation)
 
-    def _open(self, manifest: Manifest | None) -> PreparedData:
-        assert manifest is not None
+    def _open(self, manifest: Manifest) -> PreparedData:
         corpus = open_corpus(self._settings, self._model.pipeline.nlp, self._cache, manifest.folders)
         return self._assemble(corpus, manifest.teacher)
 

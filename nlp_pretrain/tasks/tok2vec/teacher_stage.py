@@ -11,16 +11,16 @@ from ...data.cache import Cache
 from ...data.corpus import Corpus, Part
 from ...data.sampler import Sampler
 from ...events import Notice
-from ...objectives.teacher import Teacher, TeacherSettings
-from ...teachers import CACHE_KIND, open_encoder
+from ...objectives.teacher import StateSettings, TeacherStates
+from ...teachers.states import CACHE_KIND, open_encoder
 from ...teachers.states.target_cache import TargetCache
 from ...teachers.states.target_writer import EncodeLimits, TargetWriter, cache_key
 from ...training.task import Runtime
 from .model import PretrainingModel
 
 
-def teacher_of(model: PretrainingModel) -> TeacherSettings | None:
-    return next((each.settings for each in model.objectives if isinstance(each, Teacher)), None)
+def teacher_of(model: PretrainingModel) -> StateSettings | None:
+    return next((each.settings for each in model.objectives if isinstance(each, TeacherStates)), None)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TeacherOutput:
 class TeacherStage:
     """It holds the teacher's model, until its context is left."""
 
-    def __init__(self, teacher: TeacherSettings, settings: Settings, runtime: Runtime, threads: int) -> None:
+    def __init__(self, teacher: StateSettings, settings: Settings, runtime: Runtime, threads: int) -> None:
         self._teacher = teacher
         self._settings = settings
         self._runtime = runtime

@@ -8,7 +8,7 @@ from ...config.pipeline import build_nlp
 from ...data.cache import Cache
 from ...data.corpus import Corpus
 from ...training.task import Runtime
-from ..pipeline.raw_text import read_raw_text
+from ..corpora import read_on_each_machine
 
 
 def read_text(settings: Settings, runtime: Runtime, cache: Cache, previous: PreviousRun, threads: int) -> Corpus:
@@ -17,4 +17,6 @@ def read_text(settings: Settings, runtime: Runtime, cache: Cache, previous: Prev
     config["nlp"] |= {"pipeline": [], "disabled": [], "after_pipeline_creation": None}
     config["components"] = {}
     config["initialize"] |= {"vectors": None, "after_init": None}
-    return read_raw_text(replace(settings, config=config), build_nlp(config), runtime, cache, previous.corpora, threads)
+    return read_on_each_machine(
+        replace(settings, config=config), build_nlp(config), runtime, cache, previous.corpora, threads
+    )

@@ -1,7 +1,8 @@
 """A fine-tuned teacher from start to end: open it, train it, load its weights, annotate."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,23 +17,16 @@ from ...errors import ConfigError, InputError, brief
 from ...huggingface.loading import load_model
 from ...huggingface.origin import describe_origin
 from ...huggingface.transformer import Transformer, torch_threads
+from ...stages import StageContext, StageOutput
 from ...utils.files import digest
 from .batching import make_examples
 from .heads import build_head, select_kinds
-from .network import Network
+from .network import EncoderWithHeads
 from .recipe import RECIPE_VERSION, choose_recipe, default_depth
 from .subwords import flatten, words_of
-from .training import fine_tune, seeded
+from .task import FineTuningTask, seeded
 
 _CALIBRATION_WORDS = 1024
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    # The trained tensors, as safetensors. They fit only a teacher with the same fingerprint and labelled Docs.
-    weights: bytes
-    # False if the time ran out before the last step.
-    is_complete: bool
 
 
 class FineTuner:
@@ -54,7 +48,7 @@ class FineTuner:
         self._examples = make_examples(docs, kinds, heads, loaded.tokenizer)
         self._threads = threads
         self._transformer = Transformer(loaded, settings.precision, gpu_id, threads)
-        self._network: Network | None = Network(loaded, self._transformer, heads)
+        self._network: EncoderWithHeads | None = EncoderWithHeads(loaded, self._transformer, heads)
         self._is_loaded = False
         n_words = sum(map(len, self._examples))
         self.recipe = choose_recipe(settings, kinds, width=width, n_words=n_words, n_docs=len(self._examples))
@@ -72,32 +66,26 @@ class FineTuner:
         """That of `annotate`. "auto" is resolved by `load`."""
         return self._transformer.precision
 
-    def train(self, folder: Path, *, seconds: float, progress: Callable[[float], None]) -> TrainResult:
+    def train(self, stage: StageContext, folder: Path) -> StageOutput:
         """Fine-tune from the base model, or from the state that a killed attempt has left in `folder`.
 
-        `seconds` includes what such attempts used. The learning rate follows the greater of the shares of steps and
-        of time that are used, so only without a limit do the same inputs always give the same weights.
+        The content is the trained tensors, as safetensors. The learning rate follows the greater of the shares of
+        epochs and of time that are used, so only without a limit do the same inputs always give the same weights.
         """
         network = self._require(is_loaded=False)
-        parameters = network.trained_parameters()
-        initial = {name: parameter.detach().to("cpu", copy=True) for name, parameter in parameters.items()}
-        try:
-            with torch_threads(self._threads), network.training_mode():
-                is_complete = fine_tune(
-                    network,
-                    self._examples,
-                    self.recipe,
-                    folder=folder,
-                    identity=self._identity(),
-                    seconds=seconds,
-                    progress=progress,
-                )
-            tensors = {name: parameter.detach().cpu().contiguous() for name, parameter in parameters.items()}
-            return TrainResult(safetensors.torch.save(tensors), is_complete)
-        finally:
-            # Another attempt must start from the base model too.
-            network.zero_grad()
-            network.load_state_dict(initial, strict=False)
+        task = FineTuningTask(network, self._examples, self.recipe, self._identity())
+        settings = stage.training_settings(words=math.inf, epochs=self.recipe.epochs)
+        with torch_threads(self._threads), network.training_mode():
+            state = stage.train(task, settings, folder)
+        tensors = {name: each.detach().cpu().contiguous() for name, each in network.trained_parameters().items()}
+        is_complete = state.stop_reason == "max_epochs"
+        return StageOutput(
+            content=safetensors.torch.save(tensors),
+            words=state.words,
+            seconds=state.seconds,
+            details={"is_complete": is_complete},
+            is_unlimited=is_complete,
+        )
 
     def load(self, weights: bytes) -> None:
         """Take the weights that `train` gave, and convert the model for `annotate`. It can't be trained after that."""
@@ -128,7 +116,7 @@ class FineTuner:
         self._network = None
         self._transformer.close()
 
-    def _require(self, *, is_loaded: bool) -> Network:
+    def _require(self, *, is_loaded: bool) -> EncoderWithHeads:
         if self._network is None or self._is_loaded != is_loaded:
             raise RuntimeError("A FineTuner's methods are called in the order: train, load (once), annotate, close.")
         return self._network

@@ -19,7 +19,7 @@ from .recipe import Recipe
 from .subwords import Word, flatten, pool_words, tokenize
 
 
-class Network(nn.Module):
+class EncoderWithHeads(nn.Module):
     def __init__(self, loaded: LoadedModel, transformer: Transformer, heads: Sequence[Head]) -> None:
         super().__init__()
         self.encoder = loaded.model

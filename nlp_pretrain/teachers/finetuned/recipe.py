@@ -29,10 +29,6 @@ class Recipe:
     # The share of words that are replaced by the mask token, so that the labelled words can't just be memorised.
     mask_rate: float
 
-    def schedule(self, done: float) -> float:
-        """The factor of the learning rates when this share of the training is done: linear warm-up and decay."""
-        return max(0.0, min(done / self.warmup_share, (1 - done) / (1 - self.warmup_share)))
-
 
 def default_depth(kinds: Sequence[Kind], depth: int) -> int:
     """A text's meaning needs all of an encoder. For tokens, the top third of a deep one adds little but time."""

@@ -1,16 +1,12 @@
 """The teacher's targets for one corpus, on disk.
 
 The texts are encoded in a shuffled order that is the same for every seed, so that any prefix is a fair sample. That
-sequence of tokens is divided into chunks of `CHUNK_WORDS`. There are two files, named by the corpus's digest:
-
-.targets  int8, (n_tokens, width)
-.index    for each chunk, a checksum and the seconds that encoding took. A chunk is valid only if its checksum matches.
+sequence of tokens is divided into chunks of `CHUNK_WORDS`.
+Their file, which is named by the corpus's digest, is int8, (n_tokens, width).
 """
 
 import math
-import struct
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,21 +15,18 @@ from numpy.typing import NDArray
 from ...data.corpus import Part, Span, read_spans
 from ...data.lexicon import Ids, Lexicon
 from ...huggingface.alignment import Passage
-from ...utils.files import digest, writing
+from ...stages.chunks import Chunk, ChunkFile
 
 CHUNK_WORDS = 8192
 # Where a chunk's boundary splits a text, the teacher sees this many more words of it as context.
 _CONTEXT_WORDS = 24
-_INDEX_RECORD = struct.Struct("<64sd")
 
 
 class TargetCache:
     def __init__(self, part: Part, folder: Path, width: int) -> None:
         self.part = part
         self._width = width
-        stem = part.provenance.token_digest[:32]
-        self._targets_path = folder / f"{stem}.targets"
-        self._index_path = folder / f"{stem}.index"
+        self._path = folder / f"{part.provenance.token_digest[:32]}.targets"
         self._order = np.random.default_rng(0).permutation(len(part))
         lengths = np.diff(part.starts)[self._order]
         # The row after each text's last, in the shuffled order.
@@ -66,7 +59,7 @@ class TargetCache:
 
     @property
     def bytes_on_disk(self) -> int:
-        return self._targets_path.stat().st_size if self._targets_path.exists() else 0
+        return ChunkFile(self._path).size
 
     def rows(self, span: Span) -> slice:
         """The rows of a whole text's targets. Those beyond the end of `targets` have not been encoded."""
@@ -100,39 +93,15 @@ class TargetCache:
 
     def verify_chunk(self, chunk: int, projection_fingerprint: str) -> float | None:
         """The seconds that a chunk took to encode, or None if it is missing or damaged."""
-        start, stop = self._row_range(chunk)
-        with suppress(OSError, struct.error):
-            record = _read(self._index_path, chunk * _INDEX_RECORD.size, _INDEX_RECORD.size)
-            checksum, seconds = _INDEX_RECORD.unpack(record)
-            content = _read(self._targets_path, start * self._width, (stop - start) * self._width)
-            if checksum == digest(projection_fingerprint, chunk, seconds, content).encode():
-                return seconds
-        return None
+        found = ChunkFile(self._path, projection_fingerprint).read(chunk)
+        return found.seconds if found else None
 
     def write_chunk(self, chunk: int, projection_fingerprint: str, targets: NDArray[np.int8], seconds: float) -> None:
-        content = targets.tobytes()
-        start, _ = self._row_range(chunk)
-        _write(self._targets_path, start * self._width, content)
-        checksum = digest(projection_fingerprint, chunk, seconds, content).encode()
-        _write(self._index_path, chunk * _INDEX_RECORD.size, _INDEX_RECORD.pack(checksum, seconds))
+        offset = self._row_range(chunk)[0] * self._width
+        ChunkFile(self._path, projection_fingerprint).write(chunk, Chunk(targets.tobytes(), seconds), offset)
 
     def memory_map(self) -> None:
-        self.targets = np.asarray(np.memmap(self._targets_path, np.int8, "r", shape=(self.words, self._width)))
+        self.targets = np.asarray(np.memmap(self._path, np.int8, "r", shape=(self.words, self._width)))
 
     def _row_range(self, chunk: int) -> tuple[int, int]:
         return chunk * CHUNK_WORDS, min((chunk + 1) * CHUNK_WORDS, len(self.part.tokens))
-
-
-def _read(path: Path, offset: int, size: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(size)
-
-
-def _write(path: Path, offset: int, content: bytes) -> None:
-    """Write in place. The file is never truncated, because another run may have it memory-mapped."""
-    with writing(path):
-        path.touch()
-        with path.open("r+b") as file:
-            file.seek(offset)
-            file.write(content)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...data.corpus import Corpus, Part
 from ...errors import InputError
 from ...events import Emit, Notice, RunWarning, TeacherFinished, TeacherProgress
-from ...objectives.teacher import TeacherSettings
+from ...objectives.teacher import StateSettings
 from ...utils import clock
 from ...utils.files import format_size
 from .projection import Projection
@@ -44,7 +44,7 @@ class EncodeLimits:
     deadline: float = math.inf
 
 
-def cache_key(settings: TeacherSettings, encoder: "Encoder", corpus: Corpus) -> list[Any]:
+def cache_key(settings: StateSettings, encoder: "Encoder", corpus: Corpus) -> list[Any]:
     """The key of the targets' folder. It covers all training corpora, because the projection is fitted to them."""
     corpora = [part.provenance.token_digest for part in corpus.train]
     return [encoder.fingerprint, encoder.setup, settings.width, settings.precision, CHUNK_WORDS, corpora]
@@ -53,7 +53,7 @@ def cache_key(settings: TeacherSettings, encoder: "Encoder", corpus: Corpus) -> 
 class TargetWriter:
     """Fills a `TargetCache` for each corpus. The caller must hold the lock on `folder`."""
 
-    def __init__(self, settings: TeacherSettings, encoder: "Encoder", corpus: Corpus, folder: Path, emit: Emit) -> None:
+    def __init__(self, settings: StateSettings, encoder: "Encoder", corpus: Corpus, folder: Path, emit: Emit) -> None:
         self._settings = settings
         self._encoder = encoder
         self._corpus = corpus

@@ -1,5 +1,6 @@
 """Whole runs, from labels and no teacher."""
 
+import itertools
 import json
 import shutil
 
@@ -8,6 +9,7 @@ import pytest
 import spacy
 from spacy.training.initialize import init_nlp
 
+import nlp_pretrain
 from nlp_pretrain import ConfigError, InputError
 from nlp_pretrain.annotation import kind_named
 from nlp_pretrain.checkpoint import manager
@@ -17,10 +19,11 @@ from nlp_pretrain.data.sampler import Partition
 from nlp_pretrain.events import Notice, StageProgress, StageStarted
 from nlp_pretrain.reporting.console import ConsoleLine
 from nlp_pretrain.scoring import Estimate
-from nlp_pretrain.tasks.pipeline import stage_runner
 from nlp_pretrain.tasks.pipeline.labels import Labels
+from nlp_pretrain.tasks.pipeline.stages.annotators import ChunkAnnotator
 from nlp_pretrain.tasks.pipeline.training.sampler import ExampleSampler
 from nlp_pretrain.tasks.pipeline.training.update import Updater
+from nlp_pretrain.training.trainer import Trainer
 
 from ...support import Crash, Project, interrupt, metrics, snapshot
 from . import toy
@@ -99,7 +102,7 @@ def test_a_run_gives_the_same_bytes_however_it_is_stopped(tmp_path, monkeypatch,
 def test_a_continued_run_takes_no_scores_from_another_scorer(tmp_path, monkeypatch):
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), toy.sentences(20))
     with monkeypatch.context() as patch:
-        patch.setattr(stage_runner, "SCORER_VERSION", 1)
+        patch.setattr("nlp_pretrain.stages.context.SCORER_VERSION", 1)
         patch.setattr(Estimate, "to_json", lambda _: {"scores": {"old": "old"}, "replicates": {}, "label_errors": {}})
         assert project.run({"run.max_words": 100})["baseline_scores"] == {"old": "old"}
     summary = project.run({"run.max_words": 200})
@@ -241,3 +244,52 @@ def test_an_adapted_pipeline_decays_towards_its_start(trained, tmp_path):
         project.run({"run.student.decay_to_start": decay, "run.max_words": 2000}, overwrite=True)
         drifts.append(np.linalg.norm(weights(project.pipeline) - weights(trained)))
     assert 0 < drifts[1] < drifts[0] / 2
+
+
+def test_a_time_budget_is_shared_among_the_stages_and_kept(tmp_path, monkeypatch):
+    """On a clock that moves only with work: a second for each step, and two for each chunk that is annotated."""
+    now = [0.0]
+
+    def taking(seconds, function):
+        def timed(*arguments, **options):
+            now[0] += seconds
+            return function(*arguments, **options)
+
+        return timed
+
+    monkeypatch.setattr("nlp_pretrain.utils.clock.now", lambda: now[0] + (next(ticks) * 1e-9))
+    ticks = itertools.count()
+    monkeypatch.setattr(Trainer, "_update", taking(1, Trainer._update))
+    monkeypatch.setattr(ChunkAnnotator, "_cut", taking(2, ChunkAnnotator._cut))
+    monkeypatch.setattr("nlp_pretrain.annotation.segments.CHUNK_WORDS", 100)
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]))
+    limits = {"run.max_words": None, "run.student.pretrain_words": None, "run.max_minutes": 1}
+    summary = project.run(limits, started_at=0.0)
+    seconds = {name: round(stage["seconds"]) for name, stage in summary["stages"].items()}
+    assert seconds.keys() == {"baseline", "pretraining", "first_fit", "annotation"}
+    for name, share in {"baseline": 0.1, "pretraining": 0.12, "first_fit": 0.2, "annotation": 0.1}.items():
+        assert 60 * share - 2 <= seconds[name] <= 60 * share + 2, name
+    assert summary["stages"]["annotation"]["words"] < 900
+    assert summary["stop_reason"] == "max_minutes" and 57 <= now[0] <= 61
+
+
+@pytest.mark.slow
+def test_the_path_that_users_get(tmp_path):
+    """`init`'s own config, with English's tokenizer, the fused engine and its default precision, from a table."""
+    docs = toy.sentences(80)
+    rows = [
+        {"text": doc.text, "label": max(doc.cats, key=doc.cats.get), "spans": [[0, len(doc[0]), doc[0].ent_type_]]}
+        for doc in docs
+    ]
+    (tmp_path / "labels.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    config = nlp_pretrain.init(tmp_path / "config.cfg", train=tmp_path / "labels.jsonl")
+    overrides = {"run.max_words": 6000, "run.cache_dir": tmp_path / "cache"}
+    summary = nlp_pretrain.pretrain(config, tmp_path / "out", texts=toy.paragraphs(100), overrides=overrides)
+    assert summary["engine"] == "fused" and list(summary["stages"]) == [
+        "baseline",
+        "pretraining",
+        "first_fit",
+        "annotation",
+    ]
+    scores = toy.evaluate(tmp_path / "out/pipeline")
+    assert min(scores["ents_f"], scores["cats_macro_f"]) > 0.9

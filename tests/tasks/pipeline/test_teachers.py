@@ -9,13 +9,16 @@ from spacy.language import Language
 from spacy.tokens import Doc, Span
 from spacy.training import Example
 
-from nlp_pretrain import InputError, PretrainError
+from nlp_pretrain import ConfigError, InputError, PretrainError
 from nlp_pretrain.annotation import segments
+from nlp_pretrain.checkpoint.folder import RunFolder
 from nlp_pretrain.config.functions import import_code
+from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.events import Notice, StageFinished
 from nlp_pretrain.inference import annotator as spacy_pipeline
-from nlp_pretrain.tasks.pipeline import annotation_stage
+from nlp_pretrain.tasks.pipeline.stages import annotation
 from nlp_pretrain.tasks.pipeline.redaction import redacted
+from nlp_pretrain.tasks.pipeline.standalone import stored_annotations
 
 from ...commands import run_training
 from ...support import json_lines, snapshot
@@ -39,35 +42,82 @@ def test_a_pipeline_teaches_with_no_labels_and_a_second_student_reuses_its_annot
     assert "Annotated 900 of 900 words, 900 of them from the cache" in project.texts_of(StageFinished)
 
 
-def test_differences_of_tokenizer_and_labels_are_named(tmp_path, trained):
+def test_a_teachers_labels_are_mapped_to_the_users(tmp_path, trained):
     docs = toy.sentences(30)
     for doc in docs:
-        doc.ents = [Span(doc, 0, 1, "PERSON")]
+        doc.ents = [Span(doc, 0, 1, "PERSON")] if doc[0].ent_type_ == "WHO" else []
         doc[4].tag_ = "PERIOD"
-    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "ner", "parser"]), docs)
-    project.corpus.write_text('{"text": "Ada likes the gimme maps. Bo hates the cats."}\n' * 20)
-    project.run({"run.teacher.model": str(trained), "run.max_words": 300})
+        doc.spans["sc"] = [Span(doc, 1, 2, "DEED")]
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "ner", "spancat"]), docs)
+    project.corpus.write_text('{"text": "Ada likes the gimme maps. Oslo hates the cats."}\n' * 20)
+    summary = project.run({"run.teacher.model": str(trained), "run.max_words": 300})
     assert "another tokenizer: it splits 9.1% of the tokens" in project.warnings
-    assert "tagger differ: only yours have PERIOD; only the teacher has STOP. It learns both" in project.warnings
-    assert "can't teach ner" in project.warnings
+    notices = "\n".join(project.texts_of(Notice))
+    assert "for tagger, mapped STOP to PERIOD; kept DET, NAME, NOUN, VERB" in notices
+    assert "for ner, mapped WHO to PERSON; dropped WHERE" in notices
+    assert "can't teach spancat" in project.warnings
+    assert summary["teacher_scores"]["tag_acc"] == summary["teacher_scores"]["ents_f"] == 1
     labels = spacy.load(project.pipeline).pipe_labels
-    assert labels["ner"] == ["PERSON"]
-    assert "PERIOD" in labels["tagger"]
+    assert labels["ner"] == ["PERSON"] and "STOP" not in labels["tagger"]
 
 
-def test_a_bad_teacher_is_named_and_the_better_pipeline_is_handed_over(tmp_path, trained):
+def contrary(trained, folder):
     nlp = spacy.load(trained)
     classifier = nlp.get_pipe("textcat")
     classifier.cfg["labels"] = classifier.cfg["labels"][::-1]
-    nlp.to_disk(tmp_path / "contrary")
+    nlp.to_disk(folder)
+    return str(folder)
+
+
+def test_a_teacher_that_is_clearly_no_better_is_dropped(tmp_path, trained):
     project = toy.PipelineProject(tmp_path, toy.config(["textcat"]))
-    summary = project.run({"run.teacher.model": str(tmp_path / "contrary"), "run.student.label_share": 0.01})
+    settings = {"run.teacher.model": contrary(trained, tmp_path / "contrary")}
+    summary = project.run(settings)
     assert summary["teacher_scores"]["cats_score"] < 0.1
+    assert "no better than the labels alone" in summary["warnings"]["teacher_not_used"] in project.warnings
+    assert "first_fit" in summary["stages"] and project.origin["teacher"] is None
+    assert toy.evaluate(project.pipeline)["cats_macro_f"] > 0.9
+    assert project.run(settings | {"run.max_words": 3100})["stages"] == summary["stages"]
+
+
+def test_the_baseline_is_handed_over_if_the_student_is_worse(tmp_path, trained, monkeypatch):
+    monkeypatch.setattr("nlp_pretrain.tasks.pipeline.stages.teacher._rejection", lambda *arguments: None)
+    project = toy.PipelineProject(tmp_path, toy.config(["textcat"]))
+    summary = project.run(
+        {"run.teacher.model": contrary(trained, tmp_path / "contrary"), "run.student.label_share": 0.01}
+    )
     assert "teacher has learned little" in project.warnings
     assert "below the labels alone, so that is the pipeline that you get" in project.warnings
     assert summary["pipeline"]["source"] == "baseline"
     assert project.origin["model_labelled_words"] == 0
     assert toy.evaluate(project.pipeline)["cats_macro_f"] > 0.9
+
+
+def test_a_student_far_below_its_teacher_is_named(tmp_path, trained):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs=[])
+    dev = project.write_labels("dev.spacy", toy.sentences(20))
+    settings = {"run.teacher.model": str(trained), "run.max_steps": 1, "run.student.learn_rate": 1e-6, "paths.dev": dev}
+    assert "More raw text" in project.run(settings)["warnings"]["far_below_teacher"] in project.warnings
+
+
+def test_a_teacher_for_another_language_is_not_used(tmp_path, trained):
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]))
+    settings = {"run.teacher.model": str(trained), "nlp.lang": "de", "run.max_words": 1500}
+    with pytest.raises(ConfigError, match="for the language en, and the pipeline for de"):
+        project.run(settings | {"paths.train": None})
+    assert "language en" in project.run(settings)["warnings"]["teacher_not_used"]
+
+
+def test_the_source_is_handed_over_if_adapting_harms_it(tmp_path, trained):
+    project = toy.PipelineProject(tmp_path, toy.sourced_config(trained), docs=[])
+    dev = project.write_labels("dev.spacy", toy.sentences(20))
+    summary = project.run(
+        {"paths.dev": dev, "run.max_words": 300, "run.student.learn_rate": 0.9, "run.student.decay_to_start": 0}
+    )
+    assert summary["pipeline"]["source"] == "source" and "that it started from, so that" in project.warnings
+    assert summary["weighted_scores"]["scores"] == summary["weighted_scores"]["source_scores"]
+    original, handed = snapshot(trained), snapshot(project.pipeline)
+    assert all(original[name] == handed[name] for name in original if name.endswith("/model"))
 
 
 @pytest.mark.slow
@@ -91,17 +141,23 @@ def test_an_encoder_is_fine_tuned_once_and_workers_share_its_annotation(tmp_path
 
 
 def test_a_damaged_chunk_is_annotated_again(tmp_path, trained, monkeypatch):
-    for module in (segments, annotation_stage):
+    for module in (segments, annotation):
         monkeypatch.setattr(module, "CHUNK_WORDS", 300)
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs=[])
     settings = {"run.teacher.model": str(trained), "run.teacher.max_words": 900, "run.max_words": 900}
     project.run(settings)
     first = snapshot(project.pipeline)
-    (chunk,) = project.cache.glob("annotations-*/000001*")
-    chunk.write_bytes(chunk.read_bytes()[:-9])
+    (path,) = project.cache.glob("annotations-*/*.chunks")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 255
+    path.write_bytes(content)
     project.run(settings, overwrite=True)
     assert "Annotated 900 of 900 words, 600 of them from the cache" in project.texts_of(StageFinished)
     assert snapshot(project.pipeline) == first
+    with stored_annotations(RunFolder(project.out), load_settings(project.out / "config.cfg", {})) as annotated:
+        assert (
+            annotated.words == project.origin["model_labelled_words"] and annotated.training_texts(2)[0].columns["TAG"]
+        )
 
 
 def test_adapting_keeps_the_components_accuracy_and_all_that_is_not_trained(tmp_path, trained):

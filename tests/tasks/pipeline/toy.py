@@ -87,9 +87,9 @@ def examples(nlp, docs):
     return [Example(Doc(nlp.vocab, [t.text for t in doc], [bool(t.whitespace_) for t in doc]), doc) for doc in docs]
 
 
-def evaluate(folder):
+def evaluate(folder, draw=sentences):
     nlp = spacy.load(folder)
-    return nlp.evaluate(examples(nlp, unseen(30, seed=9, vocab=nlp.vocab)))
+    return nlp.evaluate(examples(nlp, draw(30, seed=9, vocab=nlp.vocab)))
 
 
 def config(names, own=()):

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from nlp_pretrain.huggingface.cpu_layers import cpu_layers
-from nlp_pretrain.teachers.finetuned.training import seeded
+from nlp_pretrain.teachers.finetuned.task import seeded
 
 
 @pytest.fixture(autouse=True)

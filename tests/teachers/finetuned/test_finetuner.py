@@ -1,4 +1,3 @@
-import itertools
 import shutil
 import sys
 from dataclasses import replace
@@ -13,8 +12,9 @@ from spacy.vocab import Vocab
 from nlp_pretrain import ConfigError, InputError, PretrainError
 from nlp_pretrain.annotation import kind_named
 from nlp_pretrain.huggingface.hardware import has_bf16
-from nlp_pretrain.teachers import check_encoder
-from nlp_pretrain.teachers.finetuned import network, training
+from nlp_pretrain.optim.torch_adam import TorchAdam
+from nlp_pretrain.teachers.encoder import check_encoder
+from nlp_pretrain.teachers.finetuned import network
 from nlp_pretrain.teachers.finetuned.heads.sentences import LONGEST_SENTENCE
 
 from ..models import SIZES, save_tiny
@@ -64,16 +64,9 @@ def trained(tiny, tmp_path_factory):
     teacher = open_teacher(tiny, make_docs(40), epochs=25, learn_rate=0.01)
     # Small steps and a high rate, to be quick.
     teacher.recipe = replace(teacher.recipe, batch_words=40, head_learn_rate=0.01, mask_rate=0.0)
-    teacher.load(train(teacher, tmp_path_factory.mktemp("state")).weights)
+    teacher.load(train(teacher, tmp_path_factory.mktemp("state")).content)
     yield teacher
     teacher.close()
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """It advances by a second each time that it is read, and every step is saved."""
-    monkeypatch.setattr(training, "now", itertools.count().__next__)
-    monkeypatch.setattr(training, "_SAVE_EVERY_SECONDS", 0)
 
 
 def kill(teacher, folder, **options):
@@ -82,7 +75,7 @@ def kill(teacher, folder, **options):
             raise Killed
 
     with pytest.raises(Killed):
-        train(teacher, folder, progress=progress, **options)
+        train(teacher, folder, progress=progress, save_every_minutes=1e-9, **options)
 
 
 def test_every_layer_is_learned(trained):
@@ -134,7 +127,7 @@ def test_other_models_and_a_long_labelled_doc(tmp_path, monkeypatch, kind, preci
     long = Doc(VOCAB, ["Wu", "\n"] * 600, ents=["B-PER", "O"] * 600)
     long.cats = {"person": 1.0}
     teacher = open_teacher(save_tiny(tmp_path, kind), [*make_docs(4), long, Doc(VOCAB)], epochs=1, precision=precision)
-    teacher.load(train(teacher, tmp_path / "state").weights)
+    teacher.load(train(teacher, tmp_path / "state").content)
     assert_well_formed(teacher)
 
 
@@ -147,48 +140,26 @@ def test_it_annotates_in_one_memory_zone_after_another(trained):
             assert labels == ("NNS", {"Number": "Plur"}, "see", "ITEM", "NP")
 
 
-def test_a_killed_training_resumes_to_the_same_bytes(tiny, tmp_path, clock):
-    teacher = open_teacher(tiny, make_docs(50))
+def test_a_killed_training_resumes_to_the_same_bytes(tiny, tmp_path):
     before = torch.get_rng_state(), torch.get_num_threads()
     steps = []
-    whole = train(teacher, tmp_path, progress=steps.append)
-    assert whole.is_complete and steps[-1] == 1
+    whole = train(open_teacher(tiny, make_docs(50)), tmp_path / "whole", progress=steps.append)
+    assert whole.details["is_complete"] and steps[-1] == 1
     assert torch.equal(torch.get_rng_state(), before[0]) and torch.get_num_threads() == before[1]
-    kill(teacher, tmp_path)
+    kill(open_teacher(tiny, make_docs(50)), tmp_path)
     torch.rand(1)
     rest = []
-    assert train(open_teacher(tiny, make_docs(50)), tmp_path, progress=rest.append) == whole
-    assert rest == [done for done in steps if done > 0.5][: len(rest)] and len(rest) <= len(steps) / 2
-    assert not list(tmp_path.iterdir())
+    assert train(open_teacher(tiny, make_docs(50)), tmp_path, progress=rest.append).content == whole.content
+    assert rest == steps[-len(rest) :] and len(rest) < len(steps)
 
 
-@pytest.mark.parametrize("damage", ["truncated", "flipped", "empty", "other labels"])
-def test_a_state_that_cannot_be_used_means_starting_again(tiny, tmp_path, clock, damage):
-    teacher = open_teacher(tiny, make_docs(50), LAYERS[:1])
-    kill(open_teacher(tiny, make_docs(50, 1), LAYERS[:1]) if damage == "other labels" else teacher, tmp_path)
-    (path,) = tmp_path.iterdir()
-    saved = path.read_bytes()
-    middle = len(saved) // 2
-    flipped = saved[:middle] + bytes(byte ^ 255 for byte in saved[middle : middle + 500]) + saved[middle + 500 :]
-    path.write_bytes({"truncated": saved[:middle], "flipped": flipped, "empty": b""}.get(damage, saved))
-    steps = []
-    assert train(teacher, tmp_path, progress=steps.append) == train(teacher, tmp_path)
-    assert steps[0] < 0.5
-
-
-def test_the_time_limit_counts_earlier_attempts_and_ends_decayed(tiny, tmp_path, clock, monkeypatch):
-    teacher = open_teacher(tiny, make_docs(50), LAYERS[:1], epochs=500, learn_rate=1.0)
+def test_a_time_limit_cuts_it_short_and_it_ends_decayed(tiny, tmp_path, monkeypatch):
     rates = []
-    monkeypatch.setattr(
-        training, "_train_step", lambda _, optimizer, *__: rates.append(optimizer.param_groups[0]["lr"])
-    )
-    assert not train(teacher, tmp_path, seconds=80).is_complete
-    assert max(rates) > 0.9 and rates[-1] < 0.1
-    n_steps = len(rates)
-    kill(teacher, tmp_path, seconds=80)
-    assert not train(teacher, tmp_path, seconds=80).is_complete
-    assert len(rates) == pytest.approx(2 * n_steps, abs=1)
-    assert not train(teacher, tmp_path, seconds=0).is_complete
+    monkeypatch.setattr("nlp_pretrain.utils.clock.now", lambda: len(rates))
+    monkeypatch.setattr(TorchAdam, "step", lambda self: rates.append(self._settings.learn_rate) or 1.0)
+    teacher = open_teacher(tiny, make_docs(50), LAYERS[:1], epochs=500, learn_rate=1.0)
+    assert not train(teacher, tmp_path, max_minutes=1).details["is_complete"]
+    assert len(rates) == 60 and max(rates) > 0.9 and rates[-1] < 0.1
 
 
 def test_divergence_names_the_setting(tiny, tmp_path):
@@ -197,7 +168,7 @@ def test_divergence_names_the_setting(tiny, tmp_path):
 
 
 def test_weights_that_do_not_fit(tiny, tmp_path):
-    weights = train(open_teacher(tiny, make_docs(4), [kind_named("ner")]), tmp_path).weights
+    weights = train(open_teacher(tiny, make_docs(4), [kind_named("ner")]), tmp_path).content
     teacher = open_teacher(tiny, make_docs(4), LAYERS[:1])
     with pytest.raises(InputError, match="other labels"):
         teacher.load(weights)
@@ -220,9 +191,9 @@ def test_an_encoder_is_checked_without_its_weights(tiny, tmp_path, monkeypatch):
     check_encoder(str(shutil.copytree(tiny, tmp_path / "a", ignore=shutil.ignore_patterns("*.safetensors"))))
     with pytest.raises(ConfigError, match="has no tokenizer"):
         check_encoder(str(shutil.copytree(tiny, tmp_path / "b", ignore=shutil.ignore_patterns("tokenizer*"))))
-    monkeypatch.setitem(sys.modules, "nlp_pretrain.teachers.finetuned.finetuner", None)
+    monkeypatch.setitem(sys.modules, "nlp_pretrain.huggingface.loading", None)
     with pytest.raises(ConfigError, match="needs torch and transformers"):
-        open_teacher(tiny, [])
+        check_encoder(tiny)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
@@ -235,7 +206,7 @@ def test_deberta_v1_is_fine_tuned_in_bf16_and_annotates(tiny, tmp_path, monkeypa
     docs = make_docs(8)
     teacher = open_teacher(str(folder), docs, [kind_named("tagger")], epochs=30, learn_rate=0.01, precision=precision)
     teacher.recipe = replace(teacher.recipe, head_learn_rate=0.05, mask_rate=0.0)
-    teacher.load(train(teacher, tmp_path).weights)
+    teacher.load(train(teacher, tmp_path).content)
     assert [token.tag_ for token in teacher.annotate([bare(docs[0])])[0]] == [token.tag_ for token in docs[0]]
 
 

@@ -1,16 +1,23 @@
 """A toy language in which every kind follows from the words, and a teacher for it."""
 
-import math
 import random
 
 import transformers
 from spacy.tokens import Doc, Span
 from spacy.vocab import Vocab
+from thinc.api import Config
 
 from nlp_pretrain.annotation import kind_named
+from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.config.schema import TeacherSettings
-from nlp_pretrain.teachers import open_finetuner
+from nlp_pretrain.distributed.communicator import Communicator
+from nlp_pretrain.events import StageProgress
+from nlp_pretrain.stages import Stage, StageRunner
+from nlp_pretrain.teachers.finetuned.finetuner import FineTuner
+from nlp_pretrain.training.task import Runtime
+from nlp_pretrain.utils import clock
 
+from ...support import CONFIG
 from ..models import SIZES
 
 VOCAB = Vocab()
@@ -60,8 +67,15 @@ def save_model(folder):
 
 def open_teacher(model, docs, kinds=LAYERS, **settings):
     settings = TeacherSettings(**{"model": model, "layers": 1, "epochs": 2, "precision": "fp32"} | settings)
-    return open_finetuner(settings, kinds, docs, gpu_id=-1, threads=1)
+    return FineTuner(settings, kinds, docs, gpu_id=-1, threads=1)
 
 
-def train(teacher, folder, seconds=math.inf, progress=lambda done: None):
-    return teacher.train(folder, seconds=seconds, progress=progress)
+def train(teacher, folder, progress=lambda done: None, **run):
+    def emit(event):
+        if isinstance(event, StageProgress):
+            progress(event.done)
+
+    settings = load_settings(Config().from_str(CONFIG, interpolate=False), {}).with_run(report_every=1, **run)
+    runtime = Runtime(comm=Communicator(), gpu_id=-1, started_at=clock.now(), emit=emit)
+    stage = Stage("fine_tuning", None, 1.0, lambda context: teacher.train(context, folder / "state"))
+    return StageRunner(settings, runtime, None, {}).run(stage)

@@ -1,0 +1,57 @@
+"""A stage, and running one after another."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from ..config.load import Settings
+from ..data.cache import Cache
+from ..events import StageStarted
+from ..training.task import Runtime
+from .context import StageContext
+from .record import Record
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Stage(Generic[T]):
+    name: str
+    # One with no title takes no time to speak of, and is not shown.
+    title: str | None
+    # The most of a time budget that it takes.
+    share: float
+    # Collective. It gives its key to `StageContext.cached`, since that may depend on what it has loaded.
+    run: Callable[[StageContext], T]
+
+
+class StageRunner:
+    def __init__(self, settings: Settings, runtime: Runtime, cache: Cache, previous: Mapping[str, Any]) -> None:
+        """`previous` is the encoded `record` of the run that this one continues, and is empty if there is none."""
+        self.record = Record.decode(previous)
+        self.is_continued = bool(previous)
+        self.finished: list[str] = []
+        self._settings = settings
+        self._runtime = runtime
+        self._cache = cache
+        self._n_shown = 0
+
+    def run(self, stage: Stage[T], later: Sequence[Stage[Any]] = ()) -> T:
+        """Collective. The `later` stages are only counted."""
+        n_later = sum(bool(each.title) for each in later)
+        if stage.title and self._n_shown + n_later:
+            self._n_shown += 1
+            self._runtime.emit(StageStarted(stage.title, self._n_shown, self._n_shown + n_later))
+        context = StageContext(
+            name=stage.name,
+            title=stage.title,
+            share=stage.share,
+            settings=self._settings,
+            runtime=self._runtime,
+            cache=self._cache,
+            record=self.record,
+            is_continued=self.is_continued,
+        )
+        result = stage.run(context)
+        self.finished.append(stage.name)
+        return result

@@ -1,0 +1,46 @@
+"""What the stages of a pipeline run return. Scores are on the labels that the run chooses by."""
+
+from dataclasses import dataclass
+
+from ...annotation.store import AnnotatedCorpus
+from ...config.trained import Origin
+from ...optim.base import StateDict
+from ...scoring import Estimate
+from ...training.task import Task
+from .roles import Roles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    """A trained pipeline that may be handed over."""
+
+    # For `summary.json`, and for messages.
+    name: str
+    description: str
+    roles: Roles
+    values: StateDict
+    weights_file: bytes
+    estimate: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeacherReport:
+    origin: Origin
+    estimate: Estimate | None
+    # Why it does not annotate, if it doesn't.
+    rejection: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    """A field for each stage, by its name. That of one which has not run is None."""
+
+    baseline: Fit | None = None
+    # Whether it had all the time that it needed.
+    fine_tuning: bool | None = None
+    teacher: TeacherReport | None = None
+    # The tok2vec's weights.
+    pretraining: bytes | None = None
+    first_fit: Fit | None = None
+    annotation: AnnotatedCorpus | None = None
+    student: Task | None = None

@@ -1,0 +1,72 @@
+"""Which stages a pipeline run has, and each one's share of the time. The student has the rest.
+
+with a teacher      baseline, fine-tuning (of an encoder), annotation, pretraining, student
+with no teacher     baseline, pretraining, first fit, annotation by that fit, student
+a trained pipeline  first fit (if there are labels), annotation by that fit and by the pipeline itself, student
+with no raw text    student
+
+A teacher that turns out to be of no use is dropped, and the run goes on as if it had none.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ....stages import Stage
+from ..inputs import Inputs
+from ..results import Results
+from ..training.fused import expected_engine
+from .annotation import annotate
+from .student import prepare_student
+from .teacher import judge_teacher
+from .training import fit_on_labels, pretrain
+
+# By the student's engine: the stages in their order, each with the most of a time budget that it takes.
+_WITH_TEACHER = {
+    "fused": {"baseline": 0.02, "fine_tuning": 0.36, "teacher": 0.0, "annotation": 0.36, "pretraining": 0.03},
+    "generic": {"baseline": 0.06, "fine_tuning": 0.25, "teacher": 0.0, "annotation": 0.25, "pretraining": 0.05},
+}
+_WITHOUT_TEACHER = {
+    "fused": {"baseline": 0.06, "pretraining": 0.2, "first_fit": 0.08, "annotation": 0.25},
+    "generic": {"baseline": 0.1, "pretraining": 0.12, "first_fit": 0.2, "annotation": 0.1},
+}
+
+
+def plan(inputs: Inputs, results: Results) -> list[Stage[Any]]:
+    """All of the run's stages, going by the `results` so far."""
+    engine = expected_engine(inputs.components, inputs.labels, inputs.tok2vec, inputs.settings)
+    time_left = 1.0
+    if results.teacher and results.teacher.rejection:
+        time_left -= 0.0 if results.fine_tuning is None else _WITH_TEACHER[engine]["fine_tuning"]
+        inputs = replace(inputs, teacher=None)
+    needed = _needed(inputs, results) if inputs.corpus else {}
+    shares = (_WITH_TEACHER if inputs.teacher else _WITHOUT_TEACHER)[engine]
+    stages = [
+        Stage(name, needed[name][0], share * time_left, needed[name][1])
+        for name, share in shares.items()
+        if name in needed
+    ]
+    return [*stages, Stage("student", "Training the pipeline", 1.0, partial(prepare_student, inputs, results))]
+
+
+def _needed(inputs: Inputs, results: Results) -> dict[str, tuple[str | None, Any]]:
+    """Each stage's title, and its function."""
+    roles, teacher, settings = inputs.roles, inputs.teacher, inputs.settings
+    main = inputs.components.pretrained
+    is_main_new = inputs.tok2vec is not None and main in roles.trained and main not in inputs.components.sourced
+    can_self_train = not teacher and inputs.components.known_kinds(inputs.labelled)
+    self_trains = bool(can_self_train and (settings.run.student.self_training or roles.has_trained_start))
+    found: dict[str, tuple[str | None, Any]] = {}
+    if inputs.labelled == roles.supervised and inputs.labels.valid and not roles.has_trained_start:
+        found["baseline"] = "Training on the labels alone, to compare with", partial(fit_on_labels, inputs, None)
+    if teacher and teacher.fit_title:
+        found["fine_tuning"] = teacher.fit_title, teacher.fit
+    if teacher:
+        found["teacher"] = None, partial(judge_teacher, inputs, teacher, results.baseline)
+    if is_main_new and settings.run.student.pretrain_words != 0 and not settings.config["initialize"]["init_tok2vec"]:
+        found["pretraining"] = "Pretraining the tok2vec", partial(pretrain, inputs, has_first_fit=self_trains)
+    if self_trains:
+        found["first_fit"] = "Training on the labels, to annotate with", partial(fit_on_labels, inputs, results)
+    if teacher or roles.rehearsed or self_trains:
+        found["annotation"] = "Annotating the raw text", partial(annotate, inputs, results.first_fit)
+    return found

@@ -1,0 +1,115 @@
+"""The stage in which models annotate the raw text, a chunk at a time, with the chunks divided among the ranks."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from ....annotation.segments import CHUNK_WORDS
+from ....annotation.store import AnnotatedCorpus, AnnotatedText, decode_texts
+from ....data.corpus import Span
+from ....errors import InputError, PretrainError
+from ....events import Notice
+from ....stages import StageContext
+from ....stages.chunks import Chunk, ChunkFile
+from ..inputs import Inputs
+from ..results import Fit
+from .annotators import ChunkAnnotator, chunk_annotator
+
+# For each word of a budget in words, which counts the student's.
+_ANNOTATED_PER_WORD = 0.5
+_MAX_SHARE_OF_RUN = 0.8
+
+
+def annotate(inputs: Inputs, first_fit: Fit | None, stage: StageContext) -> AnnotatedCorpus:
+    """At least one chunk, and then as many as the limits on words and time allow."""
+    annotator = chunk_annotator(inputs, first_fit)
+    comm, record = stage.runtime.comm, stage.record
+    file = _chunk_file(annotator.key, stage)
+    corpus_words = sum(part.n_words for part in annotator.corpus.train)
+    max_words = inputs.settings.run.teacher.max_words or _ANNOTATED_PER_WORD * inputs.word_budget
+    n_chunks = record.n_chunks or (None if math.isinf(max_words) else max(1, math.ceil(max_words / CHUNK_WORDS)))
+    # With the time that cached chunks once took, so that a second student leaves its time to training.
+    seconds = 0.0
+    words = cached_words = 0
+
+    def has_time() -> bool:
+        is_in_time = seconds < stage.seconds and stage.elapsed < _MAX_SHARE_OF_RUN * stage.run_seconds
+        return bool(record.n_chunks) or not words or is_in_time
+
+    def decoded() -> Iterator[list[AnnotatedText]]:
+        nonlocal seconds, words, cached_words
+        for chunk, is_cached in _chunks(annotator, islice(annotator.chunks(), n_chunks), file, has_time, stage):
+            size = sum(map(len, texts := decode_texts(chunk.content)))
+            seconds += chunk.seconds / comm.world_size
+            words += size
+            cached_words += size * is_cached
+            stage.progress(max(words / min(corpus_words, max_words), seconds / stage.seconds))
+            yield texts
+
+    annotated = AnnotatedCorpus.of(annotator.corpus, decoded(), _reader(file))
+    # No rank reads a chunk before its machine has written them all.
+    comm.barrier()
+    if inputs.teacher:
+        inputs.teacher.close()
+    if not words:
+        raise InputError("The raw text has only white space, so there is nothing to annotate.")
+    cached = f", {cached_words:,} of them from the cache" if cached_words else ""
+    stage.finish(f"Annotated {words:,} of {corpus_words:,} words{cached}")
+    if record.n_chunks and 2 * words < min(corpus_words, max_words) and 2 * seconds < stage.seconds:
+        stage.runtime.emit(Notice("A continued run keeps to its annotations. For more, add --overwrite"))
+    record.n_chunks, record.keys[stage.name] = len(annotated.lengths), annotator.key
+    record.summaries.setdefault(stage.name, {"words": words, "seconds": seconds, "cached_words": cached_words})
+    return annotated
+
+
+def stored_annotation(inputs: Inputs, stage: StageContext) -> AnnotatedCorpus:
+    """The result that `annotate` has recorded."""
+    if not (inputs.corpus and (key := stage.record.keys.get(stage.name))):
+        raise InputError("The run has no annotations in the cache. If it made any, its own command restores them.")
+    read = _reader(_chunk_file(key, stage))
+    return AnnotatedCorpus.of(inputs.corpus, map(read, range(stage.record.n_chunks)), read)
+
+
+def _chunk_file(key: str, stage: StageContext) -> ChunkFile:
+    """That of this machine's first rank."""
+    comm = stage.runtime.comm
+    with stage.cache.locked_folder("annotations", key) as folder:
+        path = folder / "texts.chunks"
+    return ChunkFile(comm.all_gather_object(path)[comm.local_main_rank])
+
+
+def _chunks(
+    annotator: ChunkAnnotator,
+    planned: Iterator[list[Span]],
+    file: ChunkFile,
+    has_time: Callable[[], bool],
+    stage: StageContext,
+) -> Iterator[tuple[Chunk, bool]]:
+    """Collective: each chunk, and whether it was cached. Rank 0's cache decides that, and each machine keeps a copy."""
+    comm = stage.runtime.comm
+    numbered = enumerate(planned)
+    while group := list(islice(numbered, comm.world_size)):
+        stored, may_annotate = comm.run_on_main(lambda: ([file.read(number) for number, _ in group], has_time()))
+        own = None
+        if may_annotate and comm.rank < len(group) and stored[comm.rank] is None:
+            number, spans = group[comm.rank]
+            own = annotator.annotate(spans, number)
+        for (number, _), old, new in zip(group, stored, comm.all_gather_object(own), strict=False):
+            if (chunk := old or new) is None:
+                return
+            if comm.is_local_main and (new or (not comm.is_main and file.read(number) != chunk)):
+                with stage.cache.locked_folder("annotations", annotator.key):
+                    file.write(number, chunk)
+            yield chunk, old is not None
+
+
+def _reader(file: ChunkFile) -> Callable[[int], list[AnnotatedText]]:
+    def read(number: int) -> list[AnnotatedText]:
+        if (chunk := file.read(number)) is None:
+            raise PretrainError(
+                f"The annotations in {file.path.parent} were removed or damaged.\n"
+                "Run the run's own command again to make them anew, and to continue."
+            )
+        return decode_texts(chunk.content)
+
+    return read

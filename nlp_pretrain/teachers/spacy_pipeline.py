@@ -1,0 +1,94 @@
+"""A trained spaCy pipeline, which needs no labels."""
+
+from collections.abc import Sequence
+
+from spacy.tokens import Doc
+
+from ..annotation import Kind, kind_of
+from ..config.trained import load_trained_pipeline, pipeline_origin
+from ..config.user_code import code_path_digest, pipeline_code, source_digests
+from ..events import Emit, Notice, RunWarning
+from ..inference.annotator import PipelineAnnotator
+from ..stages import StageContext
+from ..utils.files import digest
+from .base import Teacher, TeacherRequest
+from .label_map import LabelMap, labelled_sample, match_labels
+
+
+class PipelineTeacher(Teacher):
+    fit_title = None
+
+    def __init__(self, request: TeacherRequest) -> None:
+        """It finds what it can teach by trying the pipeline on some raw text."""
+        self.nlp = load_trained_pipeline(request.name)
+        self.lang = self.nlp.lang
+        self.origin = pipeline_origin(request.name)
+        self.fingerprint = str(self.origin["digest"])
+        self.size = 0
+        sources = source_digests(pipeline_code(self.nlp))
+        self.setup = digest(sources)
+        self._code = code_path_digest() if sources else None
+        self._annotator = PipelineAnnotator(self.nlp)
+        emit = request.runtime.emit
+        plain = request.raw_sample()
+        docs = self._annotator.annotate(plain)
+        _compare_tokens(plain, docs, emit)
+        self.kinds = {name: kind for name, kind in request.kinds.items() if any(map(kind.is_in, docs))}
+        self._maps: list[LabelMap] = []
+        references = [example.reference for example in request.examples]
+        for name, kind in list(self.kinds.items()):
+            sample = labelled_sample(references, kind)
+            pairs = list(zip(self._annotator.annotate(sample), sample, strict=True))
+            found = match_labels(kind, self._own_labels(kind, docs), references, pairs if request.maps_labels else [])
+            if found is None:
+                continue
+            if not found.is_compatible:
+                del self.kinds[name]
+                emit(RunWarning(f"The teacher's labels for {name} are too unlike yours: {found.describe()}."))
+            elif request.maps_labels and not (kind.is_classifier and _n_classifiers(request) > 1):
+                self._maps.append(found)
+                if found.has_differences:
+                    emit(Notice(f"Of the teacher's labels for {name}, {found.describe()}"))
+
+    def fit(self, stage: StageContext) -> bool:
+        return True
+
+    @property
+    def key(self) -> str:
+        return digest(self.fingerprint, self.setup, self._code, [each.key for each in self._maps])
+
+    def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
+        annotated = self._annotator.annotate(docs)
+        for label_map in self._maps:
+            for doc in annotated:
+                label_map.apply(doc)
+        return annotated
+
+    def close(self) -> None:
+        for name in self.nlp.component_names:
+            self.nlp.remove_pipe(name)
+
+    def _own_labels(self, kind: Kind, docs: Sequence[Doc]) -> set[str]:
+        """A rule-based component's show only in its annotations."""
+        pipes = [pipe for _, pipe in self.nlp.pipeline if kind_of(pipe) == kind]
+        declared = {label for pipe in pipes for label in getattr(pipe, "labels", ()) if isinstance(label, str)}
+        return declared | {label for doc in docs for label in kind.output_labels(doc)}
+
+
+def _n_classifiers(request: TeacherRequest) -> int:
+    """They share `doc.cats`, so nothing says whose a teacher's category is."""
+    return sum(kind.is_classifier for kind in request.kinds.values())
+
+
+def _compare_tokens(plain: Sequence[Doc], annotated: Sequence[Doc], emit: Emit) -> None:
+    own, others = (
+        {(number, token.idx, len(token)) for number, doc in enumerate(docs) for token in doc}
+        for docs in (plain, annotated)
+    )
+    if own != others:
+        emit(
+            RunWarning(
+                f"The teacher has another tokenizer: it splits {len(own - others) / len(own):.1%} of the tokens "
+                "in another way. Annotations that can't be aligned with the pipeline's tokens are not learned."
+            )
+        )
