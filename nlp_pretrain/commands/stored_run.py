@@ -1,30 +1,23 @@
 """What a run left in its folder, for the commands that take `OUT`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from spacy.language import Language
-from spacy.tokens import Doc
 from thinc.api import Config
 
+from ..annotation.store import AnnotatedCorpus
 from ..checkpoint.folder import CONFIG, PIPELINE, TRAIN_CONFIG, RunFolder
 from ..config.load import Settings, complete_config, load_settings
 from ..config.schema import RunSettings, validate
 from ..config.trained import is_trained_pipeline, load_trained_pipeline
 from ..errors import InputError
-from ..tasks.pipeline.standalone import fine_tuned_teacher
-
-
-class Annotator(Protocol):
-    @property
-    def size(self) -> int:
-        """Of its weights, in bytes."""
-
-    def annotate(self, docs: Sequence[Doc], /) -> Sequence[Doc]: ...
+from ..tasks.pipeline.standalone import fine_tuned_teacher, stored_annotations
+from ..teachers import Teacher
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +40,7 @@ class StoredRun:
         return load_trained_pipeline(str(self.folder.path / PIPELINE))
 
     @contextmanager
-    def teacher(self, gpu_id: int) -> Iterator[Language | Annotator]:
+    def teacher(self, gpu_id: int) -> Iterator[Language | Teacher]:
         """A spaCy pipeline, or an encoder as the run fine-tuned it."""
         if not (name := self.run.teacher.model):
             raise InputError(f"The run in {self.folder.path} had no teacher.")
@@ -56,6 +49,10 @@ class StoredRun:
         else:
             with fine_tuned_teacher(self.folder, self.settings, gpu_id) as teacher:
                 yield teacher
+
+    def annotations(self) -> AbstractContextManager[AnnotatedCorpus]:
+        """The model-labelled raw text that its pipeline learned from."""
+        return stored_annotations(self.folder, self.settings)
 
 
 def open_run(folder: Path, overrides: Mapping[str, Any] | None = None) -> StoredRun:

@@ -125,7 +125,9 @@ def test_the_source_and_a_spacy_teacher_have_rows(tmp_path, trained):
     results = result["results"]
     assert list(results) == ["none", "model-best.bin", "source", "teacher", "pipeline"]
     assert results["source"]["scores"] == results["teacher"]["scores"]
-    assert results["source"]["scores"]["tag_acc"]["mean"] == pytest.approx(100 * toy.evaluate(trained, toy.unseen)["tag_acc"])
+    assert results["source"]["scores"]["tag_acc"]["mean"] == pytest.approx(
+        100 * toy.evaluate(trained, toy.unseen)["tag_acc"]
+    )
 
 
 @pytest.mark.slow

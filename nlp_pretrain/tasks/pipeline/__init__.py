@@ -9,8 +9,8 @@ from ...config.load import Settings
 from ...stages import StageRunner
 from ...training.task import Runtime, Task
 from .inputs import open_inputs
-from .stages import plan
 from .results import Results
+from .stages import plan
 
 __all__ = ["open_task"]
 

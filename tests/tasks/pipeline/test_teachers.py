@@ -11,14 +11,12 @@ from spacy.training import Example
 
 from nlp_pretrain import ConfigError, InputError, PretrainError
 from nlp_pretrain.annotation import segments
-from nlp_pretrain.checkpoint.folder import RunFolder
+from nlp_pretrain.commands.stored_run import open_run
 from nlp_pretrain.config.functions import import_code
-from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.events import Notice, StageFinished
 from nlp_pretrain.inference import annotator as spacy_pipeline
-from nlp_pretrain.tasks.pipeline.stages import annotation
 from nlp_pretrain.tasks.pipeline.redaction import redacted
-from nlp_pretrain.tasks.pipeline.standalone import stored_annotations
+from nlp_pretrain.tasks.pipeline.stages import annotation
 
 from ...commands import run_training
 from ...support import json_lines, snapshot
@@ -154,7 +152,7 @@ def test_a_damaged_chunk_is_annotated_again(tmp_path, trained, monkeypatch):
     project.run(settings, overwrite=True)
     assert "Annotated 900 of 900 words, 600 of them from the cache" in project.texts_of(StageFinished)
     assert snapshot(project.pipeline) == first
-    with stored_annotations(RunFolder(project.out), load_settings(project.out / "config.cfg", {})) as annotated:
+    with open_run(project.out).annotations() as annotated:
         assert (
             annotated.words == project.origin["model_labelled_words"] and annotated.training_texts(2)[0].columns["TAG"]
         )
