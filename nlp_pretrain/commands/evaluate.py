@@ -22,8 +22,9 @@ from ..evaluation.finetune import spacy_errors
 from ..evaluation.results import PIPELINE, RESERVED, SOURCE, TEACHER, Evaluation, Measurement
 from ..events import Emit, RunWarning
 from ..tasks.tok2vec.weights import read_weights
+from ..teachers import Teacher
 from ..utils.files import write_file, writing
-from .stored_run import Annotator, StoredRun, open_run
+from .stored_run import StoredRun, open_run
 
 # For --checkpoint.
 _ALL = "all"
@@ -84,7 +85,7 @@ def _read_checkpoints(folder: RunFolder, wanted: Sequence[str]) -> dict[str, Che
 def _measure_finished(stored: StoredRun, comparison: Comparison, gpu_id: int) -> Iterator[tuple[str, Measurement]]:
     """The models that the run started from, learned from and left. One that is gone is named, and left out."""
     dev, sources = comparison.dev, comparison.sources
-    openers: dict[str, Callable[[], AbstractContextManager[Language | Annotator]]] = {
+    openers: dict[str, Callable[[], AbstractContextManager[Language | Teacher]]] = {
         f"{SOURCE} {number}" if len(sources) > 1 else SOURCE: partial(_open_source, name)
         for number, name in enumerate(sources, 1)
     }
