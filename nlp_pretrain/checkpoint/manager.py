@@ -49,7 +49,7 @@ class Saveable(Protocol):
 
     def state_dict_bytes(self) -> int: ...
 
-    def summary(self) -> TaskSummary: ...
+    def summary(self, best_loss: float | None) -> TaskSummary: ...
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class CheckpointManager:
         self._should_emit_opened = False
         if not self.metadata.is_final:
             self.metadata.progress = progress
-            self.metadata.summary = dict(summarise(self.metadata, stop_reason, task.summary()))
+            self.metadata.summary = dict(summarise(self.metadata, stop_reason, task.summary))
 
     def open(self, start: StartPoint, configs: Mapping[str, Config]) -> None:
         """Begin to write, once nothing can be refused any more. `configs` are files to keep in the folder, by name."""
@@ -193,7 +193,7 @@ class CheckpointManager:
         state_dict = task.state_dict()
         if self._update_best(weights, valid_loss, number, task.best_tolerance) and self._exporter:
             self._exporter.set_best(state_dict, progress.words)
-        metadata.summary = dict(summarise(metadata, stop_reason, task.summary())) if stop_reason else None
+        metadata.summary = dict(summarise(metadata, stop_reason, task.summary)) if stop_reason else None
         expired = expired_files(metadata, self._settings.run)
         metadata.new_files = [file] if file and file not in expired else []
         metadata.obsolete_files = sorted({*metadata.obsolete_files, *expired})

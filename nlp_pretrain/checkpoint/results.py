@@ -1,6 +1,6 @@
 """The schemas of `log.jsonl` and `summary.json`. Keys may be added to either, but never removed or changed."""
 
-import math
+from collections.abc import Callable
 from typing import TypedDict
 
 from ..scoring import LabelChanges, Scores
@@ -140,12 +140,10 @@ def log_entry(progress: Progress, file: str | None, valid: LossStats) -> LogEntr
     }
 
 
-def summarise(metadata: Metadata, stop_reason: str, task_summary: TaskSummary) -> Summary:
+def summarise(metadata: Metadata, stop_reason: str, task_summary: Callable[[float | None], TaskSummary]) -> Summary:
     progress = metadata.progress
     best = metadata.best
-    if "start_perplexity" in task_summary:
-        loss = best.valid_loss if best else None
-        task_summary["perplexity"] = None if loss is None else math.exp(min(loss, 700))
+    best_loss = best.valid_loss if best else None
     return {
         "run": metadata.run_id,
         "words": progress.words,
@@ -159,8 +157,8 @@ def summarise(metadata: Metadata, stop_reason: str, task_summary: TaskSummary) -
             "epoch": best.epoch if best else None,
             "step": best.step if best else None,
             "words": best.words if best else None,
-            "valid_loss": best.valid_loss if best else None,
+            "valid_loss": best_loss,
         },
         "test": None,
-        **task_summary,
+        **task_summary(best_loss),
     }

@@ -125,4 +125,5 @@ class Task(ABC, Generic[BatchT]):
     def start_event(self) -> TrainingStarted: ...
 
     @abstractmethod
-    def summary(self) -> TaskSummary: ...
+    def summary(self, best_loss: float | None) -> TaskSummary:
+        """`best_loss` is the validation loss of the best weights, if they have one."""

@@ -89,7 +89,7 @@ class LeastSquares(Task):
         hardware = {"engine": "numpy", "precision": "fp64", "gpu_id": -1, "threads": 1, "workers": 1}
         return TrainingStarted(**hardware, fallback_reason=None, layers={}, train_words=40, valid_words=1)
 
-    def summary(self):
+    def summary(self, best_loss):
         return {"engine": "numpy"}
 
 

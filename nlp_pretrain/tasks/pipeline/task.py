@@ -229,7 +229,7 @@ class PipelineTask(Task[ExampleBatch]):
             valid_words=self.sizes.valid,
         )
 
-    def summary(self) -> TaskSummary:
+    def summary(self, best_loss: float | None) -> TaskSummary:
         summary: TaskSummary = {
             "engine": self._backward.engine,
             "precision": self._backward.precision,

@@ -236,7 +236,7 @@ class Tok2VecTask(RawTextTask):
             valid_words=self.sizes.valid,
         )
 
-    def summary(self) -> TaskSummary:
+    def summary(self, best_loss: float | None) -> TaskSummary:
         return {
             "engine": self.engine.name,
             "precision": self.engine.precision,

@@ -1,10 +1,10 @@
 """The `Task` of masked language modelling."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from thinc.api import Config
 
 from ...checkpoint.folder import TRANSFORMER
@@ -170,15 +170,15 @@ class TransformerTask(RawTextTask):
             encoder="transformer",
         )
 
-    def summary(self) -> TaskSummary:
-        start_loss = self.identity.stages[_START_LOSS]
+    def summary(self, best_loss: float | None) -> TaskSummary:
         return {
             "engine": "torch",
             "precision": self._engine.precision,
             "threads": self._threads,
             "workers": self._comm.world_size,
             "corpus": self._with_discarded(corpus_summary(self._corpus.train, self.sizes.valid)),
-            "start_perplexity": None if start_loss is None else float(np.exp(min(start_loss, 700))),
+            "start_perplexity": _perplexity(self.identity.stages[_START_LOSS]),
+            "perplexity": _perplexity(best_loss),
         }
 
     def _first_groups(self) -> list[Group]:
@@ -205,3 +205,7 @@ class TransformerTask(RawTextTask):
             ),
             training=flat_block("run.transformer", own.model_dump(include={"max_length", "whole_word_masks"})),
         )
+
+
+def _perplexity(loss: float | None) -> float | None:
+    return None if loss is None else math.exp(min(loss, 700))

@@ -134,7 +134,7 @@ class FineTuningTask(Task[_SeededBatch]):
             valid_words=0,
         )
 
-    def summary(self) -> TaskSummary:
+    def summary(self, best_loss: float | None) -> TaskSummary:
         return {
             "engine": "torch",
             "precision": "fp32",
