@@ -27,7 +27,8 @@ def migrate_summary(summary: JsonObject) -> None:
 
 def migrate_stages(stages: JsonObject) -> None:
     """A pipeline run's weights depend on its labels and annotations, so one that began without a check goes on so."""
-    if stages:
+    # A transformer's run keeps only its first loss here.
+    if "summaries" in stages:
         _add(stages, choices={"checks_labels": False, "maps_labels": False, "teacher_rejection": None})
         for stage in stages["summaries"].values():
             _add(stage, cached_words=0)
