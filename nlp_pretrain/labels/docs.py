@@ -3,6 +3,7 @@
 import graphlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from spacy.language import Language
@@ -53,12 +54,15 @@ def is_unspaced(words: Iterable[str]) -> bool:
     return 2 * sum(found) > len(found)
 
 
+def spaces_between(words: Sequence[str]) -> list[bool]:
+    """Where the script has none, there is one only between two Latin words."""
+    is_latin = [bool(_LATIN_WORD.fullmatch(word)) for word in words]
+    return [this and following for this, following in pairwise([*is_latin, False])]
+
+
 def sentence_doc(vocab: Vocab, words: Sequence[str], *, is_unspaced: bool, **attributes: Any) -> Doc:
     """For tokens whose text the file doesn't give."""
-    spaces = None
-    if is_unspaced:
-        is_latin = [bool(_LATIN_WORD.fullmatch(word)) for word in words]
-        spaces = [this and following for this, following in zip(is_latin, [*is_latin[1:], False], strict=True)]
+    spaces = spaces_between(words) if is_unspaced else None
     starts: list[Any] = [index == 0 for index in range(len(words))]
     return Doc(vocab, words=list(words), spaces=spaces, sent_starts=starts, **attributes)
 
@@ -108,6 +112,8 @@ def annotated_doc(vocab: Vocab, tokens: Sequence[Mapping[str, Any]], text: str |
         words, spaces, indices = _align(tokens, text)
     elif all(token.get("ws") is not None for token in tokens):
         spaces = [bool(token["ws"]) for token in tokens]
+    elif is_unspaced(words):
+        spaces = spaces_between(words)
 
     def column(key: str) -> list[Any] | None:
         values = {index: token[key] for index, token in zip(indices, tokens, strict=True) if token.get(key) is not None}
@@ -124,6 +130,10 @@ def annotated_doc(vocab: Vocab, tokens: Sequence[Mapping[str, Any]], text: str |
         attributes.pop("deps", None)
         attributes["sent_starts"] = column("is_sent_start")
     morphs = attributes.pop("morphs", None)
+    if invalid := [
+        each for each in morphs or () if isinstance(each, str) and each not in ("", "_") and "=" not in each
+    ]:
+        raise BadRecordError(f"{invalid[0][:40]!r} is not morphology such as Case=Nom")
     attributes |= {
         name: [value or "" for value in attributes[name]] for name in ("tags", "pos", "lemmas") if name in attributes
     }

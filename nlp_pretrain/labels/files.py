@@ -1,6 +1,7 @@
 """From a file, folder, glob or archive to the records of the splits that are wanted."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from ..data.readers.records import Source
 from ..data.readers.sources import find_sources
+from ..data.readers.workbooks import find_sheet_header, sheet_cells
 from ..errors import InputError, some_names
 from ..events import Notice, RunWarning
 from .context import Context
@@ -19,6 +21,7 @@ from .records import Place, Record, Split
 from .splits import TITLES, divide, split_of
 
 T = TypeVar("T")
+_NAME_LIST = re.compile(r"(labels?|class(es)?|categories|tags)([_-]?(list|names))?\.txt", re.IGNORECASE)
 # A reader gives its form's name, and the records.
 Reader = Callable[[Context], tuple[str, list[Record]]]
 
@@ -91,7 +94,19 @@ def _files(path: str, sources: Sequence[Source], context: Context) -> list[_File
         if others := [os.path.relpath(each.name, path) for each in sources if each.name not in taken]:
             context.emit(RunWarning(f"Not reading {some_names(others)} in {path}: they are in no category's folder."))
         return files
+    if 0 < len(extras := [each for each in sources if len(sources) > 1 and _is_extra(each, context)]) < len(sources):
+        context.emit(RunWarning(f"Not reading {some_names([each.name for each in extras])}, with no column of texts."))
+        sources = [each for each in sources if each not in extras]
     return files + [_File(each.name, split_of(each.parts), partial(read_file, each)) for each in sources]
+
+
+def _is_extra(source: Source, context: Context) -> bool:
+    """A sheet of instructions or of totals, or a list of the labels' names."""
+    if source.sheet is None:
+        return bool(_NAME_LIST.fullmatch(source.parts[-1])) and not has_form(source, context.run)
+    cells = sheet_cells(source)
+    names = (source.text_field, "text", "tokens", "word")
+    return not source.text_field.isdecimal() and not any(find_sheet_header(cells, name) for name in names)
 
 
 def _read(files: Sequence[_File], context: Context) -> Part:

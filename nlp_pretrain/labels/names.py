@@ -67,6 +67,8 @@ def _read_cells(records: Sequence[Record], listed: Sequence[str], problems: Prob
     """Empty the cells that say that there is no value, and split those that join names which occur alone too."""
     cells = {name: record.place for record in reversed(records) if record.is_cell for name in record.cats}
     missing = {name for name in cells if _MISSING_VALUE.fullmatch(name) and name not in listed}
+    # Beside a plus, a minus is a category.
+    missing -= {name for name in missing if not name.strip("-") and "+" in cells}
     alone = {_folded(name) for record in records for name in record.cats if name not in missing}
     alone.update(map(_folded, listed))
     parts: dict[str, list[str]] = dict.fromkeys(missing, [])  # noqa: RUF024
@@ -174,7 +176,7 @@ def _rename_spans(record: Record, names: dict[str, str]) -> None:
 
 def _refuse_other_tasks(records: Sequence[Record], listed: Sequence[str]) -> None:
     """Any column can be read as categories, so those that are something else have to be recognised."""
-    cells = [record for record in records if record.is_cell and record.cats]
+    cells = [record for record in records if record.is_answer and len(record.cats) == 1]
     counts = Counter(name for record in cells for name in record.cats if name not in listed)
     for what in _other_tasks(counts, len(cells), all(len(record.text.split()) == 1 for record in cells)):
         raise InputError(

@@ -19,7 +19,7 @@ from .streams import first_bytes
 from .workbooks import is_workbook, sheet_sources
 
 _DOCUMENTATION = re.compile(r"(readme|licen[cs]e|copying)(\.|$)", re.IGNORECASE)
-_SYSTEM_FILES = ("__MACOSX", "Thumbs.db", "desktop.ini", "dataset_dict.json", "dataset_info.json")
+_SYSTEM_FILES = ("__MACOSX", "Thumbs.db", "desktop.ini", "dataset_dict.json", "dataset_info.json", "dataset_infos.json")
 # Says by its name whether a file in a folder is to be read.
 IsKnown = Callable[[str], object]
 

@@ -26,6 +26,7 @@ HEADER_SEARCH_LINES = 50
 _HEADER_CHARACTERS = 100_000
 # So many lines of one quoted cell don't each have the header's number of commas by chance.
 _MANY_LINES = 10
+_LONG_ROW = 1 << 20
 # In a table of one column, a comma is part of the text.
 _NO_SEPARATOR = "\x1f"
 # What a spreadsheet would run, after any apostrophes that protect it already.
@@ -155,6 +156,9 @@ def _rows(source: Source, header: Header, is_padded: bool) -> Rows:
             reader = new_reader()
             # Many programs write tab-separated text with no quoting at all.
             cells = row_lines[0][1].split(header.separator) if header.separator in ("\t", _NO_SEPARATOR) else None
+        elif sum(len(line) for _, line in row_lines) > _LONG_ROW:
+            # A reader keeps four bytes for each character of its longest cell.
+            reader = new_reader()
         yield row_lines[0][0], cells
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ MAX_PART = 10_000
 # spaCy's rules take time quadratic in the length of a run with no space. No word or URL is this long.
 MAX_RUN = 1000
 _RUN_PART = 32
+_BLOCK_TOKENS = 1 << 19
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{MAX_RUN + 1},}}")
 # Best first. Splitting after a single space doesn't change the tokens.
 _SPLIT_POINTS = (re.compile(r".*\S (?=\S)", re.DOTALL), re.compile(r".*[\s。！？、，]", re.DOTALL))
@@ -44,13 +46,12 @@ class Tokens:
 def tokenise(nlp: Language, texts: Sequence[Text], min_length: int) -> Tokens:
     is_rule_based = isinstance(nlp.tokenizer, Tokenizer)
 
-    def attributes(text: Text) -> NDArray[np.uint64]:
+    def attributes(text: Text) -> list[NDArray[np.uint64]]:
         if isinstance(text, list):
-            return token_attributes(Doc(nlp.vocab, words=text))
-        parts = split_text(text, is_rule_based)
-        return np.concatenate([token_attributes(tokenizer_for(part, nlp.tokenizer)(part)) for part in parts])
+            return [token_attributes(Doc(nlp.vocab, words=text))]
+        return [token_attributes(tokenizer_for(part, nlp.tokenizer)(part)) for part in split_text(text, is_rule_based)]
 
-    return encode(nlp.vocab, map(attributes, texts), min_length)
+    return _encode_parts(nlp.vocab, map(attributes, texts), min_length)
 
 
 def token_attributes(doc: Doc) -> NDArray[np.uint64]:
@@ -60,18 +61,38 @@ def token_attributes(doc: Doc) -> NDArray[np.uint64]:
 
 def encode(vocab: Vocab, texts: Iterable[NDArray[np.uint64]], min_length: int) -> Tokens:
     """Assign word ids to texts' `token_attributes`. A text below `min_length` is in `lengths`, but has no tokens."""
-    arrays = list(texts)
-    table = np.concatenate([np.empty((0, 3), np.uint64), *(rows for rows in arrays if len(rows) >= min_length)])
-    keys = table[:, 0] ^ (table[:, 1] * np.uint64(0x9E3779B97F4A7C15))
-    _, first, sorted_ids = np.unique(keys, return_index=True, return_inverse=True)
-    by_appearance = np.argsort(first)
-    first = first[by_appearance]
-    pairs = table[first, :2].tolist()
+    return _encode_parts(vocab, ([rows] for rows in texts), min_length)
+
+
+def _encode_parts(vocab: Vocab, texts: Iterable[list[NDArray[np.uint64]]], min_length: int) -> Tokens:
+    """A block of parts at a time, since sorting all of a very long text takes several copies of it."""
+    lengths: list[int] = []
+    blocks = [[np.empty((0, 3), np.uint64)]]
+    size = 0
+    for parts in texts:
+        lengths.append(sum(map(len, parts)))
+        for part in parts if lengths[-1] >= min_length else ():
+            if (size := size + len(part)) > _BLOCK_TOKENS:
+                blocks.append([])
+                size = len(part)
+            blocks[-1].append(part)
+    ids: dict[int, int] = {}
+    pairs: list[list[int]] = []
+    words, spaces = [], []
+    for block in blocks:
+        table = np.concatenate(block)
+        keys = table[:, 0] ^ (table[:, 1] * np.uint64(0x9E3779B97F4A7C15))
+        distinct, first, sorted_ids = np.unique(keys, return_index=True, return_inverse=True)
+        new = [index for index in np.sort(first).tolist() if not ids or int(keys[index]) not in ids]
+        ids.update(zip(keys[new].tolist(), count(len(ids))))
+        pairs += table[new, :2].tolist()
+        words.append(np.array([ids[key] for key in distinct.tolist()], np.int32)[sorted_ids])
+        spaces.append(table[:, 2].astype(bool))
     return Tokens(
-        lengths=[len(rows) for rows in arrays],
-        words=np.argsort(by_appearance).astype(np.int32)[sorted_ids],
-        spaces=table[:, 2].astype(bool),
-        keys=keys[first].tolist(),
+        lengths=lengths,
+        words=np.concatenate(words),
+        spaces=np.concatenate(spaces),
+        keys=list(ids),
         texts=[vocab.strings[orth] for orth, _ in pairs],
         norms=["" if vocab[orth].norm == norm else vocab.strings[norm] for orth, norm in pairs],
     )

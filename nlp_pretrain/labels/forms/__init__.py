@@ -17,6 +17,7 @@ from ...data.readers.tables import read_table
 from ...data.readers.workbooks import read_sheet
 from ...errors import InputError
 from ..context import Context
+from ..docs import MAX_CHARACTERS, check_length
 from ..records import Record
 from ..splits import split_of
 from . import (
@@ -100,6 +101,11 @@ def _table_reader(load: Callable[[Source, Context], rows.Table]) -> Reader:
     def read(source: Source, context: Context) -> tuple[str, Iterable[Record]]:
         if not (table := load(source, context)).rows:
             return table.kind, []
+        # Telling its form splits the texts.
+        column = table.column(context.run.text_field, "text") or ""
+        for place, fields in table.rows:
+            if isinstance(text := fields.get(column), str) and len(text) > MAX_CHARACTERS:
+                check_length(text, place)
         form = next((each for each in _TABLE_FORMS if each.matches(table, context)), columns)
         return f"{form.NAME}, in {table.kind}", form.read(table, context)
 

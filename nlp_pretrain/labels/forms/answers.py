@@ -10,10 +10,10 @@ from spacy.tokens import Doc
 
 from ...data.readers.json_records import repair_surrogates
 from ..context import Context
-from ..docs import annotated_doc, check_length
+from ..docs import TOKEN_ATTRIBUTES, annotated_doc, check_length
 from ..names import label_name
 from ..records import BadRecordError, CharSpan, Place, Record, Split
-from .rows import parsed
+from .rows import as_list, parsed
 
 _START_KEYS = ("start", "start_offset", "startOffset", "start_char", "begin")
 _END_KEYS = ("end", "end_offset", "endOffset", "end_char")
@@ -78,7 +78,13 @@ def _to_record(answer: Answer, context: Context) -> Record:
     check_length(text or "", answer.place)
     doc: Doc | None = None
     indices: list[int] = []
-    if tokens := _tokens(answer.tokens):
+    tokens = _tokens(answer.tokens)
+    is_treebank = any(token.keys() & {*TOKEN_ATTRIBUTES, "is_sent_start"} for token in tokens)
+    # Beside categories, they may be a script's stems or lower-case words, which nothing needs.
+    if text and answer.spans is None and not is_treebank:
+        is_spelt = "".join(text.split()) == "".join("".join(token["text"] for token in tokens).split())
+        tokens = tokens if is_spelt else []
+    if tokens:
         doc, indices = annotated_doc(context.nlp.vocab, tokens, text)
         text = doc.text if text is None else text
     elif text is None:
@@ -86,11 +92,10 @@ def _to_record(answer: Answer, context: Context) -> Record:
     elif answer.spans is None:
         # Padding is no part of a text, unless offsets count it.
         text = text.strip()
-    elif any(isinstance(span, dict) and _first(span, _START_KEYS) is None for span in _as_list(parsed(answer.spans))):
+    elif any(isinstance(span, dict) and _first(span, _START_KEYS) is None for span in as_list(parsed(answer.spans))):
         # Its spans count the tokenizer's tokens.
         doc = context.nlp.make_doc(text)
         indices = list(range(len(doc)))
-    is_treebank = any(token.keys() & {"tag", "pos", "morph", "lemma", "dep", "is_sent_start"} for token in tokens)
     record = Record(answer.place, text, doc, is_answer=not is_treebank, is_blank=answer.is_blank, split=answer.split)
     record.annotator, record.time = _annotator(answer.annotator), _seconds(answer.time)
     _read_categories(record, answer)
@@ -161,7 +166,7 @@ def _read_categories(record: Record, answer: Answer) -> None:
         label, cats = cats if label is None else label, None
     if isinstance(label, list) or answer.options:
         if answer.verdict != "reject":
-            offered = _names([each.get("id") if isinstance(each, dict) else each for each in _as_list(answer.options)])
+            offered = _names([each.get("id") if isinstance(each, dict) else each for each in as_list(answer.options)])
             record.cats = dict.fromkeys([*offered, *_scores(cats)], 0.0) | dict.fromkeys(_names(label), 1.0)
             record.has_all_cats = not offered
             record.is_blank &= not record.cats
@@ -188,11 +193,7 @@ def _scores(cats: dict[str, Any] | None) -> dict[str, float]:
 
 
 def _names(value: Any) -> list[str]:
-    return list(filter(None, map(label_name, _as_list(value))))
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    return list(filter(None, map(label_name, as_list(value))))
 
 
 def _annotator(value: Any) -> str:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from ..context import Context
 from ..records import Record
 from .answers import Answer, are_spans, to_records
 from .columns import text_getter
 from .label_studio import choose_questions
-from .rows import Fields, Table, objects, parsed
+from .rows import Fields, Table, as_list, objects, parsed
 
 NAME = "Argilla's records"
 _FLAT_COLUMN = re.compile(r"(.+)\.responses")
@@ -47,7 +48,7 @@ def read(table: Table, context: Context) -> Iterator[Record]:
             elif question == categories:
                 answer.label = response["value"]
             elif question in spans:
-                answer.spans = [*(answer.spans or ()), *response["value"]]
+                answer.spans = [*(answer.spans or ()), *as_list(response["value"])]
         answers += by_user.values()
     return to_records(answers, context)
 
@@ -65,8 +66,6 @@ def _responses(fields: Fields) -> Iterator[Response]:
         if f"{column}-suggestion" in fields:
             yield from ((column, each) for each in objects(parsed(value)))
         elif (match := _FLAT_COLUMN.fullmatch(column)) and isinstance(values := parsed(value), list):
-            users, statuses = (
-                parsed(fields.get(f"{column}.{name}")) or [None] * len(values) for name in ("users", "status")
-            )
-            for each, user, status in zip(values, users, statuses, strict=False):
+            users, statuses = (as_list(parsed(fields.get(f"{column}.{name}"))) for name in ("users", "status"))
+            for each, user, status in zip_longest(values, users, statuses):
                 yield match[1], {"value": each, "user_id": user, "status": status}

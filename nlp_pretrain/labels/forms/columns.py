@@ -14,7 +14,7 @@ from ..names import label_name
 from ..records import Record
 from ..splits import split_named
 from .answers import Answer, are_spans, to_records
-from .rows import Fields, Table, parsed
+from .rows import Fields, Table, as_list, objects, parsed
 
 NAME = "texts with their labels"
 LABEL_COLUMNS = ("label", "labels")
@@ -37,11 +37,16 @@ def answers(
     candidates = [named] if named is not None else [*filter(None, map(table.column, (*LABEL_COLUMNS, label)))]
     span_column = next((each for each in candidates if holds_spans(table, each)), table.column(*SPAN_COLUMNS))
     label_column = _label_column(table, [each for each in dict.fromkeys(candidates) if each != span_column])
+    if label_column and span_column and _holds_other_values(table, span_column):
+        if named is None:
+            raise InputError(
+                f"{table.source.name} has no spans with a start, an end and a label under {span_column!r}.\n"
+                f"To learn the categories alone, give --run.label_field {label_column}."
+            )
+        span_column = None
     cats, tokens, unannotated = map(table.column, ("cats", "tokens", "unannotated"))
     cats = cats if named is None else None
-    has_token_objects = any(
-        isinstance(each, list) and each and isinstance(each[0], dict) for each in map(parsed, table.values(tokens))
-    )
+    has_token_objects = any(objects(parsed(value)) for value in table.values(tokens))
     if needs_labels and {label_column, span_column, cats} == {None} and not has_token_objects:
         raise no_label_error(table, context)
     get_label = _label_getter(table, label_column)
@@ -90,9 +95,21 @@ def holds_spans(table: Table, column: str) -> bool:
     return any(are_spans(parsed(value)) for value in table.values(column))
 
 
+def _holds_other_values(table: Table, column: str) -> bool:
+    """As a tweet's `entities` does."""
+    return any(map(parsed, table.values(column))) and not holds_spans(table, column)
+
+
+def is_categorical(table: Table, column: str, *, min_repeats: float = 3) -> bool:
+    """Whether it has a few short values, which occur `min_repeats` times on average."""
+    values = [str(value) for value in table.values(column)]
+    return 1 < len(set(values)) <= len(values) / min_repeats and all(len(value) <= 40 for value in values)
+
+
 def split_column(table: Table) -> str | None:
     column = table.column("split", "set", "subset", "partition")
-    return column if all(split_named(str(value)) for value in table.values(column)) else None
+    is_named = [bool(split_named(str(value))) for value in table.values(column)]
+    return column if 3 * sum(is_named) > len(is_named) else None
 
 
 def _value(fields: Fields, column: str | None) -> Any:
@@ -147,7 +164,7 @@ def _unbracketed(value: Any) -> Any:
 
 
 def _is_numbers(value: Any) -> bool:
-    numbers = value if isinstance(value, list) else [value]
+    numbers = as_list(value)
     if any(isinstance(each, dict | list) or len(str(each)) > 12 for each in numbers):
         return False
     return all(label_name(each).removeprefix("-").isdecimal() or not label_name(each) for each in numbers)

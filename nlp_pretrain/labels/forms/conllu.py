@@ -17,6 +17,7 @@ from ...data.readers.streams import read_lines
 from ...errors import brief
 from ...utils.encoding import is_undecodable
 from ..context import Context
+from ..docs import is_unspaced, spaces_between
 from ..records import CharSpan, Place, Record
 from ..tags import MISSING, Tag, char_spans, tag_scheme, token_spans, with_position
 
@@ -40,6 +41,10 @@ def _records(source: Source, context: Context) -> Iterator[Record]:
     sentences = [[line for line in block if not line[1].startswith("#")] for has_text, block in blocks if has_text]
     tags = (_entity_tag(line.rstrip().rpartition("\t")[2]) for lines in sentences for _, line in lines)
     scheme = tag_scheme(tag for tag in tags if tag is not None)
+    # Treebanks that were converted from older forms don't say that Chinese has no spaces.
+    all_lines = [line for lines in sentences for _, line in lines]
+    forms = (line.partition("\t")[2] for line in all_lines)
+    omits_spaces = not any("SpaceAfter=" in line for line in all_lines) and is_unspaced(forms)
     for lines in filter(None, sentences):
         place = Place(source.name, lines[0][0])
         if damaged := [number for number, line in lines if is_undecodable(line)]:
@@ -49,6 +54,9 @@ def _records(source: Source, context: Context) -> Iterator[Record]:
         else:
             try:
                 rows = _split_contractions([row for _, line in lines if "." not in (row := _cells(line))[ID]])
+                if omits_spaces:
+                    for row, has_space in zip(rows, spaces_between([row[FORM] for row in rows]), strict=True):
+                        row[MISC] += "" if has_space else "|SpaceAfter=No"
                 doc = _convert(rows, context.nlp.vocab)
                 spans = _entities(rows, doc, scheme, place, context) if scheme else None
             except (ValueError, IndexError) as error:
@@ -181,15 +189,6 @@ def _row(token: Token, numbers: dict[int, int], has_entities: bool) -> list[str]
         notes.append(f"NE={token.ent_iob_}-{token.ent_type_}" if token.ent_type else f"NE={token.ent_iob_ or '_'}")
     if not token.whitespace_ and not (token.i + 1 < len(doc) and doc[token.i + 1].is_space):
         notes.append("SpaceAfter=No")
-    cells = [
-        numbers[token.i],
-        token.text,
-        token.lemma_,
-        token.pos_,
-        token.tag_,
-        token.morph,
-        *syntax,
-        "",
-        "|".join(notes),
-    ]
+    word = [token.text, token.lemma_, token.pos_, token.tag_, token.morph]
+    cells = [numbers[token.i], *word, *syntax, "", "|".join(notes)]
     return [" ".join(str(cell).split()) or "_" for cell in cells]

@@ -8,7 +8,7 @@ from ..context import Context
 from ..records import Record
 from . import columns
 from .answers import are_spans, to_records
-from .rows import Fields, Table
+from .rows import Fields, Table, as_list
 
 NAME = "doccano's export"
 
@@ -33,11 +33,11 @@ def read(table: Table, context: Context) -> Iterator[Record]:
     if any(table.values(table.column("relations"))):
         context.problems.add_once("unread", table.rows[0].place, "relations")
     answers = columns.answers(table, context, label="annotations", text="data")
+    # An archive, which may have been unpacked, has a file for each user, with every text in it.
+    is_one_users = bool(table.source.member or table.column("Comments", "data"))
     for answer in answers:
-        answer.is_blank = answer.label == []
-        # An archive has a file for each user, with every text in it.
-        answer.annotator = table.source.name if table.source.member and (answer.label or answer.spans) else None
-        answer.is_blank |= bool(table.source.member) and answer.spans == [] and not answer.label
+        answer.is_blank = answer.label == [] or (is_one_users and answer.spans == [] and not answer.label)
+        answer.annotator = table.source.name if is_one_users and not answer.is_blank else None
     n_last = sum(1 for _ in takewhile(lambda each: not each.label and each.spans == [], reversed(answers)))
     if 2 * n_last > len(answers) > n_last > 20:
         context.emit(
@@ -55,8 +55,7 @@ def to_import(tasks: Sequence[Fields]) -> list[Fields]:
     found = []
     for task in tasks:
         spans = [[span["start"], span["end"], span["label"]] for span in task.get("spans", ())]
-        label = task.get("label", [])
-        categories = label if isinstance(label, list) else [label]
+        categories = as_list(task.get("label", []))
         labels = {"cats": categories, "entities": spans} if has_both else {"label": spans or categories}
         found.append({"text": task["text"], **labels})
     return found

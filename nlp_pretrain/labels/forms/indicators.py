@@ -8,7 +8,7 @@ from ..context import Context
 from ..records import Record
 from ..splits import split_named
 from .answers import Answer, to_records
-from .columns import LABEL_COLUMNS, SPAN_COLUMNS, split_column, text_getter
+from .columns import LABEL_COLUMNS, SPAN_COLUMNS, is_categorical, split_column, text_getter
 from .rows import Table
 
 NAME = "a column for each category"
@@ -31,7 +31,8 @@ def read(table: Table, context: Context) -> Iterator[Record]:
     split = split_column(table)
     if not (names := _listed(table, context)):
         names = _indicators(table)
-        if others := [each for each in table.columns if each not in (*names, split) and _is_categorical(table, each)]:
+        taken = (*names, split, table.column(context.run.text_field, "text"), table.column("id"))
+        if others := [each for each in table.columns if each not in taken and is_categorical(table, each)]:
             raise InputError(
                 f"{table.source.name} can be read in two ways: {others[0]!r} may hold each text's category, or there "
                 f"may be a column for each category ({some_names(list(map(repr, names)))}).\n"
@@ -58,11 +59,6 @@ def _indicators(table: Table) -> list[str]:
         return next(table.values(column), None) is not None and all(_key(v) in _VALUES for v in table.values(column))
 
     return [column for column in table.columns if column.lower() not in _NOT_CATEGORIES and is_indicator(column)]
-
-
-def _is_categorical(table: Table, column: str) -> bool:
-    values = [value for value in table.values(column) if isinstance(value, str) and any(map(str.isalpha, value[:40]))]
-    return 1 < len(set(values)) <= len(values) / 3 and all(len(value) <= 40 for value in values)
 
 
 def _key(value: Any) -> str:

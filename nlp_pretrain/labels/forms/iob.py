@@ -17,7 +17,7 @@ from ..context import Context
 from ..docs import is_unspaced, sentence_doc
 from ..names import numbered_names
 from ..records import Place, Record
-from ..tags import MISSING, are_entity_tags, tag_scheme, tagged_spans
+from ..tags import MISSING, are_entity_tags, tag_scheme, tagged_spans, with_position
 
 _INLINE_TOKEN = re.compile(r"\S+([|/])(O|[BIMLEUS]-[^\s|/]+)", re.IGNORECASE)
 _HEADER = re.compile(r"(tokens?|words?|text|form)\s.*\b(ner|tags?|labels?|iob|bio|entity|ner_tags?)\s*", re.IGNORECASE)
@@ -44,22 +44,26 @@ def matches(lines: Sequence[str]) -> bool:
         return False
     if _inline_separator(lines):
         return True
-    rows = [_columns(line, _has_commas(lines)) for line in lines if not _HEADER.fullmatch(line)]
-    if not rows or 10 * sum(any(cell.count(" ") > 1 for cell in row) for row in rows) > len(rows):
+    rows = _split([line for line in lines if not _HEADER.fullmatch(line)])
+    n_phrases = sum(any(cell.count(" ") > 1 and not with_position(cell) for cell in row) for row in rows)
+    if not rows or 10 * n_phrases > len(rows):
         return False
     width, count = Counter(map(len, rows)).most_common(1)[0]
-    is_regular = 1 < width <= _MAX_COLUMNS and 3 * count > 2 * len(rows)
-    return is_regular and bool(_entity_columns(rows) or (not _HEADER.fullmatch(lines[0]) and _is_numbered(rows)))
+    if not 1 < width <= _MAX_COLUMNS or 3 * count <= 2 * len(rows):
+        return False
+    if _HEADER.fullmatch(lines[0]):
+        # It may be a table of short texts, with categories such as e-mail.
+        return bool(_entity_columns(rows)) and any("O" in row for row in rows)
+    return bool(_entity_columns(rows)) or _is_numbered(rows)
 
 
 def read(source: Source, context: Context) -> tuple[str, Iterator[Record]]:
     lines = list(read_lines(source))
     sample = [line for _, line in lines[:2000] if line.strip() and not line.startswith("#")]
     if separator := _inline_separator(sample):
-        return "tagged words, a sentence on each line", _records(
-            list(_inline(lines, separator)), _Layout(0, 1, 2), source, context
-        )
-    sentences = list(_sentences(lines, _has_commas(sample)))
+        sentences = list(_inline(lines, separator))
+        return "tagged words, a sentence on each line", _records(sentences, _Layout(0, 1, 2), source, context)
+    sentences = list(_sentences(lines))
     layout = _find_layout(sentences, source, context)
     if layout.word == 1 and layout.entity > 1:
         sentences = [each for sentence in sentences for each in _divided_by_ids(sentence)]
@@ -74,10 +78,8 @@ def _records(sentences: Sequence[list[Row]], layout: _Layout, source: Source, co
     has_no_spaces = is_unspaced(_cell(cells, layout.word) or "" for cells in rows)
     for sentence in sentences:
         places = [Place(source.name, number) for number, _ in sentence]
-        if damaged := [
-            place for place, (_, cells) in zip(places, sentence, strict=True) if is_undecodable("".join(cells))
-        ]:
-            context.problems.add("encoding", damaged[0])
+        if damaged := [number for number, cells in sentence if is_undecodable("".join(cells))]:
+            context.problems.add("encoding", Place(source.name, damaged[0]))
             continue
         words, tags, entities = ([_cell(cells, column) for _, cells in sentence] for column in layout)
         tags = ["" if tag in (*MISSING, None, "-X-") else tag for tag in tags]
@@ -97,8 +99,17 @@ def _tag_names(values: set[str], source: Source, context: Context) -> dict[str, 
     return numbered_names(numbers, context.run.labels, source.name)
 
 
-def _has_commas(lines: Sequence[str]) -> bool:
-    return 2 * sum(len(line.split()) == 1 and "," in line for line in lines) > len(lines)
+def _split(lines: Sequence[str]) -> list[list[str]]:
+    """Each line's columns. Label Studio puts spaces between them, and leaves those in a tag such as B-Start Date."""
+    plain = [line for line in lines if line.strip() and not line.startswith("#")]
+    has_commas = 2 * sum(len(line.split()) == 1 and "," in line for line in plain) > len(plain)
+    rows = [_columns(line, has_commas) for line in lines]
+    widths = Counter(len(row) for row in rows if row[-1:] == ["O"] and "-DOCSTART-" not in row)
+    last = widths.most_common(1)[0][0] - 1 if widths else 0
+    for row, line in zip(rows, lines, strict=True):
+        if 0 < last < len(row) - 1 and "\t" not in line and with_position(row[last]) and not are_entity_tags(row[-1:]):
+            row[last:] = [" ".join(row[last:])]
+    return rows
 
 
 def _columns(line: str, has_commas: bool) -> list[str]:
@@ -128,9 +139,9 @@ def _inline(lines: Sequence[tuple[int, str]], separator: str) -> Iterator[list[R
             yield [(number, [cells[0], "", cells[1]] if len(cells) == 2 else cells) for cells in tokens]
 
 
-def _sentences(lines: Sequence[tuple[int, str]], has_commas: bool) -> Iterator[list[Row]]:
+def _sentences(lines: Sequence[tuple[int, str]]) -> Iterator[list[Row]]:
     first = next(number for number, line in lines if line.strip())
-    rows = [(number, line, _columns(line, has_commas)) for number, line in lines]
+    rows = [(*line, cells) for line, cells in zip(lines, _split([line for _, line in lines]), strict=True)]
     plain = [cells for _, line, cells in rows if cells and not line.startswith("#")]
     width = Counter(map(len, plain)).most_common(1)[0][0]
     tags = {cells[-1] for cells in plain}
@@ -140,13 +151,15 @@ def _sentences(lines: Sequence[tuple[int, str]], has_commas: bool) -> Iterator[l
         is_token = len(cells) == width and (cells[-1] in tags or cells[-1] in MISSING or are_entity_tags(cells[-1:]))
         return line.startswith("#") and (not is_token or bool(_COMMENT.match(line)))
 
+    def is_space(line: str, cells: list[str]) -> bool:
+        """Its line has only the tag."""
+        return width > 1 and len(cells) == 1 and (cells == ["O"] or (line[0].isspace() and are_entity_tags(cells)))
+
     kept = [
         (number, [] if "-DOCSTART-" in cells[:2] else cells)
         for number, line, cells in rows
-        if not (number == first and _HEADER.fullmatch(line)) and not is_comment(line, cells)
+        if not ((number == first and _HEADER.fullmatch(line)) or is_comment(line, cells) or is_space(line, cells))
     ]
-    # Where a token is a space, its line has only the tag.
-    kept = [(number, cells) for number, cells in kept if not (width > 1 and cells == ["O"])]
     return (list(block) for has_cells, block in groupby(kept, key=lambda row: bool(row[1])) if has_cells)
 
 
@@ -178,7 +191,7 @@ def _find_layout(sentences: Sequence[list[Row]], source: Source, context: Contex
         a == b or (a.isdecimal() and b.isdecimal() and len(a + b) < 30 and int(a) + 1 == int(b)) for a, b in pairs
     )
     word = int(2 * n_ids > len(pairs) and candidates[0] > 1)
-    tag = word + 1 if word + 1 < candidates[0] else None
+    tag = next((each for each in range(word + 1, candidates[0]) if _may_be_tags(rows, word, each)), None)
     if (named := context.run.label_field or "").isdecimal() and int(named) - 1 in candidates:
         return _Layout(word, tag, int(named) - 1)
     types = {}
@@ -199,6 +212,12 @@ def _find_layout(sentences: Sequence[list[Row]], source: Source, context: Contex
             )
         context.problems.add_once("unread", Place(source.name), f"column {other + 1} (see --run.label_field)")
     return _Layout(word, tag, entity)
+
+
+def _may_be_tags(rows: Sequence[list[str]], word: int, column: int) -> bool:
+    """Offsets and lemmas are no parts of speech."""
+    pairs = [(row[word].lower(), row[column].lower()) for row in rows if column < len(row) and row[word].isalpha()]
+    return 2 * sum(cell.isdecimal() or cell[:2] == text[:2] for text, cell in pairs) <= len(pairs)
 
 
 def _divided_by_ids(rows: list[Row]) -> Iterator[list[Row]]:

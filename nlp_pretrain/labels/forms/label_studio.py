@@ -1,5 +1,6 @@
 """Label Studio's JSON, JSON-MIN, CSV and TSV exports, and the tasks that it imports."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,28 +9,32 @@ from ...errors import InputError, some_names
 from ..context import Context
 from ..records import Place, Record
 from .answers import Answer, to_records
-from .columns import LABEL_COLUMNS, holds_spans, text_getter
-from .rows import Fields, Row, Table, objects, parsed
+from .columns import LABEL_COLUMNS, SPAN_COLUMNS, holds_spans, is_categorical, text_getter
+from .rows import Fields, Row, Table, as_list, objects, parsed
 
 NAME = "Label Studio's export"
-_OWN_COLUMNS = (
-    "id",
-    "annotator",
-    "annotation_id",
-    "created_at",
-    "updated_at",
-    "lead_time",
-    "agreement",
-    "was_cancelled",
-)
+_ANNOTATION_COLUMNS = ("annotation_id", "annotator")
+_OWN_COLUMNS = ("id", *_ANNOTATION_COLUMNS, "created_at", "updated_at", "lead_time", "agreement", "was_cancelled")
+_STORED_FILE = re.compile(r"(/data/(upload|local-files)/|s3://|gs://|azure-blob://).*")
 
 
 def matches(table: Table, context: Context) -> bool:
-    return _is_nested(table) or bool(table.column("annotation_id") and table.column("annotator"))
+    """Old flat exports have no `annotation_id`, and are known by their spans."""
+    if _is_nested(table) or all(map(table.column, _ANNOTATION_COLUMNS)):
+        return True
+    values = (value for row in table.rows[:200] for key, value in row.fields.items() if key not in SPAN_COLUMNS)
+    spans = (span for value in values for span in objects(parsed(value)))
+    return "id" in table.columns and any({"start", "text", "labels"} <= span.keys() for span in spans)
 
 
 def read(table: Table, context: Context) -> Iterator[Record]:
-    return to_records(_nested_answers(table, context) if _is_nested(table) else _flat_answers(table, context), context)
+    answers = _nested_answers(table, context) if _is_nested(table) else _flat_answers(table, context)
+    if answers and all(_STORED_FILE.fullmatch(str(answer.text)) for answer in answers):
+        raise InputError(
+            f"{table.source.name} has links to files, such as {answers[0].text[:80]!r}, in place of texts.\n"
+            "Put each file's text where its link is."
+        )
+    return to_records(answers, context)
 
 
 def _is_nested(table: Table) -> bool:
@@ -102,9 +107,8 @@ def _text(task: Fields, results: Sequence[Fields], context: Context) -> Any:
     outer = task.get("task") if isinstance(task.get("task"), dict) else task
     data = outer.get("data") if isinstance(outer, dict) else None
     names = [context.run.text_field, "text", *(str(each.get("to_name")) for each in results[:1])]
-    if found := enclosing_object(task, names[0]) or next(
-        filter(None, (enclosing_object(data, n) for n in names)), None
-    ):
+    places = [enclosing_object(task, names[0]), *(enclosing_object(data, name) for name in names)]
+    if found := next(filter(None, places), None):
         return found[0][found[1]]
     texts = [each for each in data.values() if isinstance(each, str)] if isinstance(data, dict) else []
     return texts[0] if len(texts) == 1 else None
@@ -128,41 +132,63 @@ def choose_questions(
 
 
 def _flat_answers(table: Table, context: Context) -> list[Answer]:
-    """A column is named for its question. Nothing tells one of choices from one of the task's own data."""
-    get_text = text_getter(table, context, "_data_text")
+    data = _data_columns(table)
+    get_text = text_getter(table, context, data[0] if len(data) == 1 else "_data_text")
     texts = [get_text(row.fields) for row in table.rows]
-    others = [
-        each
-        for each in table.columns
-        if each not in _OWN_COLUMNS and [row.fields.get(each) for row in table.rows] != texts
-    ]
-    spans = [each for each in others if holds_spans(table, each)]
-    others = [each for each in others if each not in spans and next(table.values(each), None) is not None]
-    sure = [each for each in others if each in (context.run.label_field, *LABEL_COLUMNS)] or [
-        each for each in others if any(_has_choices(parsed(value)) for value in table.values(each))
-    ]
-    categories, spans = choose_questions(table, sure or ([] if spans else others), spans, context)
-    if spans and not categories and others:
-        context.problems.add_once("unread", Place(table.source.name), f"{others[0]!r} (see --run.label_field)")
+    categories, spans = _flat_questions(table, texts, data, context)
+    # The oldest exports have only annotated tasks, and no annotator.
+    are_all_annotated = not table.column(*_ANNOTATION_COLUMNS)
     answers = []
     for (place, fields), text in zip(table.rows, texts, strict=True):
         answer = Answer(place, text, annotator=fields.get("annotator"))
         answer.time = fields.get("updated_at") or fields.get("created_at")
         answer.verdict = "ignore" if str(fields.get("was_cancelled")).lower() == "true" else None
-        # Only a row with no annotation says nothing by having no value.
-        if any(fields.get(name) not in (None, "") for name in ("annotation_id", "annotator", categories or "", *spans)):
-            marked = [parsed(fields.get(name)) or [] for name in spans]
-            answer.spans = (
-                [s for each in marked for s in (each if isinstance(each, list) else [each])] if spans else None
-            )
-            answer.label = _categories(parsed(fields.get(categories))) if categories else None
-            answer.is_blank = answer.label == []
+        values = (fields.get(name) for name in (*_ANNOTATION_COLUMNS, *spans, categories) if name)
+        if are_all_annotated or any(value not in (None, "") for value in values):
+            if spans:
+                answer.spans = [span for name in spans for span in as_list(parsed(fields.get(name)) or [])]
+            if categories:
+                answer.label = _categories(parsed(fields.get(categories)))
+                answer.is_blank = not answer.label
         answers.append(answer)
     return answers
 
 
-def _has_choices(value: Any) -> bool:
-    return any(each.keys() & {"choices", "taxonomy"} for each in objects(value if isinstance(value, list) else [value]))
+def _data_columns(table: Table) -> list[str]:
+    """JSON-MIN has the task's own data first, then its `id`, and then the answers. A table's columns are sorted."""
+    keys = list(max(table.rows, key=lambda row: len(row.fields)).fields)
+    is_in_order = table.kind.startswith("JSON") and "id" in keys and keys != sorted(keys)
+    data = keys[: keys.index("id")] if is_in_order else []
+    # Data that has an `id` of its own may go on after it.
+    has_answers = any(each not in _OWN_COLUMNS for each in keys[len(data) :])
+    return data if has_answers and not set(data) & set(_OWN_COLUMNS) else []
+
+
+def _flat_questions(table: Table, texts: list[Any], data: list[str], context: Context) -> tuple[str | None, list[str]]:
+    """A column is named for its question. One of choices may look like one of the task's own data."""
+    named = context.run.label_field
+    others = [
+        each
+        for each in table.columns
+        if each not in _OWN_COLUMNS
+        and (each == named or each not in data)
+        and next(table.values(each), None) is not None
+        and [row.fields.get(each) for row in table.rows] != texts
+    ]
+    spans = [each for each in others if holds_spans(table, each)]
+    others = [each for each in others if each not in spans]
+    likely = [each for each in others if each in (named, *LABEL_COLUMNS) or _has_choices(table, each)]
+    if data or not spans:
+        likely += [each for each in others if each not in likely and is_categorical(table, each, min_repeats=1.5)]
+    categories, spans = choose_questions(table, likely or ([] if spans else others), spans, context)
+    if spans and not categories and others:
+        context.problems.add_once("unread", Place(table.source.name), f"{others[0]!r} (see --run.label_field)")
+    return categories, spans
+
+
+def _has_choices(table: Table, column: str) -> bool:
+    values = (each for value in table.values(column) for each in objects(as_list(parsed(value))))
+    return any(each.keys() & {"choices", "taxonomy"} for each in values)
 
 
 def to_import(tasks: Sequence[Fields]) -> list[Fields]:
@@ -176,12 +202,11 @@ def to_import(tasks: Sequence[Fields]) -> list[Fields]:
             for start, end, label in ((span["start"], span["end"], span["label"]) for span in task.get("spans", ()))
         ]
         if label := task.get("label"):
-            values.append((choices_name, "choices", {"choices": label if isinstance(label, list) else [label]}))
+            values.append((choices_name, "choices", {"choices": as_list(label)}))
         results = [
             {"id": f"r{index}", "from_name": name, "to_name": "text", "type": kind, "value": value}
             for index, (name, kind, value) in enumerate(values)
         ]
-        found.append(
-            {"data": {"text": text}, "annotations": [{"result": results}] if task.keys() & {"spans", "label"} else []}
-        )
+        annotations = [{"result": results}] if task.keys() & {"spans", "label"} else []
+        found.append({"data": {"text": text}, "annotations": annotations})
     return found

@@ -7,42 +7,58 @@ from typing import Any
 from spacy.language import Language
 from spacy.tokens import Doc, Span
 
+from ...data.tokenising.punctuation import tokenizer_for
+from ...errors import InputError
 from ..context import Context
 from ..names import is_plain_name
 from ..records import Record
 from . import columns
 from .answers import Answer, to_records
-from .rows import Fields, Table, parsed
+from .rows import Fields, Table, as_list, parsed
 
 NAME = "Prodigy's answers"
 _VERDICTS = ("accept", "reject", "ignore")
 _SPAN_VIEWS = ("ner_manual", "spans_manual")
 _CATEGORY_VIEWS = ("classification", "choice")
+# Their spans are parts of speech or the starts of sentences.
+_TOKEN_VIEWS = ("pos", "pos_manual", "dep")
 
 
 def matches(table: Table, context: Context) -> bool:
     """A column of free text may be called "answer" too."""
     has_verdicts = any(_verdict(value) in _VERDICTS for value in table.values(table.column("answer")))
-    return has_verdicts or bool(table.column("accept", "options", "_view_id"))
+    return has_verdicts or _has_choices(table) or bool(table.column("_view_id"))
+
+
+def _has_choices(table: Table) -> bool:
+    has_options = any(isinstance(parsed(value), list) for value in table.values(table.column("options")))
+    return has_options or bool(table.column("accept"))
 
 
 def read(table: Table, context: Context) -> Iterator[Record]:
     verdict, view, options = map(table.column, ("answer", "_view_id", "options"))
     has_spans = any(parsed(value) for value in table.values(table.column(*columns.SPAN_COLUMNS)))
-    has_choices = bool(table.column("accept", "options"))
+    has_choices = _has_choices(table)
+    # A review keeps the view that it was made in.
+    views = [fields.get("view_id") or fields.get(view or "") for _, fields in table.rows]
+    if other := next((each for each in views if each in _TOKEN_VIEWS), None):
+        raise InputError(
+            f"{table.source.name} has answers from Prodigy's {other} view, whose spans are no entities.\n"
+            "Export them with `prodigy data-to-spacy`, and give the .spacy file."
+        )
     if any(table.values(table.column("relations"))):
         context.problems.add_once("unread", table.rows[0].place, "relations")
     answers = columns.answers(table, context, needs_labels=not has_choices and not view)
     accept = table.column("accept")
-    for answer, (_, fields) in zip(answers, table.rows, strict=True):
+    for answer, (_, fields), each in zip(answers, table.rows, views, strict=True):
         answer.verdict = _verdict(fields.get(verdict or ""))
         if has_choices:
             answer.options = parsed(fields.get(options or "")) or None
             if (accepted := parsed(fields.get(accept or ""))) not in (None, ""):
-                answer.label = accepted if isinstance(accepted, list) else [accepted]
+                answer.label = as_list(accepted)
             elif answer.verdict is None:
                 answer.options = None
-        _settle_spans(answer, fields.get(view or ""), has_spans)
+        _settle_spans(answer, each, has_spans)
     return to_records(answers, context)
 
 
@@ -112,7 +128,8 @@ def token_attributes(doc: Doc) -> list[str]:
 
 
 def is_tokenised_by(nlp: Language, doc: Doc) -> bool:
-    return [token.text for token in nlp.make_doc(text_of(doc))] == [token.text for token in doc]
+    text = text_of(doc)
+    return [token.text for token in tokenizer_for(text, nlp.tokenizer)(text)] == [token.text for token in doc]
 
 
 def _unannotated(doc: Doc) -> Iterator[Fields]:

@@ -74,11 +74,8 @@ class Table:
 
 def parsed(value: Any) -> Any:
     """The list or object that a cell holds, as JSON, Python or NumPy write them. Any other value is unchanged."""
-    if (
-        not isinstance(value, str)
-        or (cell := value.strip())[:1] + cell[-1:] not in ("[]", "{}", "()")
-        or is_too_deep(cell)
-    ):
+    cell = value.strip() if isinstance(value, str) else ""
+    if cell[:1] + cell[-1:] not in ("[]", "{}", "()") or is_too_deep(cell):
         return value
     with suppress(ValueError):
         return json.loads(cell)
@@ -94,6 +91,10 @@ def parsed(value: Any) -> Any:
         if isinstance(literal := ast.literal_eval(cell), list | tuple | set | dict):
             return json.loads(json.dumps(literal, default=sorted))
     return value
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def objects(value: Any) -> list[Fields]:
@@ -118,14 +119,14 @@ def _json_table(elements: Iterable[tuple[int, str]], source: Source, kind: str, 
     for place, value in values:
         if isinstance(value, BadLine):
             context.problems.add(value.reason, place)
-        elif (fields := _as_fields(value, source)) is not None:
+        elif (fields := _as_fields(value)) is not None:
             rows.append(Row(place, fields))
         elif value is not None:
             context.problems.add("unlabelled" if isinstance(value, str) else "no_text", place)
     return Table(source, kind, rows)
 
 
-def _as_fields(value: Any, source: Source) -> Fields | None:
+def _as_fields(value: Any) -> Fields | None:
     """spaCy 2's examples are pairs of a text and its annotations."""
     if isinstance(value, list) and len(value) == 2 and isinstance(value[0], str):
         return {**(value[1] if isinstance(value[1], dict) else {"label": value[1]}), "text": value[0]}
@@ -143,14 +144,9 @@ def _unwrapped(value: Fields, source: Source) -> list[Any]:
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     if text or value.keys() & {"paragraphs", "tokens", "fields", "result"} or isinstance(value.get("data"), dict | str):
         return []
-    records = {key: each for key, each in lists.items() if any(_as_fields(one, source) for one in each[:10])}
+    records = {key: each for key, each in lists.items() if any(map(_as_fields, each[:10]))}
     if len(records) > 1 and all(map(split_named, records)):
-        return [
-            {**fields, "split": key}
-            for key, each in records.items()
-            for one in each
-            if (fields := _as_fields(one, source))
-        ]
+        return [{**row, "split": key} for key, each in records.items() for row in map(_as_fields, each) if row]
     return next(iter(records.values())) if len(records) == 1 else []
 
 

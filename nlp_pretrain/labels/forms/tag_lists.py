@@ -30,7 +30,8 @@ _ATTRIBUTES = {
     "head": ("head",),
     "dep": ("deprel",),
 }
-_NUMBER = re.compile(r"-?[0-9]+(\.0)?")
+_NUMBER = re.compile(r"-?[0-9]{1,9}(\.0)?")
+_JOINED_TAGS = re.compile(r"(O|[BIMLEUS]-[^,]+)(, ?(O|[BIMLEUS]-[^,]+))+")
 
 
 class Sentence(NamedTuple):
@@ -53,21 +54,19 @@ def read(table: Table, context: Context) -> Iterator[Record]:
         words = _items(fields.get(token_column))
         values = {column: _items(fields.get(column)) for column in columns if fields.get(column) not in (None, "")}
         if wrong := [column for column, each in values.items() if len(each) != len(words)]:
-            context.problems.add(
-                "bad_record", place, f"it has {len(words)} tokens and {len(values[wrong[0]])} {wrong[0]}"
-            )
+            detail = f"it has {len(words)} tokens and {len(values[wrong[0]])} {wrong[0]}"
+            context.problems.add("bad_record", place, detail)
         else:
-            sentences.append(
-                Sentence([place] * len(words) or [place], words, values, split_named(str(fields.get(split or ""))))
-            )
+            places = [place] * max(1, len(words))
+            sentences.append(Sentence(places, words, values, split_named(str(fields.get(split or "")))))
     return sentence_records(sentences, table, context)
 
 
 def _items(value: Any) -> list[str]:
-    """A table may have them with spaces between."""
-    items = parsed(value)
-    items = items.split() if isinstance(items, str) else items if isinstance(items, list) else []
-    return ["" if each is None else str(each) for each in items]
+    """A table may have them with spaces between, or tags with commas."""
+    if isinstance(items := parsed(value), str):
+        return re.split(", ?", items) if _JOINED_TAGS.fullmatch(items) else items.split()
+    return ["" if each is None else str(each) for each in items] if isinstance(items, list) else []
 
 
 def _layout(table: Table, context: Context) -> tuple[str, list[str]] | None:
@@ -75,9 +74,7 @@ def _layout(table: Table, context: Context) -> tuple[str, list[str]] | None:
     sample = [row.fields for row in table.rows[:200]]
     named = None if context.run.text_field == "text" else context.run.text_field
     for tokens in filter(None, map(table.column, (named, *_TOKEN_COLUMNS))):
-        if any(
-            isinstance(each, list) and not _are_scalars(each) for each in (parsed(row.get(tokens)) for row in sample)
-        ):
+        if any(isinstance(each := parsed(row.get(tokens)), list) and not _are_scalars(each) for row in sample):
             return None
         lengths = [len(_items(row.get(tokens))) for row in sample]
         found = [
@@ -111,9 +108,8 @@ def _is_parallel(
     is_tags = "O" in items and are_entity_tags(items) and len(items) > 2 * len(pairs)
     # A text of two words may have two categories by chance.
     n_parallel = sum(len(_items(value)) == n for value, n in pairs)
-    has_lists = all(isinstance(value, list) for value, _ in pairs) and bool(
-        table.column("tokens", "words") or len(items) > 3 * len(pairs)
-    )
+    is_long = bool(table.column("tokens", "words")) or len(items) > 3 * len(pairs)
+    has_lists = is_long and all(isinstance(value, list) for value, _ in pairs)
     return is_tags or (has_lists and 2 * n_parallel > len(pairs))
 
 
@@ -144,14 +140,10 @@ def sentence_records(sentences: Sequence[Sentence], table: Table, context: Conte
     for sentence in sentences:
         # The parts of a multiword token follow it, and it has no head.
         heads = sentence.values.get(attributes.get("head", ""), ())
-        kept = [
-            i
-            for i, word in enumerate(sentence.words)
-            if word and not (any(map(str.isdecimal, heads)) and not heads[i].isdecimal())
-        ]
-        doc = sentence_doc(
-            context.nlp.vocab, [repair_surrogates(sentence.words[i]) for i in kept], is_unspaced=has_no_spaces
-        )
+        has_heads = any(map(str.isdecimal, heads))
+        kept = [i for i, word in enumerate(sentence.words) if word and (not has_heads or heads[i].isdecimal())]
+        words = [repair_surrogates(sentence.words[i]) for i in kept]
+        doc = sentence_doc(context.nlp.vocab, words, is_unspaced=has_no_spaces)
         given = {key: values for key, column in attributes.items() if (values := values_of(sentence, column))}
         if given and kept:
             tokens = [
@@ -177,7 +169,7 @@ def _token(columns: dict[str, list[str]], index: int, position: int) -> dict[str
         token["morph"] = "|".join(f"{name}={value}" for name, value in features.items())
     if token.get("pos") in UNIVERSAL_TAGS:
         token.setdefault("morph", "")
-    if (head := token.pop("head", "")).isdecimal() and "dep" in token:
+    if (head := token.pop("head", "")).isdecimal() and len(head) < 10 and "dep" in token:
         token |= {"head": int(head) - 1} if int(head) else {"head": position, "dep": "ROOT"}
     return token
 

@@ -23,9 +23,8 @@ def matches(table: Table, context: Context) -> bool:
     if (word := _word_column(table, context)) is None or not (columns := _tag_columns(table, word, context)):
         return False
     words = list(table.values(word))
-    if not all(isinstance(each, str | int | float) for each in words) or 10 * sum(
-        " " in str(each).strip() for each in words
-    ) > len(words):
+    n_phrases = sum(" " in str(each).strip() for each in words)
+    if not all(isinstance(each, str | int | float) for each in words) or 10 * n_phrases > len(words):
         return False
     tags = [[str(value).strip() for value in table.values(column)] for column in columns]
     has_entities = any("O" in each and are_entity_tags(each) for each in tags)
