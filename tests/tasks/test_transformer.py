@@ -17,7 +17,7 @@ from thinc.api import Config
 import nlp_pretrain
 from nlp_pretrain import ConfigError, InputError
 from nlp_pretrain.config.load import load_settings
-from nlp_pretrain.engines.masked_lm import batching
+from nlp_pretrain.engines.masked_lm import batching, loading
 from nlp_pretrain.engines.masked_lm.engine import MaskedLMEngine
 from nlp_pretrain.optim import torch_adam
 from nlp_pretrain.tasks.transformer.task import TransformerTask
@@ -108,6 +108,15 @@ def test_freezing_checkpointing_and_the_size_of_a_pass(project, model):
     plain = weights("plain", {})
     for name, each in weights("lean", {f"{OWN}.gradient_checkpointing": True, f"{OWN}.batch_tokens": 40}).items():
         np.testing.assert_allclose(each, plain[name], atol=2e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("family", ["Bert", "ModernBert"])
+def test_the_dropout_rate_reaches_attention(family):
+    config = getattr(transformers, f"{family}Config")(vocab_size=50, pad_token_id=0, attention_dropout=0.5, **SIZES)
+    network = transformers.AutoModelForMaskedLM.from_config(config).train()
+    loading._set_dropout(network, 0.0)
+    ids = torch.arange(3, 12)[None]
+    assert torch.equal(network(ids).logits, network(ids).logits)
 
 
 def test_biases_and_norms_do_not_decay():

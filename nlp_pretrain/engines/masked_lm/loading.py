@@ -56,9 +56,7 @@ def load_masked_lm(
     loaded = [tensor for key, tensor in model.named_parameters() if key not in missing]
     fingerprint = fingerprint_of(config.num_hidden_layers, tokenizer, loaded)
     _freeze(model, settings.freeze_layers)
-    for module in model.modules():
-        if isinstance(module, torch.nn.Dropout) and module.p:
-            module.p = dropout
+    _set_dropout(model, dropout)
     if settings.gradient_checkpointing:
         if not model.supports_gradient_checkpointing:
             raise ConfigError(f"run.transformer.gradient_checkpointing: a {config.model_type} model can't do it.")
@@ -74,6 +72,15 @@ def load_masked_lm(
         fingerprint=fingerprint,
         origin=describe_origin(name, fingerprint),
     )
+
+
+def _set_dropout(model: Any, rate: float) -> None:
+    """Wherever the model has any. Attention often keeps its rate as a plain number, for torch's fused kernel."""
+    for module in model.modules():
+        names = ["p"] if isinstance(module, torch.nn.Dropout) else [name for name in vars(module) if "dropout" in name]
+        for name in names:
+            if isinstance(value := getattr(module, name), float) and value:
+                setattr(module, name, rate)
 
 
 def _freeze(model: Any, n_layers: int) -> None:
