@@ -70,7 +70,6 @@ class Sampler:
         self._mix = Mix(corpus, self._run.valid_share, self._run.shuffle, self._random)
         self.train_words = self._mix.epoch_words
         self.valid_words = corpus.valid.n_words if corpus.valid else sum(map(len, self._mix.held_out))
-        self.test_words = corpus.test.n_words if corpus.test else 0
 
         # Draw a batch now, so that a batcher that gives none is refused at once. That may advance a schedule, so
         # the batcher is then built again.

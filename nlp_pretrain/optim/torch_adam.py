@@ -94,6 +94,10 @@ class TorchAdam:
                 arrays |= {f"{slot}/{name}": state[key].cpu().numpy() for slot, key in _SLOTS.items()}
         return arrays
 
+    def state_dict_bytes(self) -> int:
+        """The values, and Adam's two moments."""
+        return 3 * sum(each.nbytes for each in self._parameters.values())
+
     def load_state_dict(self, arrays: StateDict, *, with_optimizer: bool = True) -> None:
         self._optimizer.state.clear()
         for name, parameter in self._parameters.items():

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Literal
+from typing import Generic, Literal, Protocol
 
 from thinc.api import Config
 
@@ -49,6 +49,20 @@ class DataSizes:
     min_valid_interval: int = 0
 
 
+class TaskOptimizer(Protocol):
+    """It holds the parameters and their gradients."""
+
+    def step(self) -> GradNorm | PendingGradNorm: ...
+
+    def zero_grad(self) -> None: ...
+
+    def state_dict(self) -> StateDict: ...
+
+    def load_state_dict(self, arrays: StateDict) -> None: ...
+
+    def state_dict_bytes(self) -> int: ...
+
+
 class Task(ABC, Generic[BatchT]):
     """A model with its data and optimizer, on one rank. It never reads or writes the output folder.
 
@@ -67,6 +81,8 @@ class Task(ABC, Generic[BatchT]):
     best_tolerance: float | None = None
     # For a task whose result is a folder, beside the weights file.
     exporter: Exporter | None = None
+    # From `setup` on.
+    optimizer: TaskOptimizer
 
     @abstractmethod
     def setup(self, start: StartPoint) -> None:
@@ -84,12 +100,12 @@ class Task(ABC, Generic[BatchT]):
     def forward_backward(self, step: StepBatches[BatchT]) -> LossStats:
         """Collective: compute the gradient of the step's mean loss over all ranks, and return that loss's sums."""
 
-    @abstractmethod
     def optimizer_step(self) -> GradNorm | PendingGradNorm:
         """Apply the gradient and clear it. One that is not finite is cleared without being applied."""
+        return self.optimizer.step()
 
-    @abstractmethod
-    def zero_grad(self) -> None: ...
+    def zero_grad(self) -> None:
+        self.optimizer.zero_grad()
 
     @abstractmethod
     def evaluate(self, batches: Iterator[BatchT]) -> LossStats:
@@ -102,16 +118,16 @@ class Task(ABC, Generic[BatchT]):
     @abstractmethod
     def has_finite_weights(self) -> bool: ...
 
-    @abstractmethod
     def state_dict(self) -> StateDict:
         """The parameters and the optimizer's state, on the host. The arrays may be views that training changes."""
+        return self.optimizer.state_dict()
 
-    @abstractmethod
-    def load_state_dict(self, state_dict: StateDict) -> None: ...
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        self.optimizer.load_state_dict(state_dict)
 
-    @abstractmethod
     def state_dict_bytes(self) -> int:
         """How large the state dict is once the optimizer has made a step."""
+        return self.optimizer.state_dict_bytes()
 
     @abstractmethod
     def export(self) -> bytes:

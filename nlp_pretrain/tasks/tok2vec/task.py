@@ -30,7 +30,7 @@ from ...engines.device import use_device
 from ...errors import ConfigError
 from ...events import RunWarning, TrainingStarted
 from ...jit.thread_pool import ThreadPool
-from ...optim.base import FlatOptimizer, GradNorm, PendingGradNorm, StateDict
+from ...optim.base import FlatOptimizer
 from ...optim.build import build_optimizer, resolve_optimizer
 from ...optim.schedules import Scheduler
 from ...training.task import Runtime
@@ -191,12 +191,6 @@ class Tok2VecTask(RawTextTask):
         self._comm.all_reduce(cast(Floats1d, parameters.gradients))
         return LossStats(loss, int(tokens))
 
-    def optimizer_step(self) -> GradNorm | PendingGradNorm:
-        return self.optimizer.step()
-
-    def zero_grad(self) -> None:
-        self.optimizer.zero_grad()
-
     def evaluate(self, batches: Iterator[Batch]) -> LossStats:
         with self.optimizer.averaged():
             return sum(map(self.engine.evaluate, batches), LossStats())
@@ -206,15 +200,6 @@ class Tok2VecTask(RawTextTask):
 
     def has_finite_weights(self) -> bool:
         return self.model.parameters.are_finite()
-
-    def state_dict(self) -> StateDict:
-        return self.optimizer.state_dict()
-
-    def load_state_dict(self, state_dict: StateDict) -> None:
-        self.optimizer.load_state_dict(state_dict)
-
-    def state_dict_bytes(self) -> int:
-        return self.optimizer.state_dict_bytes()
 
     def export(self) -> bytes:
         with self.optimizer.averaged():

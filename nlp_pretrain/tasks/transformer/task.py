@@ -22,7 +22,6 @@ from ...engines.masked_lm.engine import MaskedLMEngine
 from ...engines.masked_lm.loading import Description, load_masked_lm
 from ...errors import ConfigError, InputError
 from ...events import Notice, RunWarning, TrainingStarted
-from ...optim.base import GradNorm, StateDict
 from ...optim.build import resolve_optimizer
 from ...optim.schedules import Scheduler
 from ...optim.torch_adam import TorchAdam, check_optimizer
@@ -53,7 +52,7 @@ class TransformerTask(RawTextTask):
     """The loss is the cross-entropy of a masked subword, so the perplexity is its exponential."""
 
     # From `setup` on.
-    _optimizer: TorchAdam
+    optimizer: TorchAdam
 
     def __init__(
         self,
@@ -99,11 +98,11 @@ class TransformerTask(RawTextTask):
         if start.weights is not None:
             engine.load_weights_file(start.weights, start.source)
         max_norm = self._settings.run.clip_global_norm
-        self._optimizer = TorchAdam(
+        self.optimizer = TorchAdam(
             self._thinc_optimizer, engine.trained, max_norm, scales_loss=engine.precision == "fp16"
         )
         if start.state_dict is not None:
-            self._optimizer.load_state_dict(start.state_dict, with_optimizer=start.with_optimizer)
+            self.optimizer.load_state_dict(start.state_dict, with_optimizer=start.with_optimizer)
         self.scheduler.step(start.metadata.progress.step)
         if self._comm.world_size > 1:
             with self._comm.collective():
@@ -116,19 +115,13 @@ class TransformerTask(RawTextTask):
         if not tokens:
             return LossStats()
         # The ranks' gradients are averaged. One with no text must still take part, and adds zeros.
-        scale = self._optimizer.loss_scale * comm.world_size / tokens if groups else 0.0
+        scale = self.optimizer.loss_scale * comm.world_size / tokens if groups else 0.0
         seed = step.own_batches[0].seed if groups else 0
         own = self._engine.backward(
             groups or self._fixed[:1], scale, seed=seed, heartbeat=comm.heartbeat, collective=comm.collective
         )
         (loss,) = comm.all_reduce_scalars([own if groups else 0.0])
         return LossStats(loss, int(tokens))
-
-    def optimizer_step(self) -> GradNorm:
-        return self._optimizer.step()
-
-    def zero_grad(self) -> None:
-        self._optimizer.zero_grad()
 
     def evaluate(self, batches: Iterator[Batch]) -> LossStats:
         return sum((self._engine.evaluate(self._masker.groups(batch)) for batch in batches), LossStats())
@@ -138,15 +131,6 @@ class TransformerTask(RawTextTask):
 
     def has_finite_weights(self) -> bool:
         return self._engine.has_finite_weights()
-
-    def state_dict(self) -> StateDict:
-        return self._optimizer.state_dict()
-
-    def load_state_dict(self, state_dict: StateDict) -> None:
-        self._optimizer.load_state_dict(state_dict)
-
-    def state_dict_bytes(self) -> int:
-        return 3 * sum(each.nbytes for each in self._engine.trained.values())
 
     def export(self) -> bytes:
         return self._engine.weights_file()
