@@ -130,9 +130,8 @@ def annotated_doc(vocab: Vocab, tokens: Sequence[Mapping[str, Any]], text: str |
         attributes.pop("deps", None)
         attributes["sent_starts"] = column("is_sent_start")
     morphs = attributes.pop("morphs", None)
-    if invalid := [
-        each for each in morphs or () if isinstance(each, str) and each not in ("", "_") and "=" not in each
-    ]:
+    given = (str(each) for each in morphs or () if each is not None and not isinstance(each, dict))
+    if invalid := [each for each in given if each not in ("", "_") and "=" not in each]:
         raise BadRecordError(f"{invalid[0][:40]!r} is not morphology such as Case=Nom")
     attributes |= {
         name: [value or "" for value in attributes[name]] for name in ("tags", "pos", "lemmas") if name in attributes
