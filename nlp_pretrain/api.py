@@ -79,6 +79,7 @@ def init(
     train: PathLike | None = None,
     dev: PathLike | None = None,
     teacher: PathLike | None = None,
+    vectors: PathLike | None = None,
     preset: str = "small",
     encoding: str | None = None,
     text_field: str | None = None,
@@ -88,7 +89,7 @@ def init(
     code_paths: Paths = (),
 ) -> Config:
     """Write a config with the best recipe that we know, and return it. `source` is the command's `--from`."""
-    names = {"source": source, "train": train, "dev": dev, "teacher": teacher}
+    names = {"source": source, "train": train, "dev": dev, "teacher": teacher, "vectors": vectors}
     text = write_config(
         Path(path),
         log_event,

@@ -1,11 +1,12 @@
 """One run, from its config to its summary. `_train` is the whole of it, and is the same on every rank."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 from .checkpoint.folder import TRAIN_CONFIG
 from .checkpoint.identity import differences
-from .checkpoint.manager import CheckpointManager
+from .checkpoint.manager import CheckpointManager, PreviousRun
 from .checkpoint.results import Summary
 from .checkpoint.schema import StartOptions
 from .config.load import Settings, check_functions, load_settings
@@ -22,6 +23,7 @@ from .errors import PretrainError
 from .events import Emit, Event, RunAborted, RunFinished, RunWarning
 from .reporting.dispatch import Reporters
 from .tasks import pipeline, tok2vec, transformer
+from .tasks.vectors import with_vectors
 from .training.budget import CacheFillTimer, short_run_warning
 from .training.build import build_trainer
 from .training.final_evaluation import score_test_corpus
@@ -67,7 +69,8 @@ def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statis
     with memory_errors(settings):
         try:
             task = transformer if settings.run.task == "transformer" else tok2vec
-            return task.prepare(unlimited, runtime, n_samples), settings
+            with with_vectors(unlimited, runtime, PreviousRun(), None) as prepared:
+                return task.prepare(prepared.settings, runtime, n_samples), settings
         except NoTok2Vec:
             # A pipeline needs none, as with a bag of words. Its teacher still reads the raw text.
             if settings.run.task != "pipeline":
@@ -87,15 +90,23 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
     )
     check_same_settings(comm, settings)
     open_task = _TASKS[settings.run.task].open_task
-    with memory_errors(settings), checkpoints, open_task(settings, runtime, checkpoints.previous_run()) as task:
+    with memory_errors(settings), checkpoints, ExitStack() as resources:
+        previous = checkpoints.previous_run()
+        prepared = resources.enter_context(with_vectors(settings, runtime, previous, options.output_dir))
+        task = resources.enter_context(open_task(prepared.settings, runtime, previous, prepared.tokenized))
         runtime = replace(runtime, cache_fill_seconds=cache_timer.seconds())
         check_ranks_agree(comm, task.identity, differences)
         try:
             trainer = build_trainer(task, checkpoints, settings, runtime)
+            if comm.is_main:
+                prepared.keep(options.output_dir)
             was_finished = trainer.state.stop_reason is not None
             if not was_finished:
                 trainer.train()
             summary = checkpoints.final_summary()
+            if task.finish(trainer.state.words):
+                checkpoints.write_export()
+                summary.update(comm.run_on_main(lambda: task.summary(None)))  # type: ignore[typeddict-item]
             # A command that only scores the test corpus has no time limit.
             should_stop = (lambda: False) if was_finished else trainer.budget.overrun_check(trainer.state)
             summary["test"] = score_test_corpus(trainer, checkpoints, summary["test"], should_stop)

@@ -1,6 +1,6 @@
 """A text's categories. A model gives probabilities for them."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -8,7 +8,7 @@ from spacy.pipeline import MultiLabel_TextCategorizer, TextCategorizer
 from spacy.tokens import Doc
 
 from .kind import Kind
-from .store import AnnotatedText
+from .store import FINAL_CATS, AnnotatedText
 
 
 class Categories(Kind):
@@ -46,8 +46,12 @@ class Categories(Kind):
                 cats[new] = min(1.0, cats.get(new, 0.0) + value)
         doc.cats = cats
 
+    def take_labels(self, doc: Doc, other: Doc, labels: Collection[str]) -> None:
+        doc.cats |= {name: other.cats[name] for name in labels if name in other.cats}
+
     def store(self, doc: Doc, text: AnnotatedText) -> None:
         text.cats |= self._own(doc)
+        text.final_cats = doc.user_data.get(FINAL_CATS, text.final_cats)
 
     def _own(self, doc: Doc) -> dict[str, float]:
         return {name: float(doc.cats[name]) for name in self.categories or doc.cats if name in doc.cats}
@@ -65,3 +69,8 @@ class ExclusiveCategories(Categories):
         super().relabel(doc, names)
         if total := sum(doc.cats.values()):
             doc.cats = {name: value / total for name, value in doc.cats.items()}
+
+    def take_labels(self, doc: Doc, other: Doc, labels: Collection[str]) -> None:
+        rest = 1 - sum(other.cats.get(name, 0.0) for name in labels)
+        doc.cats = {name: value * rest for name, value in doc.cats.items()}
+        super().take_labels(doc, other, labels)

@@ -27,6 +27,19 @@ class Entities(Kind):
         outside = [span for span in spans if not span.label]
         doc.set_ents([span for span in spans if span.label], outside=outside, default="unmodified")
 
+    def take_labels(self, doc: Doc, other: Doc, labels: Collection[str]) -> None:
+        """Only those that overlap none of the Doc's other entities."""
+        kept = [span for span in doc.ents if span.label_ not in labels]
+        taken = {token.i for span in kept for token in span}
+        added = [
+            Span(doc, span.start, span.end, span.label_)
+            for span in other.ents
+            if span.label_ in labels and taken.isdisjoint(range(span.start, span.end))
+        ]
+        outside = [doc[span.start : span.end] for span in doc.ents if span.label_ in labels]
+        doc.set_ents([], outside=outside, default="unmodified")
+        doc.set_ents(added, default="unmodified")
+
     @classmethod
     def read_columns(cls, gold: Gold) -> bool:
         if any(gold.columns.get("ENT_IOB", ())):
@@ -35,20 +48,6 @@ class Entities(Kind):
 
     def align(self, example: Example, gold: Gold) -> None:
         gold.entities = [None if tag == "-" else tag for tag in example.get_aligned_ner()]
-
-
-def add_entities(doc: Doc, other: Doc, labels: Collection[str]) -> None:
-    """Replace the Doc's entities of these labels by those of `other`, where they overlap none of the rest."""
-    kept = [span for span in doc.ents if span.label_ not in labels]
-    taken = {token.i for span in kept for token in span}
-    added = [
-        Span(doc, span.start, span.end, span.label_)
-        for span in other.ents
-        if span.label_ in labels and taken.isdisjoint(range(span.start, span.end))
-    ]
-    outside = [doc[span.start : span.end] for span in doc.ents if span.label_ in labels]
-    doc.set_ents([], outside=outside, default="unmodified")
-    doc.set_ents(added, default="unmodified")
 
 
 def _biluo(iob: Sequence[int], types: Sequence[str], words: Sequence[str]) -> list[str | None]:

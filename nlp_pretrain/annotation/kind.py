@@ -1,6 +1,6 @@
 """What every kind of annotation has in common."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -70,6 +70,10 @@ class Kind:
         for token in doc:
             if (label := getattr(token, attribute)) in names:
                 setattr(token, attribute, names[label])
+
+    def take_labels(self, doc: Doc, other: Doc, labels: Collection[str]) -> None:
+        """If it `has_chosen_labels`: give the Doc what `other`, which has the same tokens, has of these."""
+        raise NotImplementedError
 
     def store(self, doc: Doc, text: AnnotatedText) -> None:
         for attribute in self.attributes:

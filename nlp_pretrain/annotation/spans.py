@@ -1,6 +1,6 @@
 """Spans that may overlap, under a key of `doc.spans`."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 from spacy.pipeline import SpanCategorizer
@@ -37,6 +37,11 @@ class Spans(Kind):
         if self.is_in(doc):
             found = ((span.start, span.end, names.get(span.label_, span.label_)) for span in doc.spans[self.spans_key])
             doc.spans[self.spans_key] = [Span(doc, *each) for each in dict.fromkeys(found) if each[2]]
+
+    def take_labels(self, doc: Doc, other: Doc, labels: Collection[str]) -> None:
+        kept = [span for span in doc.spans.get(self.spans_key, ()) if span.label_ not in labels]
+        added = [span for span in other.spans.get(self.spans_key, ()) if span.label_ in labels]
+        doc.spans[self.spans_key] = kept + [Span(doc, span.start, span.end, span.label_) for span in added]
 
     def store(self, doc: Doc, text: AnnotatedText) -> None:
         text.spans[self.spans_key] = [(span.start, span.end, span.label_) for span in doc.spans.get(self.spans_key, ())]

@@ -22,7 +22,8 @@ _INSIDE_ENTITY = 1
 _HELD_OUT_SHARE = 0.1
 # Components count their labels in this many chunks. Of the others, only texts with a new label are added.
 _SAMPLE_CHUNKS = 8
-# A key in a reference's `user_data`.
+# Keys in the `user_data` of a teacher's Doc, and of a reference.
+FINAL_CATS = "nlp_pretrain.final_cats"
 _IS_RAW_TEXT = "nlp_pretrain.is_raw_text"
 
 
@@ -39,6 +40,8 @@ class AnnotatedText:
     spans: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
     # Probabilities.
     cats: dict[str, float] = field(default_factory=dict)
+    # Those of a teacher that has learned the held-out labels too, for the last fit.
+    final_cats: dict[str, float] = field(default_factory=dict)
     # The words and spaces that the annotation is of, if the annotator has tokenised the text in another way.
     tokens: tuple[list[str], list[bool]] | None = None
 
@@ -153,6 +156,21 @@ class AnnotatedCorpus:
     @property
     def words(self) -> int:
         return sum(int(each.sum()) for each in self.lengths)
+
+    @property
+    def has_final_cats(self) -> bool:
+        return any(text.final_cats for text in self.sample[:1])
+
+    def with_final_cats(self) -> "AnnotatedCorpus":
+        def read(number: int) -> list[AnnotatedText]:
+            return [replace(text, cats=text.cats | text.final_cats) for text in self.read_chunk(number)]
+
+        return replace(self, read_chunk=read)
+
+    def first(self, words: int) -> "AnnotatedCorpus":
+        """With only the chunks that make up so many words to train on."""
+        count = 1 + int(np.searchsorted(np.cumsum([each.sum() for each in self.lengths]), words))
+        return replace(self, lengths=self.lengths[:count])
 
     def training_texts(self, number: int) -> list[AnnotatedText]:
         return self.read_chunk(number)[0 if number else len(self.held_out) :]

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import BaseFileLock, Timeout
 
+from ..config.handoff import VECTORS
 from ..config.migration import migrate_summary
 from ..errors import InputError
 from ..events import Emit, RunWarning
@@ -32,7 +33,7 @@ SOURCE_PREFIX = "source-"
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 
 _REPORTS = ("run.log", "tensorboard", "report.html")
-_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, EVALUATION, PIPELINE, TRANSFORMER, *_REPORTS)
+_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, EVALUATION, PIPELINE, TRANSFORMER, VECTORS, *_REPORTS)
 _CHECKPOINT = re.compile(r"save-([0-9]+)\.zip")
 
 

@@ -61,6 +61,7 @@ class PreviousRun:
     # so a task calls it before slow work.
     can_continue: Callable[[RunIdentity], bool] = lambda identity: False
     stages: FlatConfig = field(default_factory=dict)
+    has_vectors: bool = False
 
 
 class CheckpointManager:
@@ -100,7 +101,8 @@ class CheckpointManager:
         newest = next(self._folder.all_metadata(), None)
         if newest is None or (self._options.overwrite and not self._is_requeued(newest)):
             return PreviousRun(can_continue=self._can_continue)
-        return PreviousRun(newest.identity.corpora, self._can_continue, newest.identity.stages)
+        identity = newest.identity
+        return PreviousRun(identity.corpora, self._can_continue, identity.stages, bool(identity.vectors_digest))
 
     def find_start(self, identity: RunIdentity) -> StartPoint:
         """Lock the folder if it exists, and choose where the run starts. Nothing is written."""
@@ -218,6 +220,11 @@ class CheckpointManager:
         for name in expired_files(self.metadata, self._settings.run) if is_new else []:
             with writing(folder / name):
                 (folder / name).unlink(missing_ok=True)
+
+    def write_export(self) -> None:
+        """For a result that has changed since the last save."""
+        if self._comm.is_main:
+            self._write_export()
 
     def final_summary(self) -> Summary:
         """The last checkpoint's summary, with the test score of an earlier command that ended at the same step."""

@@ -22,14 +22,13 @@ def cache(
     with exit_on_error():
         from ..data.cache import DATA_KINDS, STAGE_KINDS, Cache, cache_root
         from ..events import ignore
-        from ..teachers.states import CACHE_KIND
         from ..utils.files import format_size
 
         print_message(str(cache_root(folder)))
         if not cache_root(folder).is_dir():
             print_message("It is empty.")
             return
-        kinds = [*DATA_KINDS, *STAGE_KINDS, CACHE_KIND]
+        kinds = [*DATA_KINDS, *STAGE_KINDS]
         with closing(Cache(folder, ignore)) as store:
             size = store.size(kinds)
             if clear:

@@ -52,7 +52,16 @@ def init(
     teacher: Annotated[
         str | None,
         typer.Option(
-            metavar="MODEL", help="Learn from this Hugging Face encoder or spaCy pipeline, by name or folder."
+            metavar="MODEL",
+            help="Learn from this Hugging Face encoder or spaCy pipeline, by name or folder. auto chooses one.",
+        ),
+    ] = None,
+    vectors: Annotated[
+        str | None,
+        typer.Option(
+            metavar="X",
+            help="Static word vectors from teacher, none, a Hugging Face model or a spaCy pipeline.  "
+            "[default: a Hugging Face teacher's, for a new pipeline with labels]",
         ),
     ] = None,
     labels: LabelsOption = None,
@@ -89,6 +98,7 @@ def init(
             train=train,
             dev=dev,
             teacher=teacher,
+            vectors=vectors,
             preset=preset,
             encoding=encoding,
             text_field=text_field,

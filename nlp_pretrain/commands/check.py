@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.functions import import_code
+from ..config.handoff import VECTORS
 from ..config.load import ConfigSource, Settings, load_training_settings
 from ..config.pipeline import Pipeline, build_pipeline
 from ..config.schema import PretrainingSettings
@@ -36,6 +37,8 @@ def check(
         import_code(path)
     content = read_weights(weights)
     settings, original = load_training_settings(config, overrides)
+    if settings.has_own_vectors:
+        settings = settings.with_vectors(weights.with_name(VECTORS))
     with use_device(-1, None):
         pipeline = build_pipeline(settings)
         load_weights(pipeline, content, str(weights))

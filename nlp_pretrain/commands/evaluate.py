@@ -99,7 +99,9 @@ def _measure_finished(stored: StoredRun, comparison: Comparison, gpu_id: int) ->
                     measurement = dev.measure(model, has_own_tokenizer=key != PIPELINE)
                 else:
                     docs = model.annotate([example.predicted for example in dev.examples])
-                    measurement = dev.measure_docs(docs, size=model.size, words_per_second=dev.speed(model.annotate))
+                    measurement = dev.measure_docs(
+                        docs, size=model.size, words_per_second=dev.speed(model.annotate), nlp=model.nlp
+                    )
         except PretrainError as error:
             comparison.emit(RunWarning(f"There is no row for the {key}. {error}"))
         else:

@@ -12,11 +12,13 @@ from thinc.api import Config
 
 from ..annotation.store import AnnotatedCorpus
 from ..checkpoint.folder import CONFIG, PIPELINE, TRAIN_CONFIG, RunFolder
+from ..config.handoff import VECTORS
 from ..config.load import Settings, complete_config, load_settings
 from ..config.schema import RunSettings, validate
 from ..config.trained import is_trained_pipeline, load_trained_pipeline
+from ..config.tree import lookup
 from ..errors import InputError
-from ..tasks.pipeline.standalone import fine_tuned_teacher, stored_annotations
+from ..tasks.pipeline.standalone import stored_annotations, stored_teacher
 from ..teachers import Teacher
 
 
@@ -32,7 +34,8 @@ class StoredRun:
     @cached_property
     def settings(self) -> Settings:
         """These do need that code."""
-        return load_settings(self._source, self._overrides)
+        settings = load_settings(self._source, self._overrides)
+        return settings.with_vectors(self.folder.path / VECTORS) if settings.has_own_vectors else settings
 
     def pipeline(self) -> Language:
         if self.run.task != "pipeline":
@@ -41,13 +44,13 @@ class StoredRun:
 
     @contextmanager
     def teacher(self, gpu_id: int) -> Iterator[Language | Teacher]:
-        """A spaCy pipeline, or an encoder as the run fine-tuned it."""
+        """As the run used it: fitted to the labels, or with its own mapped to them."""
         if not (name := self.run.teacher.model):
             raise InputError(f"The run in {self.folder.path} had no teacher.")
-        if is_trained_pipeline(name):
+        if is_trained_pipeline(name) and not lookup(self.config, "paths.train"):
             yield load_trained_pipeline(name)
         else:
-            with fine_tuned_teacher(self.folder, self.settings, gpu_id) as teacher:
+            with stored_teacher(self.folder, self.settings, gpu_id) as teacher:
                 yield teacher
 
     def annotations(self) -> AbstractContextManager[AnnotatedCorpus]:

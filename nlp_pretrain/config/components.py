@@ -7,7 +7,7 @@ from spacy.language import Language
 from spacy.util import registry
 
 from ..errors import ConfigError
-from .tree import lookup
+from .tree import Section, function_calls, lookup
 
 # spaCy's default. A shorter table costs accuracy, so it is kept for as many classes as fit in a pipeline of 100 MB.
 _BAG_LENGTH = 2**18
@@ -50,3 +50,11 @@ def _tok2vec_architecture(block: Mapping[str, Any]) -> str:
     if "model" not in block and Language.has_factory(factory := str(block.get("factory"))):
         block = Language.get_factory_meta(factory).default_config or {}
     return str(lookup(block, "model.tok2vec.@architectures") or "")
+
+
+def vector_switches(config: Mapping[str, Any]) -> list[tuple[Section, str]]:
+    """Each layer's section that has a setting for static vectors, with that setting's key."""
+    blocks = [block for _, block in function_calls(config["components"], "components")]
+    return [
+        (block, key) for block in blocks for key in ("include_static_vectors", "pretrained_vectors") if key in block
+    ]

@@ -16,6 +16,8 @@ from .pipeline import Pipeline, adapting_advice, build_pipeline, has_static_vect
 from .tree import Section, assign, function_calls, inline_references, leaves, lookup
 from .upgrade import OUR_OBJECTIVES
 
+# The folder, beside the weights, with the vectors that a run has made.
+VECTORS = "vectors"
 PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|tokenizer|model|dir|file)$")
 
 
@@ -32,6 +34,9 @@ def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Co
     _make_paths_absolute(config, settings)
     config["paths"]["init_tok2vec"] = str(weights.resolve())
     config["initialize"]["init_tok2vec"] = "${paths.init_tok2vec}"
+    if settings.has_own_vectors:
+        config["paths"]["vectors"] = str(weights.resolve().with_name(VECTORS))
+        config["initialize"]["vectors"] = "${paths.vectors}"
     return config
 
 

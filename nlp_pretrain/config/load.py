@@ -44,6 +44,16 @@ class Settings:
     batcher: Section
     optimizer: Section
 
+    def with_vectors(self, folder: str | os.PathLike[str]) -> "Settings":
+        """For `run.vectors`. The config as it is written stays without them, since their place is not the user's."""
+        config = self.config.copy()
+        config["initialize"]["vectors"] = os.fspath(folder)
+        return replace(self, config=config)
+
+    @property
+    def has_own_vectors(self) -> bool:
+        return self.run.vectors not in (None, "none")
+
     def with_run(self, **changes: Any) -> "Settings":
         return replace(self, run=self.run.model_copy(update=changes))
 

@@ -89,6 +89,7 @@ class RunSettings(_StrictModel):
     teacher: TeacherSettings = TeacherSettings.model_validate({})
     student: StudentSettings = StudentSettings.model_validate({})
     transformer: TransformerSettings = TransformerSettings.model_validate({})
+    vectors: str | None = Field(None, min_length=1)
     engine: Literal["auto", "fused", "generic"] = "auto"
     threads: int = Field(0, ge=0, le=4096)
     workers: int = Field(1, ge=1, le=1024)

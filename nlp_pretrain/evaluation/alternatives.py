@@ -2,13 +2,12 @@
 
 from thinc.api import Config
 
-from ..config.components import bag_of_words_length
-from ..config.tree import function_calls, lookup
+from ..config.components import bag_of_words_length, vector_switches
+from ..config.tree import lookup
 from ..errors import ConfigError
 
 # What `spacy init config` writes for a classifier by default, but for its length.
 _BAG_OF_WORDS = {"@architectures": "spacy.TextCatBOW.v3", "ngram_size": 1, "no_output_layer": False}
-_VECTOR_SWITCHES = ("include_static_vectors", "pretrained_vectors")
 
 
 def bag_of_words_config(config: Config, n_classes: int) -> Config | None:
@@ -38,14 +37,21 @@ def bag_of_words_config(config: Config, n_classes: int) -> Config | None:
     return config
 
 
+def without_vectors(config: Config) -> Config:
+    config = config.interpolate()
+    for block, key in vector_switches(config):
+        block[key] = False
+    config["initialize"]["vectors"] = None
+    return config
+
+
 def static_vectors_config(config: Config, vectors: str | None) -> Config | None:
     """With these vectors, or else the config's own, as a feature of each tok2vec. None if they are one already."""
     config = config.interpolate()
     own = config["initialize"]["vectors"]
     if not (name := vectors or own):
         return None
-    blocks = [block for _, block in function_calls(config["components"], "components")]
-    switches = [(block, key) for block in blocks for key in _VECTOR_SWITCHES if key in block]
+    switches = vector_switches(config)
     if vectors and not switches:
         raise ConfigError("--vectors: no layer in the config has a setting for static vectors.")
     if all(block[key] for block, key in switches) and (name == own or not switches):

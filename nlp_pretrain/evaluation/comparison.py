@@ -26,7 +26,7 @@ from ..tasks.tok2vec.weights import load_weights
 from ..utils.files import digest, write_file
 from ..utils.processes import available_cpus
 from ..utils.stats import format_score
-from .alternatives import bag_of_words_config, static_vectors_config
+from .alternatives import bag_of_words_config, static_vectors_config, without_vectors
 from .curve import CurveOptions, check_label_free, learning_curve
 from .dev_set import DevSet
 from .finetune import QuickFits, finetune, quick_fits, read_examples, spacy_errors, steps_for
@@ -101,7 +101,9 @@ class Comparison:
         source = next(filter(os.path.exists, [options.folder / TRAIN_CONFIG]), options.folder / CONFIG)
         self._settings, _ = load_training_settings(source, options.overrides)
         if isinstance(run, RunSettings):
-            run = self._settings.with_run(**run.model_dump(include={"valid", "text_field", "label_field", "labels"}))
+            run = self._settings.with_run(
+                **run.model_dump(include={"valid", "vectors", "text_field", "label_field", "labels"})
+            )
         self._run = run
         self.sources = sorted({str(each["source"]) for each in run.config["components"].values() if "source" in each})
         self._processes = self._settings.run.threads or available_cpus()
@@ -220,14 +222,16 @@ class Comparison:
         return texts
 
     def _trial_configs(self) -> dict[str, Config]:
-        configs: dict[str, Config | None] = {BASELINE: self._config}
+        # Vectors that the run has made are part of what it gives.
+        alone = without_vectors(self._config) if self._run.has_own_vectors else self._config
+        configs: dict[str, Config | None] = {BASELINE: alone}
         for index, (name, checkpoint) in enumerate(self._checkpoints.items()):
             write_file(copy := self._scratch / f"{index}.bin", checkpoint.content)
             config = configs[name] = self._config.copy()
             config["paths"]["init_tok2vec"] = str(copy)
         categories = {name for example in self.dev.examples for name in example.reference.cats}
         configs[BAG_OF_WORDS] = bag_of_words_config(self._config, len(categories))
-        configs[VECTORS] = static_vectors_config(self._config, self._options.vectors)
+        configs[VECTORS] = static_vectors_config(alone, self._options.vectors)
         if vectors := configs[VECTORS]:
             build_nlp(vectors)
         return {name: config for name, config in configs.items() if config}

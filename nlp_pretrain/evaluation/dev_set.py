@@ -40,18 +40,18 @@ class DevSet:
 
     def score(self, nlp: Language) -> Measurement:
         """With no size or speed, for a pipeline with the user's tokenizer."""
-        return self.measure_docs(self._annotate(nlp), size=0, words_per_second=0.0)
+        return self.measure_docs(self._annotate(nlp), size=0, words_per_second=0.0, nlp=nlp)
 
     def measure(self, nlp: Language, *, has_own_tokenizer: bool = False) -> Measurement:
         texts = [example.predicted for example in self.examples]
         docs = PipelineAnnotator(nlp).annotate(texts) if has_own_tokenizer else self._annotate(nlp)
         speed = self.speed(lambda sample: list(nlp.pipe((doc.text for doc in sample), batch_size=_BATCH_TEXTS)))
-        return self.measure_docs(docs, size=len(nlp.to_bytes()), words_per_second=speed)
+        return self.measure_docs(docs, size=len(nlp.to_bytes()), words_per_second=speed, nlp=nlp)
 
-    def measure_docs(self, docs: Sequence[Doc], *, size: int, words_per_second: float) -> Measurement:
-        """`docs` are a model's annotations of `examples`."""
+    def measure_docs(self, docs: Sequence[Doc], *, size: int, words_per_second: float, nlp: Language) -> Measurement:
+        """`docs` are a model's annotations of `examples`, and `nlp` has its thresholds."""
         predicted = self._paired(docs)
-        estimate = self._scorer.score(predicted)
+        estimate = self._scorer.with_thresholds_of(nlp).score(predicted)
         # Each metric is a weighted score too, of itself alone.
         weightings = {name: {name: 1.0} for name in self._weights} | {SCORE: self._weights}
         return Measurement(

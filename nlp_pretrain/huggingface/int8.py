@@ -1,4 +1,4 @@
-"""Linear layers in int8, for inference on a CPU. oneDNN, which is part of torch, multiplies the integers."""
+"""Linear layers in int8, for fixed weights on a CPU. oneDNN, which is part of torch, multiplies the integers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,21 +24,26 @@ _ROW_MULTIPLE = 16
 
 def quantize_linears(model: nn.Module, run: Callable[[nn.Module], object], dtype: torch.dtype) -> nn.Module:
     """Convert in place: the linear layers that `run` uses to int8, and the rest to `dtype`, which is fp32 or bf16."""
+    for name, peaks in input_peaks(model, run).items():
+        layer: Any = model.get_submodule(name)
+        model.set_submodule(name, Int8Linear(layer.weight, layer.bias, peaks))
+    return model.to(dtype)
+
+
+def input_peaks(model: nn.Module, run: Callable[[nn.Module], object]) -> dict[str, Tensor]:
+    """By the name of each linear layer that `run` uses: the largest magnitude in each of its input channels."""
     linears = {name: layer for name, layer in model.named_modules() if type(layer) is nn.Linear}
     peaks: dict[nn.Module, Tensor] = {}
 
     def record_peaks(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        peak = inputs[0].flatten(0, -2).abs().amax(dim=0)
+        peak = inputs[0].detach().flatten(0, -2).abs().amax(dim=0)
         peaks[layer] = torch.maximum(peak, peaks.get(layer, peak))
 
     hooks = [layer.register_forward_pre_hook(record_peaks) for layer in linears.values()]
     run(model)
     for hook in hooks:
         hook.remove()
-    for name, layer in linears.items():
-        if layer in peaks:
-            model.set_submodule(name, Int8Linear(layer, peaks[layer]))
-    return model.to(dtype)
+    return {name: peaks[layer] for name, layer in linears.items() if layer in peaks}
 
 
 class Int8Linear(nn.Module):
@@ -48,11 +53,10 @@ class Int8Linear(nn.Module):
     `X W' = (X * s) (W / s)'`, with `s = min(1, quantile(peaks) / peaks) ** _MIGRATION_STRENGTH`.
     """
 
-    def __init__(self, linear: nn.Linear, peaks: Tensor) -> None:
-        """`peaks` are the largest magnitudes seen in each input channel."""
+    def __init__(self, weight: Tensor, bias: Tensor | None, peaks: Tensor) -> None:
         super().__init__()
         smoothing = (peaks.quantile(_OUTLIER_QUANTILE).clamp(min=1e-3) / peaks).clamp(max=1) ** _MIGRATION_STRENGTH
-        weight = linear.weight.detach() / smoothing
+        weight = weight.detach() / smoothing
         self._smoothing = smoothing.numpy()
         # Without VNNI, pairs of products are summed in 16 bits, which weights of 8 bits would overflow.
         limit = 127 if cpu_has("avx512_vnni", "avx_vnni") else 63
@@ -61,19 +65,22 @@ class Int8Linear(nn.Module):
         integers = (weight / self._scales[:, None]).round().to(torch.int8)
         self._is_fast = has_int8()
         self._integers = torch.ops.onednn.qlinear_prepack(integers, None) if self._is_fast else integers.float()
-        self._bias = np.zeros(len(weight), np.float32) if linear.bias is None else linear.bias.detach().numpy()
+        self._bias = np.zeros(len(weight), np.float32) if bias is None else bias.detach().numpy()
         # Some models, such as T5, look at the type of a layer's weights.
         self.weight = nn.Parameter(torch.empty(0), requires_grad=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.reshape(-1, inputs.shape[-1]).contiguous()
+        return self.of_rows(inputs.reshape(-1, inputs.shape[-1])).view(*inputs.shape[:-1], -1)
+
+    def of_rows(self, rows: Tensor) -> Tensor:
+        rows = rows.detach().contiguous()
         integers = np.empty((round_up(len(rows), _ROW_MULTIPLE), rows.shape[1]), np.uint8)
         integers[len(rows) :] = _INPUT_ZERO
         scales = np.empty(len(rows), np.float32)
         _quantize_rows(_bits(rows), self._smoothing, integers, scales)
-        outputs = self._multiply(torch.from_numpy(integers), inputs.dtype)[: len(rows)]
+        outputs = self._multiply(torch.from_numpy(integers), rows.dtype)[: len(rows)]
         _scale_and_add(_bits(outputs), scales, self._bias)
-        return outputs.view(*inputs.shape[:-1], -1)
+        return outputs
 
     def _multiply(self, integers: Tensor, dtype: torch.dtype) -> Tensor:
         if not self._is_fast:

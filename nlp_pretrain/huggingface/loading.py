@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -14,8 +14,8 @@ from unittest.mock import patch
 
 import torch
 import transformers
-from huggingface_hub import constants, get_session, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.errors import GatedRepoError
+from huggingface_hub import constants, get_session, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import is_protobuf_available, is_sentencepiece_available
 
@@ -58,6 +58,15 @@ def cached_file(name: str, file: str) -> Path | None:
     repository, revision = hub_name(name)
     path = Path(name, file) if os.path.isdir(name) else try_to_load_from_cache(repository, file, revision=revision)
     return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
+
+
+def fetch_file(name: str, file: str) -> Path | None:
+    """As `cached_file`, for one that Transformers doesn't download itself."""
+    if not os.path.isdir(name):
+        repository, revision = hub_name(name)
+        with loading_errors(name), suppress_warnings(), suppress(EntryNotFoundError):
+            hf_hub_download(repository, file, revision=revision, local_files_only=is_cached_and_offline(name))
+    return cached_file(name, file)
 
 
 def load_description(name: str, role: str = "teacher") -> tuple[Any, "transformers.PreTrainedTokenizerBase"]:

@@ -1,8 +1,9 @@
 """Running a loaded transformer over sequences of subwords, of any length."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from ..errors import PretrainError, brief
 from .alignment import Window, special_tokens, windows
 from .hardware import cpu_has, torch_device
 from .loading import LoadedModel, suppress_warnings
-from .precision import select_precision
+from .precision import Probe, select_precision
 
 # All four are in subwords. Attention's cost grows with the window, and a student sees only a few words around it.
 _WINDOW = 256
@@ -39,34 +40,65 @@ class Transformer:
         # RoBERTa spends two of its positions on padding.
         positions = getattr(self._model.config, "max_position_embeddings", 0) - 2
         limit = min(_WINDOW, self._tokenizer.model_max_length, positions if positions > 0 else _WINDOW)
-        self._window = limit - len(self._prefix) - len(self._suffix)
+        self.window = limit - len(self._prefix) - len(self._suffix)
         self._n_parallel = min(threads, _MAX_PARALLEL_BATCHES) if gpu_id < 0 else 1
         self._executor = ThreadPoolExecutor(self._n_parallel)
 
     def calibrate(self, subwords: Ids) -> None:
         """Choose the precision, and convert the model, using the first of these subwords. Call it once."""
-        subwords = subwords[:_PROBE_SUBWORDS]
-        size = min(len(subwords), self._window, 128)
-        rows = list(subwords[: len(subwords) // size * size].reshape(-1, size))
         with self._inference():
             self._model, self.precision = select_precision(
-                self._model.to(self.device), self.precision, lambda model: torch.cat(self._predict(model, rows))
+                self._model.to(self.device), self.precision, self.probe(subwords)
             )
+
+    def probe(self, subwords: Ids) -> Probe:
+        """A function that runs a model on the first of these subwords."""
+        subwords = subwords[:_PROBE_SUBWORDS]
+        size = min(len(subwords), self.window, 128)
+        rows = list(subwords[: len(subwords) // size * size].reshape(-1, size))
+        return lambda model: torch.cat(self._predict(model, rows))
 
     def states(self, texts: Sequence[Ids]) -> list[NDArray[np.float32]]:
         """Each text's hidden states, (n_subwords, hidden_size), in the calibrated precision."""
         pieces = self._windows(texts)
         with self._inference():
-            outputs = self._predict_bucketed([texts[text][window.context] for text, window in pieces])
+            outputs = self._bucketed(
+                [texts[text][window.context] for text, window in pieces], partial(self._predict, self._model)
+            )
         width = outputs[0].shape[1] if outputs else self._model.config.hidden_size
         states = [np.empty((len(ids), width), np.float32) for ids in texts]
         for (text, window), output in zip(pieces, outputs, strict=True):
             states[text][window.output] = output[window.output_in_context]
-        if not all(np.isfinite(rows).all() for rows in states):
-            raise PretrainError(
-                f'The teacher\'s states are not finite in {self.precision}. Set its precision = "fp32".'
-            )
-        return states
+        return [_checked(rows, self.precision) for rows in states]
+
+    @property
+    def n_prefix(self) -> int:
+        return len(self._prefix)
+
+    def pooled(
+        self,
+        texts: Sequence[Ids],
+        layers: Sequence[int],
+        pool: Callable[[torch.Tensor], torch.Tensor],
+        max_length: int | None,
+    ) -> NDArray[np.float32]:
+        """(n_texts, n_layers, width), by `pool` of each text's states at these layers, with its special tokens.
+
+        A text is cut to one window, and to `max_length` with those tokens. Layer -1 is the model's output.
+        """
+        n_special = len(self._prefix) + len(self._suffix)
+        rows = [ids[: min(self.window, (max_length or _WINDOW) - n_special)] for ids in texts]
+
+        def predict(batch: Sequence[Ids]) -> list[torch.Tensor]:
+            with torch.no_grad():
+                output = self._model(**self._inputs(batch), output_hidden_states=set(layers) != {-1})
+            states = torch.stack([output[0] if each == -1 else output.hidden_states[each] for each in layers], dim=1)
+            return [
+                pool(each[:, : len(row) + n_special]) for each, row in zip(states.cpu().float(), batch, strict=True)
+            ]
+
+        with self._inference():
+            return _checked(np.stack(self._bucketed(rows, predict)), self.precision)
 
     def training_states(self, texts: Sequence[Ids]) -> torch.Tensor:
         """All the texts' hidden states, (n_subwords, hidden_size), from one batch, with their gradients' graph."""
@@ -83,10 +115,12 @@ class Transformer:
             torch.cuda.empty_cache()
 
     def _windows(self, texts: Sequence[Ids]) -> list[tuple[int, Window]]:
-        return [(text, window) for text, ids in enumerate(texts) for window in windows(len(ids), self._window)]
+        return [(text, window) for text, ids in enumerate(texts) for window in windows(len(ids), self.window)]
 
-    def _predict_bucketed(self, rows: Sequence[Ids]) -> list[NDArray[np.float32]]:
-        """`_predict` in batches of similar lengths, to minimise padding."""
+    def _bucketed(
+        self, rows: Sequence[Ids], predict: Callable[[Sequence[Ids]], list[torch.Tensor]]
+    ) -> list[NDArray[np.float32]]:
+        """`predict` in batches of similar lengths, to minimise padding."""
         size = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
         order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
         batches = []
@@ -94,9 +128,7 @@ class Transformer:
             count = max(1, size // (len(rows[order[0]]) + 2))
             batches.append(order[:count])
             del order[:count]
-        results = self._executor.map(
-            lambda batch: self._predict(self._model, [rows[index] for index in batch]), batches
-        )
+        results = self._executor.map(lambda batch: predict([rows[index] for index in batch]), batches)
         by_index = {
             index: output.numpy()
             for batch, outputs in zip(batches, results, strict=True)
@@ -113,19 +145,28 @@ class Transformer:
 
     def _forward(self, model: torch.nn.Module, rows: Sequence[Ids]) -> torch.Tensor:
         """(n_rows, longest, hidden_size), with special tokens and padding."""
+        states: torch.Tensor = model(**self._inputs(rows))[0]
+        return states
+
+    def _inputs(self, rows: Sequence[Ids]) -> dict[str, torch.Tensor]:
         n_special = len(self._prefix) + len(self._suffix)
         lengths = np.array([len(row) + n_special for row in rows])
         mask = np.arange(lengths.max()) < lengths[:, None]
         ids = np.full(mask.shape, self._tokenizer.pad_token_id or 0, np.int64)
         ids[mask] = [number for row in rows for number in (*self._prefix, *row.tolist(), *self._suffix)]
         inputs = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
-        states: torch.Tensor = model(**{name: each.to(self.device) for name, each in inputs.items()})[0]
-        return states
+        return {name: each.to(self.device) for name, each in inputs.items()}
 
     @contextmanager
     def _inference(self) -> Iterator[None]:
         with torch_threads(self._threads // self._n_parallel), model_errors("on the corpus"):
             yield
+
+
+def _checked(states: NDArray[np.float32], precision: str) -> NDArray[np.float32]:
+    if not np.isfinite(states).all():
+        raise PretrainError(f'The teacher\'s states are not finite in {precision}. Set its precision = "fp32".')
+    return states
 
 
 @contextmanager

@@ -4,16 +4,23 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import spacy
 from thinc.api import Config
 
 from ..config.load import parse_config
+from ..config.pipeline import require_vectors
+from ..config.schema import RunSettings, validate
+from ..config.trained import is_trained_pipeline, load_trained_pipeline
 from ..errors import ConfigError
-from ..events import Emit, Notice, RunWarning
+from ..events import Emit, Notice, RunWarning, ignore
+from ..labels import read_labels
+from .auto_teacher import AUTO, choose_teacher
+from .components import component_of
 from .options import InitOptions
 from .pipeline import new_pipeline_config, user_pipeline_config
 from .sourced import sourced_pipeline_config
 from .sources import absolute, is_same_path, names_pipeline
-from .teachers import SpacyTeacher, check_encoder, suggested_encoder
+from .teachers import SpacyTeacher, check_encoder
 from .tok2vec import tok2vec_config
 from .transformer import model_config, names_model, user_transformer_config
 from .user_config import has_transformer
@@ -31,6 +38,9 @@ def make_config(options: InitOptions, emit: Emit) -> str:
     else:
         _check_options(options, is_source_trained, is_teacher_trained)
     options = _with_absolute_paths(options)
+    if options.vectors is None and options.train and options.teacher and not (is_teacher_trained or options.source):
+        options = replace(options, vectors="teacher")
+    _check_vectors(options, is_trained=is_source_trained or is_source_model, emit=emit)
     for name in (
         options.train,
         options.dev,
@@ -57,16 +67,44 @@ def make_config(options: InitOptions, emit: Emit) -> str:
     else:
         text = user_pipeline_config(options.source, options, teacher, emit)
     # Last, since it is the slowest check.
-    if options.teacher and not teacher:
+    if options.teacher == AUTO and not teacher:
+        text = _with_chosen_teacher(text, options, emit)
+    elif options.teacher and not teacher:
         check_encoder(options.teacher, emit)
     if options.source is not None and options.preset != "small":
         emit(Notice("With --from, the preset sets only the budget."))
     if options.train and "encoding" in options.reading:
         emit(RunWarning("The raw text is read with the same run.encoding as the labels."))
     if options.train and not options.teacher:
-        encoder = suggested_encoder(Config().from_str(text)["nlp"]["lang"])
-        emit(Notice(f"With --teacher {encoder}, the same labels usually give a much better pipeline."))
+        emit(Notice("With --teacher auto, the same labels usually give a much better pipeline."))
     return text
+
+
+def _with_chosen_teacher(text: str, options: InitOptions, emit: Emit) -> str:
+    config = Config().from_str(text)
+    components = (component_of(name, block) for name, block in config["components"].items())
+    kinds = [each.kind for each in components if each]
+    docs = []
+    if options.train and options.source is None and all(kind.is_classifier for kind in kinds):
+        run = validate(RunSettings, dict(options.reading), "run")
+        docs = read_labels(options.train, None, spacy.blank(config["nlp"]["lang"]), run, ignore, kinds=kinds).train
+        kinds = [replace(kind, categories=tuple(sorted({name for doc in docs for name in doc.cats}))) for kind in kinds]
+    return text.replace(f'model = "{AUTO}"', f'model = "{choose_teacher(config["nlp"]["lang"], kinds, docs, emit)}"')
+
+
+def _check_vectors(options: InitOptions, *, is_trained: bool, emit: Emit) -> None:
+    if not options.has_vectors:
+        return
+    if is_trained:
+        raise ConfigError("--vectors is for a new pipeline or a config. A trained one keeps those that it has.")
+    if (name := options.teacher if options.vectors == "teacher" else options.vectors) is None:
+        raise ConfigError(
+            "--vectors teacher needs --teacher. Or name a model, as in --vectors FacebookAI/roberta-base."
+        )
+    if is_trained_pipeline(name):
+        require_vectors(load_trained_pipeline(name).vocab, f"--vectors takes them from {name}")
+    elif name != options.teacher:
+        check_encoder(name, emit, "--vectors")
 
 
 def _refuse_supervision(options: InitOptions) -> None:
@@ -112,4 +150,11 @@ def _with_absolute_paths(options: InitOptions) -> InitOptions:
         return str(Path(name).resolve()) if name and os.path.isdir(name) else name
 
     train, dev = (path and absolute(path) for path in (options.train, options.dev))
-    return replace(options, source=resolved(options.source), teacher=resolved(options.teacher), train=train, dev=dev)
+    return replace(
+        options,
+        source=resolved(options.source),
+        teacher=resolved(options.teacher),
+        vectors=options.vectors if options.vectors in ("teacher", "none") else resolved(options.vectors),
+        train=train,
+        dev=dev,
+    )

@@ -34,6 +34,7 @@ class InitOptions:
     train: str | None = None
     dev: str | None = None
     teacher: str | None = None
+    vectors: str | None = None
     preset: str = "small"
     # Settings of `[run]` that say how files are read.
     reading: Mapping[str, Any] = field(default_factory=dict)
@@ -57,6 +58,10 @@ class InitOptions:
         return cls(
             pipeline=names, reading={key: value for key, value in reading.items() if value is not None}, **others
         )
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.vectors not in (None, "none")
 
     @property
     def size(self) -> Preset:

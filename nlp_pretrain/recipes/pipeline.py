@@ -34,7 +34,7 @@ def new_pipeline_config(options: InitOptions, teacher: SpacyTeacher | None, emit
     components = with_unique_names(supervision.components() if factories is None else supervision.requested(factories))
     if not components and teacher:
         raise ConfigError(
-            f"The teacher {teacher.name} has no trainable component of a factory that init writes.\n"
+            f"The teacher {teacher.name} has no trainable component of a kind that init writes.\n"
             "Name those that are to learn its annotations, as in --pipeline ner."
         )
     supervision.labels.read_for(components)
@@ -53,7 +53,7 @@ def new_pipeline_config(options: InitOptions, teacher: SpacyTeacher | None, emit
     why += " and the labels annotate" if why and teacher and options.train else ""
     emit(Notice(f"Components: {', '.join(each.name for each in components)}{why}."))
     if teacher and (others := teacher.other_names()):
-        emit(Notice(f"Not carried over from the teacher, being rule-based or of another factory: {', '.join(others)}."))
+        emit(Notice(f"Not carried over from the teacher, being rule-based or of another kind: {', '.join(others)}."))
     supervision.report(components, emit)
     fitted = [supervision.labels.fit(each, emit) for each in components]
     return new_pipeline("pipeline", lang, fitted, options, segmenter)

@@ -27,6 +27,7 @@ def new_pipeline(
     """The whole config for components that share a new tok2vec."""
     paths = {"train": options.train, "dev": options.dev} if task == "pipeline" else {}
     values = {"lang": lang, "components": components, "preset": options.size, "paths": paths, "segmenter": segmenter}
+    values["vectors"] = options.has_vectors
     pipeline = _render("pipeline.cfg.j2", task=task, listens=True, **values)
     place = {"component": "tok2vec", "layer": "", "corpus": "corpora.pretrain"}
     return add_recipe(task, pipeline, place, options.size.width, options)
@@ -34,7 +35,7 @@ def new_pipeline(
 
 def standalone_component(component: Component) -> str:
     """The sections of a component that has its own tok2vec."""
-    return _render("component.cfg.j2", task="pipeline", listens=False, component=component)
+    return _render("component.cfg.j2", task="pipeline", listens=False, vectors=False, component=component)
 
 
 def add_recipe(task: Task, pipeline: str, place: Mapping[str, str], width: int, options: InitOptions) -> str:
@@ -44,13 +45,16 @@ def add_recipe(task: Task, pipeline: str, place: Mapping[str, str], width: int, 
     peak = float(f"{0.01 * min(1, 96 / width) ** 0.5:.2g}")
     minutes = options.size.minutes * (_TEACHER_TIME_FACTORS[task] if options.teacher else 1)
     values = {"peak": peak, "minutes": minutes, "teacher": options.teacher, "reading": options.reading}
+    values["vectors"] = options.vectors if options.has_vectors else None
     text = _render("recipe.cfg.j2", task=task, pipeline=pipeline.strip(), **values, **place)
     load_settings(Config().from_str(text, interpolate=False), {}, use_environment=False)
     return text
 
 
 def transformer_pipeline(model: str, lang: str, components: Sequence[Component]) -> str:
-    return _render("transformer_pipeline.cfg.j2", task="transformer", model=model, lang=lang, components=components)
+    return _render(
+        "transformer_pipeline.cfg.j2", task="transformer", vectors=False, model=model, lang=lang, components=components
+    )
 
 
 def transformer_recipe(model: str, pipeline: str, options: InitOptions) -> str:

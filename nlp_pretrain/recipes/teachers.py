@@ -67,24 +67,20 @@ def has_extra() -> bool:
     return all(map(importlib.util.find_spec, ["torch", "transformers"]))
 
 
-def check_encoder(name: str, emit: Emit) -> None:
+def check_encoder(name: str, emit: Emit, option: str = "--teacher") -> None:
     """A config may be written on one machine and run on another, so a missing extra is never an error."""
     if not names_model(name):
         problem = (
             "it is no trained spaCy pipeline or Hugging Face model" if os.path.exists(name) else "it does not exist"
         )
         raise ConfigError(
-            f"--teacher {name}: {problem}.\n"
+            f"{option} {name}: {problem}.\n"
             "Give a model's name, such as google-bert/bert-base-cased, or a folder with config.json or config.cfg."
         )
     if has_extra():
         encoder.check_encoder(name)
     else:
         emit(RunWarning(f"A teacher needs an extra, so {name} is not checked. {install_extra('teacher')}"))
-
-
-def suggested_encoder(lang: str) -> str:
-    return "FacebookAI/roberta-base" if lang == "en" else "FacebookAI/xlm-roberta-base"
 
 
 def choose_language(

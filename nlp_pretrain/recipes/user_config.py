@@ -6,7 +6,7 @@ from typing import Any
 
 from thinc.api import Config
 
-from ..config.components import tok2vec_place
+from ..config.components import tok2vec_place, vector_switches
 from ..config.load import ConfigSource, load_training_settings
 from ..config.tree import Section, assign, inline_references, lookup
 from ..config.upgrade import OUR_READER
@@ -26,6 +26,12 @@ class UserConfig:
     place: dict[str, str]
 
     def text(self, task: Task, options: InitOptions) -> str:
+        if options.has_vectors:
+            if not (switches := vector_switches(self.written)):
+                raise ConfigError("--vectors: no layer in the config has a setting for static vectors.")
+            for block, key in switches:
+                block[key] = True
+            self.written["paths"]["vectors"], self.written["initialize"]["vectors"] = None, "${paths.vectors}"
         pipeline = f"# From here on, it is your config.\n{sections_text(self.written)}"
         width = width_of(self.interpolated["components"][self.place["component"]])
         return add_recipe(task, pipeline, self.place, width, options)

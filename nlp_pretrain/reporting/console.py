@@ -193,9 +193,12 @@ class ConsoleFormatter:
         self._write("")
         if event.was_already_finished:
             self._write(f"This run is already finished ({summary['stop_reason']}): {totals}", "good")
-            self._write("To train further, change that limit. To start afresh, add --overwrite.")
+            change = "set --run.max_words" if summary["stop_reason"] == "converged" else "change that limit"
+            self._write(f"To train further, {change}. To start afresh, add --overwrite.")
         else:
             self._write(f"Finished ({summary['stop_reason']}): {totals}", "good")
+        if summary["stop_reason"] == "converged":
+            self._write("It stopped here, since more passes over the same texts would add nothing.")
         if (test := summary["test"]) and test["loss"] is not None:
             accuracy = "" if test["accuracy"] is None else f", accuracy {test['accuracy']:.1%}"
             self._write(f"Test loss with the best weights: {test['loss']:.4f}{accuracy}", "good")

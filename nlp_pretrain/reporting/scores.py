@@ -41,6 +41,8 @@ def score_table(summary: Mapping[str, Any]) -> Table:
     ]
     note = _SCORED_ON.get(pipeline["scored_on"], "").format(pipeline["scored_texts"])
     note += " (± one standard error)" if note and errors else ""
+    if "last_fit" in summary["stages"]:
+        note += ". The pipeline learned them too, after this"
     return Table(["", *columns, "words/s"], rows, note)
 
 

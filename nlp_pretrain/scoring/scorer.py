@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,7 +32,7 @@ from .spans import score_entities, score_sentences, score_span_group
 from .tokens import score_attribute, score_features, score_trees
 
 # For the keys of cached scores. Raise it when the same predictions would get other scores.
-VERSION = 2
+VERSION = 3
 _GROUPS = 200
 # A scorer that we don't know has to run again for each group.
 _GROUPS_WITH_OTHER_SCORERS = 20
@@ -63,8 +65,26 @@ class Scorer:
         self._kinds = kinds
         self._pipes: dict[str, Any] = {name: pipe for name, pipe in nlp.pipeline if hasattr(pipe, "score")}
         self._classifiers = classifiers_of(nlp)
+        # spaCy's score for several categories is the AUC, which is high even if no text ever gets a category.
+        weights = self.configured_weights
+        if (
+            "cats_score" in weights
+            and "cats_macro_f" not in weights
+            and any(not each.is_exclusive for each in self._classifiers.values())
+        ):
+            weights["cats_score"] = weights["cats_macro_f"] = weights["cats_score"] / 2
         self._counters = {name: _counters(pipe, self._classifiers.get(name)) for name, pipe in self._pipes.items()}
         self._max_groups = _GROUPS_WITH_OTHER_SCORERS if None in self._counters.values() else _GROUPS
+
+    def with_thresholds_of(self, nlp: Language) -> "Scorer":
+        """For the predictions of a pipeline whose classifiers have thresholds of their own."""
+        own = classifiers_of(nlp)
+        scorer = copy(self)
+        scorer._classifiers = {
+            name: replace(each, threshold=own.get(name, each).threshold) for name, each in self._classifiers.items()
+        }
+        scorer._counters = {name: _counters(pipe, scorer._classifiers.get(name)) for name, pipe in self._pipes.items()}
+        return scorer
 
     def score(self, predicted: Sequence[Example], components: Collection[str] | None = None) -> Estimate:
         """For these components, or for all. Of two that give the same metric, the later stands, as in spaCy."""

@@ -23,6 +23,8 @@ class Stage(Generic[T]):
     share: float
     # Collective. It gives its key to `StageContext.cached`, since that may depend on what it has loaded.
     run: Callable[[StageContext], T]
+    # An earlier stage, whose unused time it gets too.
+    inherits: str | None = None
 
 
 class StageRunner:
@@ -35,6 +37,7 @@ class StageRunner:
         self._runtime = runtime
         self._cache = cache
         self._n_shown = 0
+        self._unused: dict[str | None, float] = {}
 
     def run(self, stage: Stage[T], later: Sequence[Stage[Any]] = ()) -> T:
         """Collective. The `later` stages are only counted."""
@@ -45,7 +48,7 @@ class StageRunner:
         context = StageContext(
             name=stage.name,
             title=stage.title,
-            share=stage.share,
+            share=stage.share + self._unused.get(stage.inherits, 0.0),
             settings=self._settings,
             runtime=self._runtime,
             cache=self._cache,
@@ -53,5 +56,7 @@ class StageRunner:
             is_continued=self.is_continued,
         )
         result = stage.run(context)
+        if summary := self.record.summaries.get(stage.name):
+            self._unused[stage.name] = max(0.0, context.share - summary["seconds"] / context.run_seconds)
         self.finished.append(stage.name)
         return result

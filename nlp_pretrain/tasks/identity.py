@@ -10,7 +10,7 @@ from ..config.schema import RunSettings
 from ..config.tree import flatten
 from ..data.corpus import Corpus
 
-_RUN_KEYS = {"mask_rate", "accumulate", "clip_global_norm"}
+_RUN_KEYS = {"mask_rate", "accumulate", "clip_global_norm", "vectors"}
 
 
 class Identified(Protocol):

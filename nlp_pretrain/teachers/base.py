@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 
 from ..annotation import Kind
+from ..annotation.raw_text import RawText
 from ..config.schema import TeacherSettings
 from ..config.trained import Origin
 from ..stages import StageContext
 from ..training.task import Runtime
+
+# The last two are for lack of time.
+FitOutcome = Literal["done", "cut_short", "not_started"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +29,19 @@ class TeacherRequest:
     # The labels to train on, and a digest of them.
     examples: Sequence[Example]
     examples_digest: str
+    # The labels that the run chooses by, and a digest of them if they are held out, and so are learned in the end.
+    scored: Sequence[Example]
+    held_out_digest: str | None
+    # Whether an encoder's own weights may stay frozen, under a linear head or with adapters.
+    may_freeze: bool
     # Whether its own labels are turned into those of the examples.
     maps_labels: bool
     # These take time: the student's pipeline, initialised from the examples, and some of the raw text.
     student: Callable[[], Language]
     raw_sample: Callable[[], list[Doc]]
+    # The texts that it will be given to annotate, of which there will be no more than so many words.
+    raw_text: Callable[[], RawText | None]
+    max_raw_words: float
     runtime: Runtime
     threads: int
 
@@ -39,6 +51,8 @@ class Teacher(Protocol):
 
     # What it can teach, by the name of the student's component.
     kinds: dict[str, Kind]
+    # By the same names: the user's labels that it never gives.
+    lacks: dict[str, list[str]]
     # For `meta.json`.
     origin: Origin
     # Digests for the run's identity: of the model as it was given, and of the config files or code that run it.
@@ -50,11 +64,13 @@ class Teacher(Protocol):
     lang: str | None
     # The pipeline whose vocab its Docs are on, and whose scorers suit them.
     nlp: Language
-    # Of its weights, in bytes.
-    size: int
 
-    def fit(self, stage: StageContext) -> bool:
-        """Collective: learn from the labels. It returns False if the stage's time ran out first."""
+    @property
+    def size(self) -> int:
+        """Of its weights, in bytes."""
+
+    def fit(self, stage: StageContext) -> FitOutcome:
+        """Collective: learn from the labels."""
 
     @property
     def key(self) -> str:

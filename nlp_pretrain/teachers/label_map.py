@@ -1,5 +1,6 @@
 """Turning a teacher's labels into the user's, by where the two fall on the labelled texts."""
 
+import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -36,8 +37,12 @@ class LabelMap:
         return self.kind, changes, None if self.keeps_others else sorted(self.scheme)
 
     @property
+    def lacking(self) -> list[str]:
+        return sorted(self.scheme - set(self.names.values()))
+
+    @property
     def has_differences(self) -> bool:
-        return any(old not in self.scheme for old in self.names) or not self.scheme <= set(self.names.values())
+        return any(old not in self.scheme for old in self.names) or bool(self.lacking)
 
     def apply(self, doc: Doc) -> None:
         labels = set(self.kind.output_labels(doc)) - self.scheme
@@ -51,13 +56,15 @@ class LabelMap:
             "mapped": [f"{old} to {new}" for old, new in names if new and new != old],
             "kept": [old for old, new in names if new == old],
             "dropped": [old for old, new in names if not new],
-            "it lacks your": sorted(self.scheme - set(self.names.values())),
+            "it lacks your": self.lacking,
         }
         return "; ".join(f"{what} {some_names(labels, 12)}" for what, labels in groups.items() if labels)
 
 
 def labelled_sample(docs: Sequence[Doc], kind: Kind) -> list[Doc]:
+    """Shuffled, since a file may be sorted by its labels."""
     docs = [doc for doc in docs if kind.is_in(doc)]
+    random.Random(0).shuffle(docs)
     return docs[: 1 + sum(1 for _ in takewhile(_SAMPLE_WORDS.__gt__, accumulate(map(len, docs))))]
 
 

@@ -11,7 +11,7 @@ from ..events import Emit, Notice, RunWarning
 from ..inference.annotator import PipelineAnnotator
 from ..stages import StageContext
 from ..utils.files import digest
-from .base import Teacher, TeacherRequest
+from .base import FitOutcome, Teacher, TeacherRequest
 from .label_map import LabelMap, labelled_sample, match_labels
 
 
@@ -24,7 +24,6 @@ class PipelineTeacher(Teacher):
         self.lang = self.nlp.lang
         self.origin = pipeline_origin(request.name)
         self.fingerprint = str(self.origin["digest"])
-        self.size = 0
         sources = source_digests(pipeline_code(self.nlp))
         self.setup = digest(sources)
         self._code = code_path_digest() if sources else None
@@ -35,6 +34,7 @@ class PipelineTeacher(Teacher):
         _compare_tokens(plain, docs, emit)
         self.kinds = {name: kind for name, kind in request.kinds.items() if any(map(kind.is_in, docs))}
         self._maps: list[LabelMap] = []
+        self.lacks = {}
         references = [example.reference for example in request.examples]
         for name, kind in list(self.kinds.items()):
             sample = labelled_sample(references, kind)
@@ -47,11 +47,17 @@ class PipelineTeacher(Teacher):
                 emit(RunWarning(f"The teacher's labels for {name} are too unlike yours: {found.describe()}."))
             elif request.maps_labels and not (kind.is_classifier and _n_classifiers(request) > 1):
                 self._maps.append(found)
+                if kind.has_chosen_labels and found.lacking:
+                    self.lacks[name] = found.lacking
                 if found.has_differences:
                     emit(Notice(f"Of the teacher's labels for {name}, {found.describe()}"))
 
-    def fit(self, stage: StageContext) -> bool:
-        return True
+    def fit(self, stage: StageContext) -> FitOutcome:
+        return "done"
+
+    @property
+    def size(self) -> int:
+        return len(self.nlp.to_bytes())
 
     @property
     def key(self) -> str:

@@ -20,7 +20,11 @@ _EVALUATION_COST = 0.4
 _GRACE_SECONDS = 2
 # After fewer steps, weights are little better than their initial values.
 _MIN_USEFUL_STEPS = 20
-_SETTING_OF_REASON = {"max_epochs": "--pretraining.max_epochs", "min_learn_rate": "the schedule's min_rate"}
+_SETTING_OF_REASON = {
+    "max_epochs": "--pretraining.max_epochs",
+    "converged": "--run.max_words",
+    "min_learn_rate": "the schedule's min_rate",
+}
 
 
 class Budget:
@@ -35,6 +39,9 @@ class Budget:
         self._max_epochs = settings.pretraining.max_epochs
         self._max_words = run.max_words
         self._max_steps = run.max_steps
+        # A budget in words or steps is used in full.
+        may_end_early = run.max_minutes and not (run.max_words or run.max_steps)
+        self._enough_words = sizes.enough_words if may_end_early else math.inf
         self._max_minutes = run.max_minutes
         self._patience = run.patience
         self._plateaus = plateaus
@@ -49,6 +56,7 @@ class Budget:
             "max_words": self._max_words and progress.words >= self._max_words,
             "max_steps": self._max_steps and progress.step >= self._max_steps,
             "max_epochs": progress.epoch >= self._max_epochs,
+            "converged": progress.words >= self._enough_words,
             "patience": self._patience and losses and len(losses) - losses.index(min(losses)) > self._patience,
             "min_learn_rate": any(plateau.is_exhausted(losses) for plateau in self._plateaus),
             # However long preparation took, a run makes one step, so that it has weights to give.
@@ -75,6 +83,7 @@ class Budget:
         shares = [
             epochs / self._max_epochs,
             (progress.words + next_words / 2) / self._max_words if self._max_words else 0,
+            (progress.words + next_words / 2) / self._enough_words,
             (progress.step + bool(next_words) / 2) / self._max_steps if self._max_steps else 0,
             self._share_of_time(progress) * (1 + next_words / 2 / max(progress.words, 1)),
         ]
@@ -86,6 +95,7 @@ class Budget:
         words_left = min(
             (self._max_epochs - progress.epoch) * self._sizes.epoch,
             self._max_words - progress.words if self._max_words else math.inf,
+            self._enough_words - progress.words,
             (self._max_steps - progress.step) * self._sizes.step if self._max_steps else math.inf,
             progress.words * (1 / share_of_time - 1) if share_of_time else math.inf,
         )
@@ -109,7 +119,7 @@ class Budget:
         """Of the time that is left after preparation, less an estimate for the last validation and the test."""
         if not self._max_minutes:
             return 0.0
-        allowed = 60 * self._max_minutes - progress.prepare_seconds
+        allowed = (60 * self._max_minutes - progress.prepare_seconds) * self._sizes.share_of_time
         if allowed <= 0:
             return 1.0
         evaluation = _EVALUATION_COST * self._final_words * progress.seconds / max(progress.words, 1)

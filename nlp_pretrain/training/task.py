@@ -1,5 +1,6 @@
 """What the trainer needs of whatever it trains."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,6 +48,10 @@ class DataSizes:
     test: int
     # Where epochs are shorter than this, only some of them end with a validation and a save.
     min_valid_interval: int = 0
+    # Of the time that is left after preparation. The rest is for `Task.finish`.
+    share_of_time: float = 1.0
+    # Training on more would add nothing.
+    enough_words: float = math.inf
 
 
 class TaskOptimizer(Protocol):
@@ -128,6 +133,10 @@ class Task(ABC, Generic[BatchT]):
     def state_dict_bytes(self) -> int:
         """How large the state dict is once the optimizer has made a step."""
         return self.optimizer.state_dict_bytes()
+
+    def finish(self, words: int) -> bool:
+        """Collective, once a run has ended after so many words. It returns whether its exporter has a new result."""
+        return False
 
     @abstractmethod
     def export(self) -> bytes:

@@ -134,8 +134,8 @@ def test_a_config_saved_on_windows(project, encoding):
 def test_the_saved_config_runs_again_whatever_its_paths_hold(project):
     corpus = project.write("a$b %c--d é/corpus.jsonl", project.corpus.read_bytes())
     project.run({"paths.raw_text": str(corpus), "pretraining.max_epochs": 2})
-    for name in ("config.cfg", "train.cfg"):
-        assert load_config(project.out / name).interpolate()["corpora"]["pretrain"]["path"] == str(corpus)
+    for name, path in {"config.cfg": str(corpus), "train.cfg": None}.items():
+        assert load_config(project.out / name).interpolate()["corpora"]["pretrain"]["path"] == path
     assert load_settings(project.out / "config.cfg", {}).pretraining.max_epochs == 2
 
 

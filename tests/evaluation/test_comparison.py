@@ -186,8 +186,8 @@ def test_no_point_of_a_curve_has_seen_more_labels_than_it_has(tmp_path, monkeypa
     monkeypatch.setattr(curve, "run", lambda *arguments: seen.append(run(*arguments)["pipeline"]))
     result = evaluate(project, curve=True)["curve"]
     assert (result["method"], [point["examples"] for point in result["points"]]) == ("runs", [10, 20])
-    # Of five words each, less those that are held out.
-    assert [(each["human_labelled_words"] // 5 + each["scored_texts"], each["scored_on"]) for each in seen] == [
+    # Of five words each. Those that are held out are learned in the end.
+    assert [(each["human_labelled_words"] // 5, each["scored_on"]) for each in seen] == [
         (10, "held_out"),
         (20, "held_out"),
     ]

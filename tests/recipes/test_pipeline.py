@@ -95,7 +95,7 @@ def test_the_components_follow_from_the_labels_and_can_be_trained(init, files):
     assert (result.run.task, result.run.max_minutes, result.run.save_every_minutes) == ("pipeline", 10, 1)
     assert (result.config["paths"]["train"], result.config["paths"]["dev"]) == (str(files / "all.spacy"), None)
     assert "teacher" not in result.text.replace(str(files), "") and 'spacy.load("out/pipeline")' in result.text
-    assert "--teacher FacebookAI/xlm-roberta-base" in result.said and "lowered from 30 to 1" in result.said
+    assert "--teacher auto" in result.said and "lowered from 30 to 1" in result.said
     spancat = result.config["components"]["spancat"]
     assert (spancat["spans_key"], spancat["suggester"]["sizes"]) == ("my$key", [1, 2, 3, 4])
     nlp = spacy.util.load_model_from_config(load_config_from_str(result.text), auto_fill=True)
@@ -105,7 +105,7 @@ def test_the_components_follow_from_the_labels_and_can_be_trained(init, files):
 def test_a_table_gives_an_exclusive_classifier(init, files):
     result = init(train="table.csv", dev="other.csv")
     assert result.config["nlp"]["pipeline"] == ["tok2vec", "textcat"] and "Language: en" in result.said
-    assert result.config["paths"]["dev"] == str(files / "other.csv") and "FacebookAI/roberta-base" in result.said
+    assert result.config["paths"]["dev"] == str(files / "other.csv") and "--teacher auto" in result.said
 
 
 def test_a_spacy_teacher_gives_its_language_and_trainable_components(init, files):
@@ -203,3 +203,13 @@ def test_the_command_takes_the_settings_that_its_errors_name(tmp_path, monkeypat
     assert load_config_from_str(piped.stdout)["run"]["text_field"] == "avis" and "Components: textcat" in piped.stderr
     written = CliRunner().invoke(app, ["init", str(tmp_path / "new.cfg"), *words])
     assert written.stdout.splitlines()[-1].startswith("Next: nlp-pretrain")
+
+
+def test_auto_names_an_encoder_for_the_language_and_its_vectors_are_the_default(init, monkeypatch):
+    monkeypatch.setattr(teachers, "has_extra", lambda: False)
+    monkeypatch.setattr("nlp_pretrain.recipes.auto_teacher.has_extra", lambda: False)
+    result = init(teacher="auto", train="table.csv", lang="de")
+    assert result.run.teacher.model.endswith("multilingual-MiniLM-L12-v2") and result.run.vectors == "teacher"
+    assert "include_static_vectors = true" in result.text and "TextCatReduce" in result.text
+    plain = init(teacher="auto", train="table.csv", vectors="none")
+    assert plain.run.teacher.model.endswith("all-MiniLM-L6-v2") and "include_static_vectors = false" in plain.text

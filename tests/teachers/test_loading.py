@@ -62,12 +62,14 @@ def test_a_cached_model_loads_without_the_hub_and_none_is_sent_for_conversion(mo
             raise OSError("no route")
         return SimpleNamespace(status_code=status)
 
-    def from_pretrained(name, *, local_files_only):
+    def from_pretrained(name, *, local_files_only, revision):
         return local_files_only, os.environ["DISABLE_SAFETENSORS_CONVERSION"]
 
     monkeypatch.setattr(loading, "get_session", lambda: SimpleNamespace(head=head))
     monkeypatch.setattr(loading.constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(loading, "try_to_load_from_cache", lambda name, file: "path" if "cached" in name else None)
+    monkeypatch.setattr(
+        loading, "try_to_load_from_cache", lambda name, file, revision: __file__ if "cached" in name else None
+    )
     monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
     kind = SimpleNamespace(from_pretrained=from_pretrained)
     assert loading._from_pretrained(kind, f"org/cached-{status}") == (status != 200, "1")

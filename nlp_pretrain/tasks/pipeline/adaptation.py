@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from spacy.language import Language
 from spacy.training import Example
 
-from ...annotation.entities import add_entities
+from ...annotation import kind_named
 from ...config.load import Settings
 from ...config.trained import Origin, pipeline_origin
 from ...errors import some_names
@@ -56,7 +56,7 @@ def open_original(nlp: Language, components: Components, settings: Settings, lab
         return original
     emit(Notice(f"Your labels have no {some_names(kept_types)}, so the pipeline keeps its own of those"))
     for doc, own in zip(docs, original.running(recognizers).annotate(docs), strict=True):
-        add_entities(doc, own, kept_types)
+        kind_named("ner").take_labels(doc, own, kept_types)
     scored = {span.label_ for example in labels.valid for span in example.reference.ents}
     for example in labels.valid:
         example.reference.user_data[UNSCORED_TYPES] = sorted(set(kept_types) - scored)

@@ -40,15 +40,19 @@ class Judge:
     def _of_teacher(self, chosen: Fit) -> Iterator[tuple[str, str]]:
         if (teacher := self.results.teacher) is None:
             return
-        if self.results.fine_tuning is False:
+        if self.results.fine_tuning == "cut_short":
             yield (
                 "fine_tuning_cut_short",
                 "The teacher's fine-tuning was cut short by the time budget. "
                 "Raise --run.max_minutes, or choose a smaller teacher.",
             )
         advice = "Choose one that knows this language, or give it more labels or more time."
+        if self.results.fine_tuning == "not_started":
+            advice = "Raise --run.max_minutes, or choose a smaller one."
         if teacher.rejection:
             yield "teacher_not_used", f"{teacher.rejection} It was not used. {advice}"
+        elif teacher.untaught:
+            yield "teacher_not_used", f"The teacher was not used for {some_names(teacher.untaught)}. {advice}"
         elif self._has_weak_teacher():
             yield "weak_teacher", f"The teacher has learned little: it is no clear gain on the labels alone. {advice}"
         elif gap := self._gap(teacher.estimate, chosen.estimate):
@@ -103,7 +107,9 @@ class Judge:
             )
 
     def _better_fit(self, student: Fit) -> Fit | None:
-        fits = filter(None, [student, self.results.baseline, self.results.first_fit])
+        # One that lacks some of the components can't stand in for the student.
+        earlier = filter(None, [self.results.baseline, self.results.first_fit])
+        fits = [student, *(fit for fit in earlier if set(fit.roles.trained) == set(student.roles.trained))]
         leader = max(fits, key=lambda fit: self.scorer.lead(fit.estimate, student.estimate))
         return None if leader is student else leader
 

@@ -59,6 +59,8 @@ class PipelineExporter:
         self._speed: float | None = None
         self._best: Fit | None = None
         self._chosen: Fit | None = None
+        # The chosen one, once it has learned the held-out labels too.
+        self._last: Fit | None = None
         self._clean_copies: dict[str, Student] = {}
 
     def set_best(self, state_dict: StateDict, words: int) -> None:
@@ -73,22 +75,32 @@ class PipelineExporter:
         self._chosen = (self._with_source(best) if is_worse else None) or self._judge.choose(best)
         self.has_changed = True
 
+    @property
+    def chosen(self) -> Fit | None:
+        return self._chosen
+
+    def set_last_fit(self, fit: Fit, summary: StageSummary) -> None:
+        self._last = fit
+        self._stages["last_fit"] = summary
+        self.has_changed = True
+
     def write(self, folder: Path) -> None:
         assert self._chosen
-        nlp = self._clean_copy(self._chosen).nlp
+        nlp = self._clean_copy(self._last or self._chosen).nlp
         teacher = self._results.teacher
         nlp.meta["performance"] = self._chosen.estimate.scores
         nlp.meta[ORIGIN_KEY] = {
             "version": __version__,
             "teacher": teacher.origin if teacher and not teacher.rejection and self._model_labelled_words else None,
             "sources": self._inputs.original.origins,
-            "human_labelled_words": self._labels.words,
+            "human_labelled_words": self._human_labelled_words,
             "model_labelled_words": self._model_labelled_words,
             "scored_on": self._scored_on,
             "scored_texts": len(self._examples),
+            "scored_before_last_fit": self._last is not None,
             "standard_errors": self._chosen.estimate.errors(),
         }
-        write_pipeline(nlp, folder, self._labels, self._inputs.settings)
+        write_pipeline(nlp, folder, self._inputs.settings)
         self.has_changed = False
 
     def add_results(self, summary: TaskSummary) -> None:
@@ -128,7 +140,7 @@ class PipelineExporter:
             "agreement": {key: self._agreement.scores[key] for key in self._scorer.weights(self._agreement)} or None,
             "words_per_second": self._speed,
             "teacher_words_per_second": round(taught["words"] / max(taught["seconds"], 1e-9)) if taught else None,
-            "human_labelled_words": self._labels.words,
+            "human_labelled_words": self._human_labelled_words,
             "model_labelled_words": self._model_labelled_words,
         }
 
@@ -141,15 +153,22 @@ class PipelineExporter:
         return self._judge.warnings(self._best, self._chosen, self._source, self._source_changes())
 
     @property
+    def _human_labelled_words(self) -> int:
+        if self._chosen and not self._chosen.roles.trained:
+            return 0
+        return self._labels.words + (sum(map(len, self._labels.valid)) if self._last else 0)
+
+    @property
     def _model_labelled_words(self) -> int:
         annotated = self._results.annotation
-        has_learned = self._chosen and self._chosen.name not in ("baseline", "first_fit") and self._chosen.roles.trained
+        has_learned = self._chosen and not self._chosen.is_earlier and self._chosen.roles.trained
         return annotated.words if annotated and has_learned else 0
 
     def _measure(self, student: Student) -> Fit:
         predict, annotations = self._task.predict, self._task.held_out_annotations
         predicted = predict(self._examples)
-        estimate = self._scorer.score(predicted)
+        self._task.tune_thresholds()
+        estimate = self._task.scorer.score(predicted)
         # As in validation, held-out annotations add to a few held-out labels, but not to a development set.
         if self._scored_on == "held_out":
             predicted = predicted + predict(annotations)
@@ -175,7 +194,6 @@ class PipelineExporter:
             return None
         fit = replace(best, name="source", description="the pipeline that it started from", roles=roles)
         copy = self._build(fit, is_clean=False)
-        copy.load(fit.weights_file, fit.values)
         return replace(
             fit, estimate=self._scorer.score(scoring.predict(scoring.annotate_with(copy.nlp), self._examples))
         )
@@ -185,7 +203,6 @@ class PipelineExporter:
         return label_changes(self._source_findings or {}, self._findings) if is_adapted else {}
 
     def _clean_copy(self, fit: Fit) -> Student:
-        """One that has never run, so that its strings don't grow with the raw text, or depend on restarts."""
         if fit.name not in self._clean_copies:
             self._clean_copies = {fit.name: self._build(fit, is_clean=True)}
         copy = self._clean_copies[fit.name]
@@ -193,15 +210,6 @@ class PipelineExporter:
         return copy
 
     def _build(self, fit: Fit, *, is_clean: bool) -> Student:
-        is_earlier = fit.name in ("baseline", "first_fit")
-        sample = self._labels.train if is_earlier else self._sample
-        student = self._task.student
         return rebuild_student(
-            student,
-            fit.roles,
-            sample,
-            self._labels,
-            self._inputs.settings,
-            is_student=not is_earlier,
-            is_clean=is_clean,
+            self._task.student, fit, self._sample, self._labels, self._inputs.settings, is_clean=is_clean
         )

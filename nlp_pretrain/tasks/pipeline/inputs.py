@@ -1,10 +1,11 @@
 """A pipeline run's inputs, read and matched to each other. All that can be refused is refused here."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 from spacy.language import Language
@@ -13,6 +14,7 @@ from spacy.util import get_lang_class
 from thinc.api import Model
 from threadpoolctl import threadpool_limits
 
+from ...annotation.raw_text import RawText
 from ...annotation.segments import chunks
 from ...annotation.selection import annotation_order
 from ...checkpoint.manager import PreviousRun
@@ -22,6 +24,7 @@ from ...config.pipeline import NoTok2Vec, build_nlp, build_pipeline, locate_laye
 from ...config.tree import lookup
 from ...data.cache import Cache
 from ...data.corpus import Corpus, read_spans
+from ...data.prepare import open_corpus
 from ...engines.device import use_device
 from ...errors import ConfigError
 from ...events import Emit, Notice, RunWarning, ignore
@@ -39,6 +42,8 @@ from .student import build_student
 _SAMPLE_WORDS = 2000
 # A narrower network gains little from BLAS's threads, and on a busy machine they make it many times as slow.
 _MIN_THREADED_WIDTH = 192
+# For each word of a budget in words, which counts the student's.
+_ANNOTATED_PER_WORD = 0.5
 _MULTILINGUAL = ("xx", "mul")
 
 
@@ -60,31 +65,43 @@ class Inputs:
     teacher: Teacher | None
     roles: Roles
     identity: RunIdentity
+    # How they were read, which a continued run must keep to.
+    choices: dict[str, bool]
 
     @property
     def components(self) -> Components:
         return self.roles.components
 
-    @property
-    def word_budget(self) -> float:
-        """The student's."""
-        run = self.settings.run
-        step_words = run.student.batch_words * run.accumulate * run.workers
-        return min(run.max_words or math.inf, (run.max_steps or math.inf) * step_words)
+
+def word_budget(settings: Settings) -> float:
+    """The student's."""
+    run = settings.run
+    step_words = run.student.batch_words * run.accumulate * run.workers
+    return min(run.max_words or math.inf, (run.max_steps or math.inf) * step_words)
+
+
+def annotation_budget(settings: Settings) -> float:
+    return settings.run.teacher.max_words or _ANNOTATED_PER_WORD * word_budget(settings)
 
 
 @contextmanager
 def open_inputs(
-    settings: Settings, runtime: Runtime, previous: PreviousRun, *, reads_text: bool = True
+    settings: Settings,
+    runtime: Runtime,
+    previous: PreviousRun,
+    tokenized: Mapping[str, Path] | None = None,
+    *,
+    reads_text: bool = True,
 ) -> Iterator[Inputs]:
-    """Collective. Leaving it frees the teacher, and puts the device and the threads back as they were."""
+    """Collective. `tokenized` has the corpora's folders, if they are read already. Leaving it frees the teacher."""
     comm, emit = runtime.comm, runtime.emit
     has_text = bool(settings.reader.get("path", True))
     _check_settings(settings, has_text=has_text)
     has_text &= reads_text
     machine_threads = settings.run.threads or available_cpus()
     threads = max(1, machine_threads // comm.local_world_size)
-    choices = comm.run_on_main(lambda: previous.stages.get("choices", {}))
+    earlier = comm.run_on_main(lambda: previous.stages.get("choices", {}))
+    choices = {name: earlier.get(name, True) for name in ("checks_labels", "maps_labels", "may_freeze")}
     with ExitStack() as resources:
         resources.enter_context(use_device(runtime.gpu_id, lookup(settings.config, "training.gpu_allocator")))
         resources.enter_context(threadpool_limits(threads))
@@ -94,7 +111,7 @@ def open_inputs(
         nlp, tok2vec = _build_nlp(settings)
         components = Components(nlp, settings)
         kinds = components.known_kinds(components.learners)
-        labels = load_labels(settings, nlp, list(kinds.values()), emit, is_checked=choices.get("checks_labels", True))
+        labels = load_labels(settings, nlp, list(kinds.values()), emit, is_checked=choices["checks_labels"])
         labelled = [name for name in components.learners if labels.annotates(components.kinds[name])]
         original = open_original(nlp, components, settings, labels, emit)
         if unusable := [name for name in components.frozen if name not in components.sourced]:
@@ -106,6 +123,8 @@ def open_inputs(
         read_text = cache(
             partial(read_on_each_machine, settings, nlp, runtime, store, previous.corpora, machine_threads)
         )
+        if tokenized:
+            read_text = cache(partial(open_corpus, settings, nlp, store, tokenized))
         teacher = None
         if name := settings.run.teacher.model:
             emit(Notice(f"Loading the teacher, {name}"))
@@ -116,7 +135,12 @@ def open_inputs(
                 labelled=labelled,
                 examples=labels.train,
                 examples_digest=labels.train_digest,
-                maps_labels=choices.get("maps_labels", True),
+                scored=labels.valid,
+                held_out_digest=labels.valid_digest if labels.valid_source == "held_out" else None,
+                may_freeze=choices["may_freeze"],
+                raw_text=lambda: RawText(read_text(), labels.train, list(kinds.values())) if has_text else None,
+                max_raw_words=annotation_budget(settings),
+                maps_labels=choices["maps_labels"],
                 student=partial(_initialised, settings, components, labels, labelled, nlp),
                 raw_sample=lambda: (
                     _raw_sample(read_text()) if has_text else [each.predicted for each in labels.train[:100]]
@@ -150,6 +174,7 @@ def open_inputs(
             teacher=teacher,
             roles=roles,
             identity=run_identity(settings, nlp, components, labels, corpora, teacher),
+            choices=choices,
         )
 
 

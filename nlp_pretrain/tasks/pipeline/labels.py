@@ -39,7 +39,7 @@ _MAX_STREAMED = 100_000
 @dataclass(frozen=True, kw_only=True)
 class Labels:
     train: list[Example]
-    # Never trained on, by the student or by the teacher.
+    # Nothing is trained on them before it is scored.
     valid: list[Example]
     valid_source: Literal["dev", "held_out"] | None
     augmenter: Augmenter | None

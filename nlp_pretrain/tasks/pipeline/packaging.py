@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from spacy.language import Language
+from spacy.pipeline import MultiLabel_TextCategorizer
 from spacy.tokens import DocBin
 from spacy.training import Example
+from spacy.vectors import Vectors
 from spacy.vocab import Vocab, create_vocab
 
 from ...annotation.store import is_raw_text
@@ -14,7 +16,7 @@ from ...config.handoff import PATH_KEY, drop_raw_text
 from ...config.load import Settings
 from ...config.tree import assign, config_text, leaves, lookup
 from .labels import Labels
-from .roles import Roles
+from .results import Fit
 from .student import Student, build_student
 
 # spaCy infers the shapes of layers from this many.
@@ -23,25 +25,34 @@ _SHAPE_EXAMPLES = 10
 
 def rebuild_student(
     student: Student,
-    roles: Roles,
+    fit: Fit,
     sample: Sequence[Example],
     labels: Labels,
     settings: Settings,
     *,
-    is_student: bool,
-    is_clean: bool,
+    is_clean: bool = False,
+    for_training: bool = False,
 ) -> Student:
-    """An untrained copy of the student or of an earlier fit, which was initialised from `sample`."""
+    """A copy with the weights of the student, which was initialised from `sample`, or of an earlier fit.
+
+    A clean one has never run, so that its strings don't grow with the raw text, or depend on restarts.
+    """
     # Counting the labels again would take seconds.
-    if label_data := student.label_data if is_student else None:
-        sample = sample[:_SHAPE_EXAMPLES]
+    label_data = None if fit.is_earlier else student.label_data
+    sample = labels.train if fit.is_earlier else sample[:_SHAPE_EXAMPLES] if label_data else sample
     vocab = student.nlp.vocab
     if is_clean:
         vocab = create_vocab(student.nlp.lang, student.nlp.Defaults)
+        if settings.has_own_vectors:
+            # The original would bring its strings along, which are those of the raw text.
+            vectors = student.nlp.vocab.vectors
+            vocab.vectors = Vectors(name=vectors.name).from_bytes(vectors.to_bytes(exclude=["strings"]))
         labelled = [example for example in sample if not is_raw_text(example)]
         copies = _copies_on(vocab, labelled)
         sample = [example if is_raw_text(example) else next(copies) for example in sample]
-    return build_student(settings, roles, sample, vocab, label_data=label_data, for_training=False)
+    copy = build_student(settings, fit.roles, sample, vocab, label_data=label_data, for_training=for_training)
+    copy.load(fit.weights_file, fit.values)
+    return copy
 
 
 def _copies_on(vocab: Vocab, examples: Sequence[Example]) -> Iterator[Example]:
@@ -52,7 +63,7 @@ def _copies_on(vocab: Vocab, examples: Sequence[Example]) -> Iterator[Example]:
         yield copy
 
 
-def write_pipeline(nlp: Language, folder: Path, labels: Labels, settings: Settings) -> None:
+def write_pipeline(nlp: Language, folder: Path, settings: Settings) -> None:
     # These are for `spacy train`, and differ in each process.
     nlp.meta.pop("_sourced_vectors_hashes", None)
     nlp.to_disk(folder)
@@ -62,6 +73,9 @@ def write_pipeline(nlp: Language, folder: Path, labels: Labels, settings: Settin
 def _portable_config(nlp: Language, settings: Settings) -> str:
     """Without the raw text's reader, and without the paths that only training needs."""
     config = nlp.config.copy()
+    for name, pipe in nlp.components:
+        if isinstance(pipe, MultiLabel_TextCategorizer):
+            config["components"][name]["threshold"] = pipe.cfg["threshold"]
     drop_raw_text(config, settings)
     needed_to_load = str([config["nlp"], config["components"]])
     for name, value in list(leaves(config)):

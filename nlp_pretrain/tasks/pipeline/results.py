@@ -1,11 +1,13 @@
 """What the stages of a pipeline run return. Scores are on the labels that the run chooses by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...annotation.store import AnnotatedCorpus
 from ...config.trained import Origin
 from ...optim.base import StateDict
 from ...scoring import Estimate
+from ...teachers.base import FitOutcome
 from ...training.task import Task
 from .roles import Roles
 
@@ -22,6 +24,11 @@ class Fit:
     weights_file: bytes
     estimate: Estimate
 
+    @property
+    def is_earlier(self) -> bool:
+        """Whether it is from a stage before the student's, and so knows only the labels."""
+        return self.name in ("baseline", "first_fit")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TeacherReport:
@@ -29,6 +36,8 @@ class TeacherReport:
     estimate: Estimate | None
     # Why it does not annotate, if it doesn't.
     rejection: str | None
+    # The components for which it is worse than what the run has without it, and which it therefore doesn't teach.
+    untaught: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +45,7 @@ class Results:
     """A field for each stage, by its name. That of one which has not run is None."""
 
     baseline: Fit | None = None
-    # Whether it had all the time that it needed.
-    fine_tuning: bool | None = None
+    fine_tuning: FitOutcome | None = None
     teacher: TeacherReport | None = None
     # The tok2vec's weights.
     pretraining: bytes | None = None

@@ -69,7 +69,7 @@ def fit(inputs: Inputs, examples: Sequence[Example], weights: bytes | None, seed
 
 
 @contextmanager
-def fine_tuned_teacher(folder: RunFolder, settings: Settings, gpu_id: int) -> Iterator[Teacher]:
+def stored_teacher(folder: RunFolder, settings: Settings, gpu_id: int) -> Iterator[Teacher]:
     """The run's teacher as it annotated. One that was fitted gets its weights from the cache."""
     identity = _identity(folder)
     with open_inputs(settings, gpu_id, identity) as inputs:

@@ -64,6 +64,13 @@ class Student:
     def nlp(self) -> Language:
         return self.pipeline.nlp
 
+    @property
+    def tunable(self) -> dict[str, Any]:
+        """The classifiers of several categories whose threshold the user has not set."""
+        pipes = {name: self.nlp.get_pipe(name) for name in self.roles.trained if name in self.roles.supervised}
+        multilabel = (name for name, pipe in pipes.items() if type(pipe) is MultiLabel_TextCategorizer)
+        return {name: pipes[name] for name in multilabel if self.nlp.get_pipe_config(name)["threshold"] == 0.5}
+
     def weights_file(self) -> bytes:
         # The rate is an attribute that is saved too, and each step sets it anew.
         set_dropout_rate(self.pipeline.saved, 0.0)
@@ -75,7 +82,8 @@ class Student:
         to_numpy = parameters.ops.to_numpy
         values = {f"values/{each.name}": to_numpy(each.view(parameters.values)).copy() for each in parameters.tensors}
         shims = {f"shims/{i}": np.frombuffer(shim.to_bytes(), np.uint8) for i, shim in enumerate(parameters.shims)}
-        return values | shims
+        thresholds = {f"thresholds/{name}": np.array(pipe.cfg["threshold"]) for name, pipe in self.tunable.items()}
+        return values | shims | thresholds
 
     def check_layers(self) -> None:
         """Refuse to go on if a component has replaced a layer, since the new one would never be trained."""
@@ -109,6 +117,8 @@ class Student:
         for tensor in parameters.tensors:
             tensor.view(parameters.values)[...] = parameters.ops.asarray(state_dict[f"values/{tensor.name}"])
         parameters.update_host_layers()
+        for name, pipe in self.tunable.items():
+            pipe.cfg["threshold"] = float(state_dict.get(f"thresholds/{name}", 0.5))
         for index, shim in enumerate(parameters.shims):
             shim.from_bytes(state_dict[f"shims/{index}"].tobytes())
 
@@ -132,6 +142,9 @@ def build_student(
     fix_random_seed(settings.seed)
     with config_errors("The pipeline"):
         nlp = load_model_from_config(_student_config(settings), vocab=vocab, auto_fill=True)
+    # In a fit on the labels alone, a new component that only a teacher teaches has nothing to take its labels from.
+    for name in set(components.learners) - {*components.sourced, *roles.trained}:
+        nlp.disable_pipe(name)
     for name, pipe in nlp.pipeline:
         has_labels = name in components.sourced or lookup(settings.config, f"initialize.components.{name}.labels")
         if isinstance(pipe, EditTreeLemmatizer):

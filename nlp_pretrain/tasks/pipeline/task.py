@@ -22,10 +22,11 @@ from ...errors import ConfigError, InputError
 from ...events import TrainingStarted
 from ...jit.thread_pool import ThreadPool
 from ...objectives import Objective
-from ...optim.base import FlatOptimizer, GradNorm, PendingGradNorm, StateDict
+from ...optim.base import FlatOptimizer, GradNorm, PendingGradNorm
 from ...optim.build import build_optimizer
 from ...optim.registered import create_adamw
 from ...optim.schedules import Scheduler, create_warmup_decay
+from ...scoring.thresholds import best_threshold
 from ...training.task import DataSizes, Split, Task
 from ...utils.files import digest
 from ...utils.stats import LossStats
@@ -71,6 +72,8 @@ class PipelineTask(Task[ExampleBatch]):
     has_steady_loss = False
     # Adds the results of the whole run to a summary. The exporter knows them.
     add_results: Callable[[TaskSummary], None] | None = None
+    # Collective: what follows the training, given the words that it has had.
+    last_stage: Callable[[int], None] | None = None
     # From `setup` on.
     optimizer: FlatOptimizer
 
@@ -87,6 +90,7 @@ class PipelineTask(Task[ExampleBatch]):
         self.identity = inputs.identity
         self.scorer = scoring.open_scorer(student.nlp, labels.train, labels.valid)
         self._settings = settings
+        self._labels = labels
         self._runtime = runtime
         self._comm = comm = runtime.comm
         self._cache = inputs.cache
@@ -95,7 +99,7 @@ class PipelineTask(Task[ExampleBatch]):
         self._pool = inputs.pool
         self._blas_threads = inputs.blas_threads
         if student.parameters.shims and comm.world_size > 1:
-            raise ConfigError("This pipeline has torch kinds, whose gradients workers can't share. Use one worker.")
+            raise ConfigError("This pipeline has torch layers, whose gradients workers can't share. Use one worker.")
         chosen = Hyperparameters.choose(inputs, student, has_annotations=bool(annotated))
         self._thinc_optimizer = create_adamw(create_warmup_decay(chosen.learn_rate), beta2=0.98, use_averages=False)
         self.scheduler = Scheduler(self._thinc_optimizer)
@@ -114,6 +118,7 @@ class PipelineTask(Task[ExampleBatch]):
             if annotated
             else []
         )
+        self._held_out_probabilities = [text.cats for text in annotated.held_out] if annotated else []
         # A few held-out labels would choose by chance, so agreement with the annotations counts as well.
         self.valid = labels.valid + ([] if labels.valid_source == "dev" else self.held_out_annotations)
         is_noisy = self.valid and labels.valid_source != "dev"
@@ -172,19 +177,30 @@ class PipelineTask(Task[ExampleBatch]):
         self._anchor.pull(self._thinc_optimizer.learn_rate)
         return self.optimizer.step()
 
-    def zero_grad(self) -> None:
-        self.optimizer.zero_grad()
-
     def evaluate(self, batches: Iterator[ExampleBatch]) -> LossStats:
-        estimate = self.scorer.score(self.predict(self.valid if list(batches) else []))
+        if examples := self.valid if list(batches) else []:
+            self.tune_thresholds()
+        estimate = self.scorer.score(self.predict(examples))
         if not estimate.metrics:
             return LossStats()
         overall = estimate.weighted(self.scorer.weights(estimate))
         return LossStats(loss=1 - overall, tokens=1, correct=overall, guesses=1)
 
+    def tune_thresholds(self) -> None:
+        """For the present weights, on the labels that the run chooses by and on the held-out annotations."""
+        for pipe in self.student.tunable.values():
+            docs = [example.predicted for example in self.predict([*self._labels.valid, *self.held_out_annotations])]
+            truths = [*(example.reference.cats for example in self._labels.valid), *self._held_out_probabilities]
+            scores, targets = (
+                [[cats.get(name, np.nan) for name in pipe.labels] for cats in each]
+                for each in ([doc.cats for doc in docs], truths)
+            )
+            pipe.cfg["threshold"] = best_threshold(np.array(scores), np.array(targets))[0] if docs else 0.5
+            self.scorer = self.scorer.with_thresholds_of(self.student.nlp)
+
     def predict(self, examples: Sequence[Example]) -> list[Example]:
         """They are kept until the weights change, since a new best state is scored again for its export."""
-        key = digest(*(array.tobytes() for array in self.student.values().values()))
+        key = digest(*(each.tobytes() for name, each in self.student.values().items() if "thresholds/" not in name))
         known = self._predictions = {key: self._predictions.get(key, {})}
         new = [example for example in examples if example not in known[key]]
         annotate = scoring.annotate_with(self.student.nlp)
@@ -201,14 +217,10 @@ class PipelineTask(Task[ExampleBatch]):
     def has_finite_weights(self) -> bool:
         return self.student.parameters.are_finite()
 
-    def state_dict(self) -> StateDict:
-        return self.optimizer.state_dict()
-
-    def load_state_dict(self, state_dict: StateDict) -> None:
-        self.optimizer.load_state_dict(state_dict)
-
-    def state_dict_bytes(self) -> int:
-        return self.optimizer.state_dict_bytes()
+    def finish(self, words: int) -> bool:
+        if self.last_stage:
+            self.last_stage(words)
+        return bool(self.last_stage)
 
     def export(self) -> bytes:
         return self.student.weights_file()

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from ...checkpoint.schema import CorpusIdentity
 from ...config.load import Settings
-from ...data.cache import Cache
+from ...data.cache import TARGETS_KIND, Cache
 from ...data.corpus import Corpus, Part
 from ...data.sampler import Sampler
 from ...events import Notice
 from ...objectives.teacher import StateSettings, TeacherStates
-from ...teachers.states import CACHE_KIND, open_encoder
+from ...teachers.states import open_encoder
 from ...teachers.states.target_cache import TargetCache
 from ...teachers.states.target_writer import EncodeLimits, TargetWriter, cache_key
 from ...training.task import Runtime
@@ -69,7 +69,7 @@ class TeacherStage:
             for part in corpus.train
             if part.name in previous and previous[part.name].token_digest == part.provenance.token_digest
         }
-        with cache.locked_folder(CACHE_KIND, cache_key(self._teacher, self._encoder, corpus)) as folder:
+        with cache.locked_folder(TARGETS_KIND, cache_key(self._teacher, self._encoder, corpus)) as folder:
             writer = TargetWriter(self._teacher, self._encoder, corpus, folder, self._runtime.emit)
             target_caches = writer.run(self._limits(corpus), previous_words)
         words = {part.name: target_cache.words for part, target_cache in target_caches.items()}

@@ -16,7 +16,7 @@ from .text import read_text
 
 
 @contextmanager
-def open_task(settings: Settings, runtime: Runtime, previous: PreviousRun) -> Iterator[Task]:
+def open_task(settings: Settings, runtime: Runtime, previous: PreviousRun, tokenized: object = None) -> Iterator[Task]:
     """Collective."""
     with needs_extra():
         from ...engines.masked_lm.loading import describe_masked_lm

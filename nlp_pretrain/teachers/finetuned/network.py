@@ -1,7 +1,7 @@
 """The transformer with its heads: the loss of a batch, and the annotation of Docs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from ...huggingface.cpu_layers import cpu_layers
 from ...huggingface.hardware import has_bf16
 from ...huggingface.loading import LoadedModel
+from ...huggingface.precision import Probe
 from ...huggingface.transformer import Transformer
+from .adapters import low_rank_adapters
 from .batching import Batch, batch_targets
 from .heads.base import Head
 from .prediction import Prediction
@@ -26,6 +28,7 @@ class EncoderWithHeads(nn.Module):
         self.heads = nn.ModuleList(heads)
         self.transformer = transformer
         self._heads = heads
+        self._has_autocast = False
         self._tokenizer = loaded.tokenizer
         # Embeddings stay frozen: few of their rows would be trained, and those would drift away from the rest.
         for name, module in self.encoder.named_modules():
@@ -38,18 +41,24 @@ class EncoderWithHeads(nn.Module):
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     @contextmanager
-    def training_mode(self) -> Iterator[None]:
+    def training_mode(self, adapter_probe: Probe | None) -> Iterator[None]:
+        """With a probe, which calibrates int8, adapters are trained in place of the linear layers."""
         device = self.transformer.device
-        self.train()
-        dtype = torch.bfloat16 if has_bf16(device) else torch.float32
-        with cpu_layers(self.encoder, dtype) if device.type == "cpu" else nullcontext():
+        # Adapters take their speed from int8, and their own products are small.
+        self._has_autocast = has_bf16(device) and not adapter_probe
+        with ExitStack() as swaps:
+            if adapter_probe:
+                swaps.enter_context(low_rank_adapters(self.encoder.eval(), adapter_probe))
+            if device.type == "cpu":
+                swaps.enter_context(cpu_layers(self.encoder, torch.bfloat16 if self._has_autocast else torch.float32))
+            self.train()
             yield
 
     def loss(self, batch: Batch, recipe: Recipe) -> Tensor:
         """The sum of the heads' losses. Masks and dropout come from torch's global generators."""
         device = self.transformer.device
         texts = [self._mask([word for each in text for word in each.words], recipe.mask_rate) for text in batch]
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
+        with torch.autocast(device.type, torch.bfloat16, enabled=self._has_autocast):
             subword_states = self.transformer.training_states([flatten(text) for text in texts])
         states = nn.functional.dropout(pool_words(subword_states.float(), texts), recipe.dropout)
         lengths = [len(text) for text in texts]

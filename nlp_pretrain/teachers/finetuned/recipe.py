@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...annotation import Kind, kind_named
 from ...config.schema import TeacherSettings
+from ...huggingface.hardware import cpu_has, has_int8
 
 # Raise it with any change to this package that alters the weights or the annotations, since both are cached.
 RECIPE_VERSION = 3
@@ -13,6 +14,12 @@ RECIPE_VERSION = 3
 _BASE_WORDS = 8000
 _BASE_WIDTH = 768
 _MAX_LEARN_RATE = 3e-4
+# What fine-tuning reaches in fp32 on a core with AVX2, the power of the cores that it grows with, and on a modest GPU.
+_CORE_FLOPS = 65e9
+_SCALING = 0.8
+_GPU_FLOPS = 5e12
+_ADAPTER_GAIN = 1.8
+_MIN_STEPS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,3 +70,27 @@ def choose_recipe(settings: TeacherSettings, kinds: Sequence[Kind], *, width: in
 
 def _clip(value: float, low: int, high: int) -> int:
     return max(low, min(high, round(value)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What fits into a stage's time."""
+
+    has_adapters: bool
+    # None if too few steps fit to learn anything.
+    epochs: int | None
+
+
+def plan_training(recipe: Recipe, *, flops: float, n_words: int, seconds: float, threads: int, on_gpu: bool) -> Plan:
+    """For an epoch of so many `flops`. It goes by the hardware's features and not by timing, so that it repeats.
+
+    Where the machine is slower than that, the schedule follows the clock.
+    """
+    speed = _GPU_FLOPS if on_gpu else _CORE_FLOPS * threads**_SCALING * (1.5 if cpu_has("avx512_f") else 1)
+    full = seconds * speed / flops * (1 if on_gpu or not cpu_has("avx512_bf16") else 3 if cpu_has("amx_bf16") else 1.5)
+    adapted = seconds * speed / flops * (1.5 * _ADAPTER_GAIN if cpu_has("avx512_vnni", "avx_vnni") else _ADAPTER_GAIN)
+    has_adapters = full < min(recipe.epochs, adapted) and has_int8() and not on_gpu
+    epochs = adapted if has_adapters else full
+    if epochs < 1 and epochs * n_words < _MIN_STEPS * recipe.batch_words:
+        return Plan(has_adapters=has_adapters, epochs=None)
+    return Plan(has_adapters=has_adapters, epochs=_clip(min(epochs, recipe.epochs), 1, recipe.epochs))

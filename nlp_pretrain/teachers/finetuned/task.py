@@ -17,12 +17,13 @@ from ...data.sampler import StepBatches
 from ...errors import PretrainError
 from ...events import TrainingStarted
 from ...huggingface.transformer import model_errors
-from ...optim.base import GradNorm, StateDict
+from ...optim.base import GradNorm
 from ...optim.registered import create_adamw
 from ...optim.schedules import Scheduler, create_warmup_decay
 from ...optim.torch_adam import TorchAdam
 from ...training.task import DataSizes, Split, Task
 from ...utils.stats import LossStats
+from .adapters import RATE_FACTOR, is_adapter
 from .batching import Batch, Example, epoch_batches
 from .network import EncoderWithHeads
 from .recipe import Recipe
@@ -43,6 +44,7 @@ class FineTuningTask(Task[_SeededBatch]):
 
     test_digest = None
     has_steady_loss = False
+    optimizer: TorchAdam
 
     def __init__(self, network: EncoderWithHeads, examples: Sequence[Example], recipe: Recipe, key: str) -> None:
         """`key` is a digest of all that the training depends on."""
@@ -54,8 +56,8 @@ class FineTuningTask(Task[_SeededBatch]):
         settings = create_adamw(schedule, recipe.weight_decay, beta2=0.98, use_averages=False)
         factors = {
             name: recipe.head_learn_rate / recipe.learn_rate for name in self._parameters if name.startswith("heads.")
-        }
-        self._optimizer = TorchAdam(
+        } | dict.fromkeys(filter(is_adapter, self._parameters), RATE_FACTOR)
+        self.optimizer = TorchAdam(
             settings, self._parameters, recipe.max_gradient_norm, scales_loss=False, rate_factors=factors
         )
         self.scheduler = Scheduler(settings)
@@ -87,12 +89,9 @@ class FineTuningTask(Task[_SeededBatch]):
         return LossStats(value, 1)
 
     def optimizer_step(self) -> GradNorm:
-        if (norm := self._optimizer.step()) is None:
+        if (norm := self.optimizer.step()) is None:
             raise self._diverged()
         return norm
-
-    def zero_grad(self) -> None:
-        self._optimizer.zero_grad()
 
     def evaluate(self, batches: Iterator[_SeededBatch]) -> LossStats:
         return LossStats()
@@ -103,15 +102,6 @@ class FineTuningTask(Task[_SeededBatch]):
 
     def has_finite_weights(self) -> bool:
         return all(each.isfinite().all() for each in self._parameters.values())
-
-    def state_dict(self) -> StateDict:
-        return self._optimizer.state_dict()
-
-    def load_state_dict(self, state_dict: StateDict) -> None:
-        self._optimizer.load_state_dict(state_dict)
-
-    def state_dict_bytes(self) -> int:
-        return 3 * sum(each.nbytes for each in self._parameters.values())
 
     def export(self) -> bytes:
         """The weights are large, and the state has them."""

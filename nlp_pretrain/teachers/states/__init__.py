@@ -8,9 +8,6 @@ if TYPE_CHECKING:
     from ...objectives.teacher import StateSettings
     from .encoder import Encoder
 
-# The kind of its entries in the cache.
-CACHE_KIND = "teacher"
-
 
 def open_encoder(settings: "StateSettings", gpu_id: int, threads: int) -> "Encoder":
     with needs_extra():

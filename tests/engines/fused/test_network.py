@@ -60,11 +60,11 @@ def test_gradients_match_finite_differences_under_dropout(project, vectors, name
         for tensor in store.tensors:
             values, gradient = tensor.view(store.values), tensor.view(gradients) / 0.1
             norm, before, losses = np.linalg.norm(gradient), values.copy(), []
-            for step in (0.004, -0.004):
+            for step in (0.001, -0.001):
                 values[...] = before + step * gradient / norm
                 losses.append(engine.train(batch, 1.0).loss)
             values[...] = before
-            assert (losses[0] - losses[1]) / 0.008 == pytest.approx(norm, rel=0.03), tensor.name
+            assert (losses[0] - losses[1]) / 0.002 == pytest.approx(norm, rel=0.03), tensor.name
 
 
 def test_dropout_does_not_depend_on_the_sharding(project):

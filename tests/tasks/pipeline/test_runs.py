@@ -12,6 +12,7 @@ from spacy.training.initialize import init_nlp
 import nlp_pretrain
 from nlp_pretrain import ConfigError, InputError
 from nlp_pretrain.annotation import kind_named
+from nlp_pretrain.annotation.raw_text import RawText
 from nlp_pretrain.checkpoint import manager
 from nlp_pretrain.checkpoint.exporter import write_export
 from nlp_pretrain.config.load import load_settings
@@ -20,7 +21,7 @@ from nlp_pretrain.events import Notice, StageProgress, StageStarted
 from nlp_pretrain.reporting.console import ConsoleLine
 from nlp_pretrain.scoring import Estimate
 from nlp_pretrain.tasks.pipeline.labels import Labels
-from nlp_pretrain.tasks.pipeline.stages.annotators import ChunkAnnotator
+from nlp_pretrain.tasks.pipeline.task import PipelineTask
 from nlp_pretrain.tasks.pipeline.training.sampler import ExampleSampler
 from nlp_pretrain.tasks.pipeline.training.update import Updater
 from nlp_pretrain.training.trainer import Trainer
@@ -52,7 +53,7 @@ def test_a_run_leaves_a_portable_pipeline_with_its_scores_and_origin(tmp_path):
     assert summary["stages"]["pretraining"]["words"] >= 200
     assert project.texts_of(StageStarted)[-1] == "Training the pipeline"
     assert json.loads((project.pipeline / "meta.json").read_bytes())["performance"] == summary["scores"]
-    assert 250 <= project.origin["human_labelled_words"] < 300
+    assert project.origin["human_labelled_words"] == 300 and project.origin["scored_before_last_fit"]
     assert not [name for name, content in snapshot(project.pipeline).items() if str(tmp_path).encode() in content]
     assert "nlp_pretrain" not in (project.pipeline / "config.cfg").read_text(encoding="utf-8")
     table = "\n".join(event.text for event in project.events if isinstance(event, ConsoleLine))
@@ -110,7 +111,7 @@ def test_a_continued_run_takes_no_scores_from_another_scorer(tmp_path, monkeypat
     assert "tag_acc" in summary["baseline_scores"].keys() & summary["standard_errors"]["baseline_scores"].keys()
 
 
-def test_the_development_set_and_held_out_labels_are_never_trained_on(tmp_path, monkeypatch):
+def test_held_out_labels_are_trained_on_only_after_their_score_and_the_development_set_never(tmp_path, monkeypatch):
     docs = list({doc.text: doc for doc in toy.sentences(40)}.values())
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs[:20])
     seen = set()
@@ -121,8 +122,11 @@ def test_the_development_set_and_held_out_labels_are_never_trained_on(tmp_path, 
         return backward(updater, examples, *arguments)
 
     monkeypatch.setattr(Updater, "backward", record)
+    finish, before = PipelineTask.finish, []
+    monkeypatch.setattr(PipelineTask, "finish", lambda *arguments: before.append(len(seen)) or finish(*arguments))
     summary = project.run({**NO_TEXT, "run.max_words": 300})
-    assert (len(seen), summary["pipeline"]["scored_texts"]) == (18, 2)
+    assert (before, len(seen), summary["pipeline"]["scored_texts"]) == ([18], 20, 2)
+    seen.clear()
     assert any("labels alone" in text for text in project.texts_of(Notice))
     dev = project.write_labels("dev.spacy", docs[20:])
     summary = project.run({**NO_TEXT, "run.max_words": 300, "paths.dev": dev}, overwrite=True)
@@ -260,17 +264,28 @@ def test_a_time_budget_is_shared_among_the_stages_and_kept(tmp_path, monkeypatch
     monkeypatch.setattr("nlp_pretrain.utils.clock.now", lambda: now[0] + (next(ticks) * 1e-9))
     ticks = itertools.count()
     monkeypatch.setattr(Trainer, "_update", taking(1, Trainer._update))
-    monkeypatch.setattr(ChunkAnnotator, "_cut", taking(2, ChunkAnnotator._cut))
+    monkeypatch.setattr(RawText, "cut", taking(2, RawText.cut))
     monkeypatch.setattr("nlp_pretrain.annotation.segments.CHUNK_WORDS", 100)
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]))
     limits = {"run.max_words": None, "run.student.pretrain_words": None, "run.max_minutes": 1}
     summary = project.run(limits, started_at=0.0)
     seconds = {name: round(stage["seconds"]) for name, stage in summary["stages"].items()}
-    assert seconds.keys() == {"baseline", "pretraining", "first_fit", "annotation"}
+    assert seconds.keys() == {"baseline", "pretraining", "first_fit", "annotation", "last_fit"}
     for name, share in {"baseline": 0.1, "pretraining": 0.12, "first_fit": 0.2, "annotation": 0.1}.items():
         assert 60 * share - 2 <= seconds[name] <= 60 * share + 2, name
     assert summary["stages"]["annotation"]["words"] < 900
     assert summary["stop_reason"] == "max_minutes" and 57 <= now[0] <= 61
+
+
+def test_a_run_with_time_to_spare_ends_early(tmp_path, monkeypatch):
+    monkeypatch.setattr("nlp_pretrain.tasks.pipeline.stages.student._MIN_ENOUGH_WORDS", 0)
+    monkeypatch.setattr("nlp_pretrain.tasks.pipeline.stages.student._ENOUGH_EPOCHS", 2)
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), toy.sentences(10))
+    summary = project.run({"run.max_words": None, "run.max_minutes": 100, "pretraining.max_epochs": 4})
+    assert summary["stop_reason"] == "converged"
+    assert any("would add nothing" in event.text for event in project.events if isinstance(event, ConsoleLine))
+    more = {"run.max_words": summary["words"] + 100, "pretraining.max_epochs": 4}
+    assert project.run(more)["stop_reason"] == "max_words"
 
 
 @pytest.mark.slow
@@ -290,6 +305,7 @@ def test_the_path_that_users_get(tmp_path):
         "pretraining",
         "first_fit",
         "annotation",
+        "last_fit",
     ]
     scores = toy.evaluate(tmp_path / "out/pipeline")
     assert min(scores["ents_f"], scores["cats_macro_f"]) > 0.9

@@ -10,13 +10,13 @@ from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from nlp_pretrain import ConfigError, InputError, PretrainError
-from nlp_pretrain.annotation import segments
+from nlp_pretrain.annotation import kind_named, segments
 from nlp_pretrain.commands.stored_run import open_run
 from nlp_pretrain.config.functions import import_code
 from nlp_pretrain.events import Notice, StageFinished
 from nlp_pretrain.inference import annotator as spacy_pipeline
 from nlp_pretrain.tasks.pipeline.redaction import redacted
-from nlp_pretrain.tasks.pipeline.stages import annotation
+from nlp_pretrain.teachers.label_map import labelled_sample
 
 from ...commands import run_training
 from ...support import json_lines, snapshot
@@ -57,6 +57,8 @@ def test_a_teachers_labels_are_mapped_to_the_users(tmp_path, trained):
     assert summary["teacher_scores"]["tag_acc"] == summary["teacher_scores"]["ents_f"] == 1
     labels = spacy.load(project.pipeline).pipe_labels
     assert labels["ner"] == ["PERSON"] and "STOP" not in labels["tagger"]
+    with open_run(project.out).teacher(-1) as teacher:
+        assert teacher.annotate(docs[:1])[0][4].tag_ == "PERIOD" and teacher.size
 
 
 def contrary(trained, folder):
@@ -75,7 +77,44 @@ def test_a_teacher_that_is_clearly_no_better_is_dropped(tmp_path, trained):
     assert "no better than the labels alone" in summary["warnings"]["teacher_not_used"] in project.warnings
     assert "first_fit" in summary["stages"] and project.origin["teacher"] is None
     assert toy.evaluate(project.pipeline)["cats_macro_f"] > 0.9
-    assert project.run(settings | {"run.max_words": 3100})["stages"] == summary["stages"]
+    continued = project.run(settings | {"run.max_words": 3100})
+    assert continued["stages"] | {"last_fit": None} == summary["stages"] | {"last_fit": None}
+
+
+def test_a_teacher_that_others_need_is_kept_from_the_component_that_it_harms(tmp_path, trained):
+    docs = [example.predicted for example in toy.examples(spacy.blank("en"), toy.sentences(60))]
+    for doc, full in zip(docs, toy.sentences(60), strict=True):
+        doc.cats = full.cats
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "textcat"]), docs)
+    summary = project.run({"run.teacher.model": contrary(trained, tmp_path / "contrary")})
+    assert "not used for textcat" in summary["warnings"]["teacher_not_used"]
+    scores = toy.evaluate(project.pipeline)
+    assert min(scores["tag_acc"], scores["cats_macro_f"]) > 0.9
+
+
+def test_a_teacher_that_is_worse_than_the_source_is_dropped(tmp_path, trained):
+    project = toy.PipelineProject(tmp_path, toy.sourced_config(trained))
+    summary = project.run({"run.teacher.model": contrary(trained, tmp_path / "contrary"), "run.max_words": 200})
+    assert "no better than the pipeline that the run starts from" in summary["warnings"]["teacher_not_used"]
+
+
+def test_a_type_that_the_teacher_lacks_is_learned_from_the_labels(tmp_path, trained):
+    docs = toy.sentences(60)
+    for doc in docs:
+        doc.ents = [*doc.ents, Span(doc, 3, 4, "PET")] if doc[3].text == "cats" else doc.ents
+    project = toy.PipelineProject(tmp_path, toy.config(["ner"]), docs)
+    settings = {"run.teacher.model": str(trained), "run.student.held_out_share": 0.0, "run.student.label_share": 0.01}
+    project.run(settings | {"run.max_words": 8000})
+    with open_run(project.out).annotations() as annotated:
+        annotations = [text.example(annotated.corpus).reference for text in annotated.training_texts(0)]
+    assert {token.ent_type_ for doc in annotations for token in doc if token.text == "cats"} == {"PET"}
+    assert [span.label_ for span in spacy.load(project.pipeline)("Lima fears the cats.").ents] == ["WHERE", "PET"]
+
+
+def test_labels_are_matched_on_a_sample_of_the_whole_file(monkeypatch):
+    monkeypatch.setattr("nlp_pretrain.teachers.label_map._SAMPLE_WORDS", 50)
+    docs = sorted(toy.sentences(60), key=lambda doc: doc.cats["good"])
+    assert {doc.cats["good"] for doc in labelled_sample(docs, kind_named("textcat"))} == {0, 1}
 
 
 def test_the_baseline_is_handed_over_if_the_student_is_worse(tmp_path, trained, monkeypatch):
@@ -139,8 +178,7 @@ def test_an_encoder_is_fine_tuned_once_and_workers_share_its_annotation(tmp_path
 
 
 def test_a_damaged_chunk_is_annotated_again(tmp_path, trained, monkeypatch):
-    for module in (segments, annotation):
-        monkeypatch.setattr(module, "CHUNK_WORDS", 300)
+    monkeypatch.setattr(segments, "CHUNK_WORDS", 300)
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs=[])
     settings = {"run.teacher.model": str(trained), "run.teacher.max_words": 900, "run.max_words": 900}
     project.run(settings)

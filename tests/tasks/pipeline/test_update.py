@@ -22,7 +22,7 @@ def make_student(names, overrides=None, own=()):
     roles = assign_roles(Components(nlp, settings), names, has_raw_text=False, emit=ignore)
     examples = toy.examples(nlp, toy.sentences(8, vocab=nlp.vocab))
     student = build_student(settings, roles, examples, nlp.vocab)
-    # Output kinds start at zero, and would pass no gradient down.
+    # Output layers start at zero, and would pass no gradient down.
     student.parameters.values += np.random.default_rng(0).normal(0, 0.1, student.parameters.size).astype("f")
     return student, examples
 
@@ -43,10 +43,28 @@ def ours(student, examples):
 
 @pytest.mark.parametrize("annotating", [[], ["tok2vec", "senter"]])
 def test_the_gradient_is_spacys_own_on_fully_annotated_examples(annotating):
-    student, examples = make_student(list(toy.MODELS), {"training.annotating_components": annotating}, own=["ner"])
+    names = [name for name in toy.MODELS if name != "textcat_multilabel"]
+    student, examples = make_student(names, {"training.annotating_components": annotating}, own=["ner"])
     expected = gradients(student, lambda: student.nlp.update(examples, sgd=False, annotates=annotating))
     assert all(tensor.view(expected).any() for tensor in student.parameters.tensors if tensor.key == "W")
     np.testing.assert_allclose(ours(student, examples), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_several_categories_are_learned_by_their_cross_entropy():
+    student, examples = make_student(["textcat_multilabel"])
+    found = ours(student, examples)
+    values = student.parameters.values
+    before, losses = values.copy(), []
+    for step in (0.001, -0.001):
+        values[:] = before + step * found / np.linalg.norm(found)
+        docs = student.nlp.pipe(example.predicted.copy() for example in examples)
+        pairs = [
+            (doc.cats[name], truth)
+            for doc, each in zip(docs, examples, strict=True)
+            for name, truth in each.reference.cats.items()
+        ]
+        losses.append(-sum(np.log(score if truth else 1 - score) for score, truth in pairs))
+    assert (losses[0] - losses[1]) / 0.002 == pytest.approx(np.linalg.norm(found), rel=0.02)
 
 
 def test_a_doc_counts_only_for_the_components_that_it_is_annotated_for():

@@ -70,12 +70,12 @@ def open_teacher(model, docs, kinds=LAYERS, **settings):
     return FineTuner(settings, kinds, docs, gpu_id=-1, threads=1)
 
 
-def train(teacher, folder, progress=lambda done: None, **run):
+def train(teacher, folder, progress=lambda done: None, plan=None, **run):
     def emit(event):
         if isinstance(event, StageProgress):
             progress(event.done)
 
     settings = load_settings(Config().from_str(CONFIG, interpolate=False), {}).with_run(report_every=1, **run)
     runtime = Runtime(comm=Communicator(), gpu_id=-1, started_at=clock.now(), emit=emit)
-    stage = Stage("fine_tuning", None, 1.0, lambda context: teacher.train(context, folder / "state"))
+    stage = Stage("fine_tuning", None, 1.0, lambda context: teacher.train(context, folder / "state", plan))
     return StageRunner(settings, runtime, None, {}).run(stage)

@@ -16,7 +16,7 @@ from thinc.api import Model
 from ....annotation.columns import LabelledBatch
 from ....annotation.gold import Gold
 from ....jit.arrays import Floats
-from ....objectives.categories import category_targets
+from ....objectives.categories import category_gradient, category_targets
 from ...forward import forward_function
 from ..matching import UnsupportedModel, layer_kind
 
@@ -53,9 +53,9 @@ class Classifier:
         scores, backprop = self._model.begin_update(_Inputs(batch, texts, states, d_states))
         ops: Any = self._model.ops
         scores = ops.to_numpy(scores)
-        gradient = scores - category_targets(given[annotated], scores, is_exclusive=self._is_exclusive)
-        backprop(ops.asarray(gradient))
-        return float((gradient**2).sum())
+        targets = category_targets(given[annotated], scores, is_exclusive=self._is_exclusive)
+        backprop(ops.asarray(category_gradient(self._model, scores, targets)))
+        return float(((scores - targets) ** 2).sum())
 
     def _on_batches(self, node: Model) -> Model:
         """A copy of a layer whose input is a list of Docs."""

@@ -17,7 +17,7 @@ from ..inputs import Inputs
 from ..results import Results
 from ..training.fused import expected_engine
 from .annotation import annotate
-from .student import prepare_student
+from .student import learns_slowly, prepare_student
 from .teacher import judge_teacher
 from .training import fit_on_labels, pretrain
 
@@ -30,6 +30,7 @@ _WITHOUT_TEACHER = {
     "fused": {"baseline": 0.06, "pretraining": 0.2, "first_fit": 0.08, "annotation": 0.25},
     "generic": {"baseline": 0.1, "pretraining": 0.12, "first_fit": 0.2, "annotation": 0.1},
 }
+_SPARED_BY_STUDENT = 0.1
 
 
 def plan(inputs: Inputs, results: Results) -> list[Stage[Any]]:
@@ -37,12 +38,15 @@ def plan(inputs: Inputs, results: Results) -> list[Stage[Any]]:
     engine = expected_engine(inputs.components, inputs.labels, inputs.tok2vec, inputs.settings)
     time_left = 1.0
     if results.teacher and results.teacher.rejection:
-        time_left -= 0.0 if results.fine_tuning is None else _WITH_TEACHER[engine]["fine_tuning"]
+        time_left -= 0.0 if results.fine_tuning in (None, "not_started") else _WITH_TEACHER[engine]["fine_tuning"]
         inputs = replace(inputs, teacher=None)
     needed = _needed(inputs, results) if inputs.corpus else {}
     shares = (_WITH_TEACHER if inputs.teacher else _WITHOUT_TEACHER)[engine]
+    if inputs.teacher and engine == "fused" and not learns_slowly(inputs):
+        shares = shares | {"annotation": shares["annotation"] + _SPARED_BY_STUDENT}
+    inherits = {"annotation": "fine_tuning"} if inputs.teacher else {}
     stages = [
-        Stage(name, needed[name][0], share * time_left, needed[name][1])
+        Stage(name, needed[name][0], share * time_left, needed[name][1], inherits.get(name))
         for name, share in shares.items()
         if name in needed
     ]
@@ -57,16 +61,17 @@ def _needed(inputs: Inputs, results: Results) -> dict[str, tuple[str | None, Any
     can_self_train = not teacher and inputs.components.known_kinds(inputs.labelled)
     self_trains = bool(can_self_train and (settings.run.student.self_training or roles.has_trained_start))
     found: dict[str, tuple[str | None, Any]] = {}
-    if inputs.labelled == roles.supervised and inputs.labels.valid and not roles.has_trained_start:
+    is_compared = inputs.labelled and inputs.labels.valid and not roles.has_trained_start
+    if is_compared or (teacher and teacher.lacks):
         found["baseline"] = "Training on the labels alone, to compare with", partial(fit_on_labels, inputs, None)
     if teacher and teacher.fit_title:
         found["fine_tuning"] = teacher.fit_title, teacher.fit
     if teacher:
-        found["teacher"] = None, partial(judge_teacher, inputs, teacher, results.baseline)
+        found["teacher"] = None, partial(judge_teacher, inputs, teacher, results)
     if is_main_new and settings.run.student.pretrain_words != 0 and not settings.config["initialize"]["init_tok2vec"]:
         found["pretraining"] = "Pretraining the tok2vec", partial(pretrain, inputs, has_first_fit=self_trains)
     if self_trains:
         found["first_fit"] = "Training on the labels, to annotate with", partial(fit_on_labels, inputs, results)
     if teacher or roles.rehearsed or self_trains:
-        found["annotation"] = "Annotating the raw text", partial(annotate, inputs, results.first_fit)
+        found["annotation"] = "Annotating the raw text", partial(annotate, inputs, results)
     return found

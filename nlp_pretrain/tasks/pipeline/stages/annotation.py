@@ -1,44 +1,44 @@
 """The stage in which models annotate the raw text, a chunk at a time, with the chunks divided among the ranks."""
 
-import math
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from ....annotation.segments import CHUNK_WORDS
 from ....annotation.store import AnnotatedCorpus, AnnotatedText, decode_texts
 from ....data.corpus import Span
 from ....errors import InputError, PretrainError
 from ....events import Notice
 from ....stages import StageContext
 from ....stages.chunks import Chunk, ChunkFile
-from ..inputs import Inputs
-from ..results import Fit
+from ..inputs import Inputs, annotation_budget
+from ..results import Results
 from .annotators import ChunkAnnotator, chunk_annotator
+from .student import learns_slowly
 
-# For each word of a budget in words, which counts the student's.
-_ANNOTATED_PER_WORD = 0.5
-_MAX_SHARE_OF_RUN = 0.8
+# It stops at this share of the run's time in any case, since loading and compiling count towards no stage.
+_MAX_SHARE_OF_RUN = 0.87
+_MAX_SHARE_WITH_PARSER = 0.8
 
 
-def annotate(inputs: Inputs, first_fit: Fit | None, stage: StageContext) -> AnnotatedCorpus:
+def annotate(inputs: Inputs, results: Results, stage: StageContext) -> AnnotatedCorpus:
     """At least one chunk, and then as many as the limits on words and time allow."""
-    annotator = chunk_annotator(inputs, first_fit)
+    annotator = chunk_annotator(inputs, results)
     comm, record = stage.runtime.comm, stage.record
     file = _chunk_file(annotator.key, stage)
     corpus_words = sum(part.n_words for part in annotator.corpus.train)
-    max_words = inputs.settings.run.teacher.max_words or _ANNOTATED_PER_WORD * inputs.word_budget
-    n_chunks = record.n_chunks or (None if math.isinf(max_words) else max(1, math.ceil(max_words / CHUNK_WORDS)))
+    max_words = annotation_budget(inputs.settings)
+    planned = islice(annotator.raw.chunks(), record.n_chunks) if record.n_chunks else annotator.raw.chunks(max_words)
     # With the time that cached chunks once took, so that a second student leaves its time to training.
     seconds = 0.0
     words = cached_words = 0
+    latest = _MAX_SHARE_WITH_PARSER if learns_slowly(inputs) else _MAX_SHARE_OF_RUN
 
     def has_time() -> bool:
-        is_in_time = seconds < stage.seconds and stage.elapsed < _MAX_SHARE_OF_RUN * stage.run_seconds
+        is_in_time = seconds < stage.seconds and stage.elapsed < latest * stage.run_seconds
         return bool(record.n_chunks) or not words or is_in_time
 
     def decoded() -> Iterator[list[AnnotatedText]]:
         nonlocal seconds, words, cached_words
-        for chunk, is_cached in _chunks(annotator, islice(annotator.chunks(), n_chunks), file, has_time, stage):
+        for chunk, is_cached in _chunks(annotator, planned, file, has_time, stage):
             size = sum(map(len, texts := decode_texts(chunk.content)))
             seconds += chunk.seconds / comm.world_size
             words += size

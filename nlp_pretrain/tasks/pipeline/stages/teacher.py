@@ -1,5 +1,8 @@
 """The stage that scores the teacher, and decides whether it annotates."""
 
+from functools import cache
+
+from ....errors import some_names
 from ....events import RunWarning
 from ....scoring import Estimate, Scorer
 from ....stages import StageContext
@@ -9,44 +12,68 @@ from .. import scoring
 from ..choice import USEFUL_LEAD
 from ..identity import code_digest, identity_key
 from ..inputs import Inputs, is_for_another_language
-from ..results import Fit, TeacherReport
+from ..results import Results, TeacherReport
+from .annotators import teacher_annotator
 
 # Standard errors, for one-sided confidence of 95%.
 _CLEARLY = 1.64
 
 
-def judge_teacher(inputs: Inputs, teacher: Teacher, baseline: Fit | None, stage: StageContext) -> TeacherReport:
-    labels = inputs.labels
-    # A fitted teacher's pipeline is the student's, initialised, so its classifiers know their categories.
-    scorer = scoring.open_scorer(teacher.nlp if teacher.fit_title else inputs.nlp, labels.train, labels.valid)
+def judge_teacher(inputs: Inputs, teacher: Teacher, results: Results, stage: StageContext) -> TeacherReport:
     estimate = None
-    if labels.valid:
-        key = [teacher.key, identity_key(inputs.identity), code_digest(inputs.settings, inputs.nlp)]
-        estimate = stage.cached_scores(
-            key, lambda: scorer.score(scoring.predict(teacher.annotate, labels.valid), teacher.kinds)
-        )
-        stage.finish(f"The teacher is ready{scoring.describe(inputs.nlp, estimate)}")
-    rejection = stage.choose("teacher_rejection", lambda: _rejection(inputs, teacher, estimate, baseline, scorer))
+    rejection: str | None = "The teacher's fine-tuning would not fit into the time budget."
+    untaught: list[str] = []
+    if results.fine_tuning != "not_started":
+        labels = inputs.labels
+        # A fitted teacher's pipeline is the student's, initialised, so its classifiers know their categories.
+        scorer = scoring.open_scorer(teacher.nlp if teacher.fit_title else inputs.nlp, labels.train, labels.valid)
+        annotator = teacher_annotator(inputs, results.baseline)
+        predict = cache(lambda: scoring.predict(annotator.annotate, labels.valid))
+        if labels.valid:
+            key = [annotator.key, identity_key(inputs.identity), code_digest(inputs.settings, inputs.nlp)]
+            estimate = stage.cached_scores(key, lambda: scorer.score(predict(), teacher.kinds))
+            stage.finish(f"The teacher is ready{scoring.describe(inputs.nlp, estimate)}")
+        rival = cache(lambda: _rival(inputs, results, scorer))
+        rejection = stage.choose("teacher_rejection", lambda: _rejection(inputs, teacher, estimate, rival(), scorer))
+
+        def harmed() -> list[str]:
+            names = [name for name in teacher.kinds if name in inputs.labelled] if len(teacher.kinds) > 1 else []
+            return [name for name in names if _is_below(scorer.score(predict(), [name]), rival(), scorer, 0)]
+
+        untaught = [] if rejection else stage.choose("untaught", harmed)
     if rejection:
         teacher.close()
-        stage.runtime.emit(RunWarning(f"{rejection} So it annotates nothing, and its time goes to self-training."))
-    return TeacherReport(origin=teacher.origin, estimate=estimate, rejection=rejection)
+        stage.runtime.emit(RunWarning(f"{rejection} So it annotates nothing, and the other stages get its time."))
+    elif untaught:
+        stage.runtime.emit(RunWarning(f"The teacher would harm {some_names(untaught)}, so it teaches only the rest."))
+    return TeacherReport(origin=teacher.origin, estimate=estimate, rejection=rejection, untaught=untaught)
+
+
+def _rival(inputs: Inputs, results: Results, scorer: Scorer) -> Estimate | None:
+    """The scores of what the run has without a teacher."""
+    if inputs.labels.valid and inputs.roles.has_trained_start:
+        return scorer.score(inputs.original.predict(inputs.labels.valid), inputs.components.sourced)
+    return results.baseline.estimate if results.baseline else None
 
 
 def _rejection(
-    inputs: Inputs, teacher: Teacher, estimate: Estimate | None, baseline: Fit | None, scorer: Scorer
+    inputs: Inputs, teacher: Teacher, estimate: Estimate | None, rival: Estimate | None, scorer: Scorer
 ) -> str | None:
     """A teacher has the benefit of the doubt, unless it is for another language."""
-    lead = error = None
-    if estimate and estimate.metrics and baseline:
-        lead, error = scorer.lead(estimate, baseline.estimate), scorer.error_of_lead(estimate, baseline.estimate)
-    if is_for_another_language(teacher, inputs.nlp):
-        is_proven = lead is not None and error is not None and lead > _CLEARLY * error
-        return (
-            None
-            if is_proven
-            else f"The teacher is for the language {teacher.lang}, and the pipeline for {inputs.nlp.lang}."
-        )
-    if lead is None or error is None or lead + _CLEARLY * error >= USEFUL_LEAD:
+    if is_for_another_language(teacher, inputs.nlp) and not _is_below(rival, estimate, scorer, 0):
+        return f"The teacher is for the language {teacher.lang}, and the pipeline for {inputs.nlp.lang}."
+    rivalled = inputs.components.sourced if inputs.roles.has_trained_start else inputs.labelled
+    is_needed = any(name not in inputs.labelled or name not in rivalled for name in teacher.kinds)
+    if is_needed or not (estimate and rival and _is_below(estimate, rival, scorer, USEFUL_LEAD)):
         return None
-    return f"The teacher is no better than the labels alone: its lead is {format_score(lead, error)} points."
+    lead = format_score(scorer.lead(estimate, rival), scorer.error_of_lead(estimate, rival))
+    other = "the pipeline that the run starts from" if inputs.roles.has_trained_start else "the labels alone"
+    return f"The teacher is no better than {other}: its lead is {lead} points."
+
+
+def _is_below(first: Estimate | None, second: Estimate | None, scorer: Scorer, margin: float) -> bool:
+    """Whether the lead of `first` is clearly under the `margin`."""
+    if not (first and second and scorer.weights(first, second)):
+        return False
+    error = scorer.error_of_lead(first, second)
+    return error is not None and scorer.lead(first, second) + _CLEARLY * error < margin

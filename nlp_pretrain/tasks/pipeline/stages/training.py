@@ -9,6 +9,7 @@ import numpy as np
 
 from ....checkpoint.manager import PreviousRun
 from ....config.load import Settings
+from ....optim.base import StateDict
 from ....scoring import VERSION as SCORER_VERSION
 from ....scoring import Estimate
 from ....stages import StageContext, StageOutput
@@ -17,9 +18,9 @@ from ... import tok2vec
 from ...tok2vec.weights import read_weights
 from .. import scoring
 from ..identity import code_digest, identity_key
-from ..inputs import Inputs
+from ..inputs import Inputs, word_budget
 from ..results import Fit, Results
-from ..student import build_student
+from ..student import Student, build_student
 from ..task import PipelineTask
 
 _DESCRIPTIONS = {"baseline": "the labels alone", "first_fit": "the fit before self-training"}
@@ -44,7 +45,7 @@ def pretrain(inputs: Inputs, stage: StageContext, *, has_first_fit: bool) -> byt
         return None
     assert inputs.corpus
     most = _MAX_PRETRAINED_WITH_TEACHER if inputs.teacher else math.inf
-    words = inputs.settings.run.student.pretrain_words or min(most, _PRETRAINED_PER_WORD * inputs.word_budget)
+    words = inputs.settings.run.student.pretrain_words or min(most, _PRETRAINED_PER_WORD * word_budget(inputs.settings))
     settings = stage.training_settings(words=words, epochs=inputs.settings.pretraining.max_epochs)
     with tok2vec.open_task(settings, stage.quiet_runtime, PreviousRun(), inputs.corpus.folders) as task:
 
@@ -52,7 +53,7 @@ def pretrain(inputs: Inputs, stage: StageContext, *, has_first_fit: bool) -> byt
             state = stage.train(task, settings, folder)
             return StageOutput(content=task.export(), words=state.words, seconds=state.seconds)
 
-        output = stage.cached([identity_key(task.identity), *_setup(inputs)], _limits(settings), train)
+        output = stage.cached([identity_key(task.identity), *run_setup(inputs)], _limits(settings), train)
     stage.finish(f"Pretrained on {output.words:,} words")
     return output.content
 
@@ -62,7 +63,7 @@ def fit_on_labels(inputs: Inputs, earlier: Results | None, stage: StageContext) 
     labels = inputs.labels
     roles = inputs.roles.on_labels_alone(inputs.labelled)
     epochs = min(_MAX_EPOCHS_ON_LABELS, inputs.settings.pretraining.max_epochs)
-    settings = stage.training_settings(words=inputs.word_budget, epochs=epochs)
+    settings = stage.training_settings(words=word_budget(inputs.settings), epochs=epochs)
     identity = replace(inputs.identity, corpora={}, teacher_digest=None, teacher_setup=None)
     start = tok2vec_start(inputs, earlier) if earlier else None
     trained: list[PipelineTask] = []
@@ -74,16 +75,13 @@ def fit_on_labels(inputs: Inputs, earlier: Results | None, stage: StageContext) 
         task = PipelineTask(replace(inputs, settings=settings, runtime=stage.quiet_runtime, identity=identity), student)
         state = stage.train(task, settings, folder)
         trained.append(task)
-        content = io.BytesIO()
-        arrays = student.values() | {"weights_file": np.frombuffer(student.weights_file(), np.uint8)}
-        np.savez(content, **arrays)  # type: ignore[arg-type]
-        return StageOutput(content=content.getvalue(), words=state.words, seconds=state.seconds)
+        task.tune_thresholds()
+        return StageOutput(content=pack_weights(student), words=state.words, seconds=state.seconds)
 
     # The fit chooses its best weights by their scores.
-    key = [identity_key(identity), roles.trained, start and digest(start[0]), SCORER_VERSION, *_setup(inputs)]
+    key = [identity_key(identity), roles.trained, start and digest(start[0]), SCORER_VERSION, *run_setup(inputs)]
     output = stage.cached(key, _limits(settings), train)
-    values = dict(np.load(io.BytesIO(output.content)))
-    weights_file = values.pop("weights_file").tobytes()
+    weights_file, values = unpack_weights(output.content)
 
     def score() -> Estimate:
         if trained:
@@ -93,7 +91,7 @@ def fit_on_labels(inputs: Inputs, earlier: Results | None, stage: StageContext) 
         predicted = scoring.predict(scoring.annotate_with(student.nlp), labels.valid)
         return scoring.open_scorer(student.nlp, labels.train, labels.valid).score(predicted)
 
-    estimate = stage.cached_scores([digest(output.content), identity_key(identity), *_setup(inputs)], score)
+    estimate = stage.cached_scores([digest(output.content), identity_key(identity), *run_setup(inputs)], score)
     stage.finish(f"Trained on {output.words:,} words{scoring.describe(inputs.nlp, estimate)}")
     return Fit(
         name=stage.name,
@@ -105,7 +103,18 @@ def fit_on_labels(inputs: Inputs, earlier: Results | None, stage: StageContext) 
     )
 
 
-def _setup(inputs: Inputs) -> list[str]:
+def pack_weights(student: Student) -> bytes:
+    arrays = student.values() | {"weights_file": np.frombuffer(student.weights_file(), np.uint8)}
+    np.savez(content := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+    return content.getvalue()
+
+
+def unpack_weights(content: bytes) -> tuple[bytes, StateDict]:
+    values = dict(np.load(io.BytesIO(content)))
+    return values.pop("weights_file").tobytes(), values
+
+
+def run_setup(inputs: Inputs) -> list[str]:
     """What a training run depends on, beyond its identity."""
     return [code_digest(inputs.settings, inputs.nlp), inputs.settings.run.engine, inputs.settings.run.precision]
 

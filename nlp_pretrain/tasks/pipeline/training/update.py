@@ -5,7 +5,7 @@ On fully annotated examples this equals `nlp.update`. It differs where that woul
 - A component sees only the examples that are annotated for it. spaCy takes a Doc with no categories or spans as
   negative, and a token with no head as a root.
 - A shared tok2vec always gets its gradient. In spaCy, none if its last listener has nothing to learn from the batch.
-- A classifier can learn from probabilities.
+- A classifier can learn from probabilities, and one of several categories learns by their cross-entropy.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -21,7 +21,7 @@ from thinc.types import Floats2d
 
 from ....annotation import Kind
 from ....data.lexicon import MASK_TEXT
-from ....objectives.categories import category_targets
+from ....objectives.categories import category_gradient, category_targets
 from ..roles import listeners_of, model_of
 from ..student import Student
 
@@ -127,14 +127,13 @@ class Updater:
         return float(losses[name])
 
     def _update_classifier(self, model: Model, kind: Kind, examples: Sequence[Example]) -> float:
-        """As in spaCy, the gradient is `scores - targets`."""
         set_dropout_rate(model, self._dropout)
         scores, backprop = model.begin_update([example.predicted for example in examples])
         given = np.array([[each.reference.cats.get(name, np.nan) for name in kind.categories] for each in examples])
-        targets = category_targets(given, model.ops.to_numpy(scores), is_exclusive=kind.factory == "textcat")
-        gradient = scores - model.ops.asarray2f(targets.tolist())
-        backprop(gradient)
-        return float((gradient**2).sum())
+        scores = model.ops.to_numpy(scores)
+        targets = category_targets(given, scores, is_exclusive=kind.factory == "textcat")
+        backprop(model.ops.asarray2f(category_gradient(model, scores, targets).tolist()))
+        return float(((scores - targets) ** 2).sum())
 
 
 def _masked(doc: Doc, rate: float, random: np.random.Generator) -> Doc:

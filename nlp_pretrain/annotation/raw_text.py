@@ -1,0 +1,62 @@
+"""A run's raw text as it is annotated: in order, in chunks, and cut into texts that resemble the labelled ones."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+from spacy.tokens import Doc
+from spacy.training import Example
+
+from ..data.corpus import Corpus, Span, read_spans
+from ..utils.files import digest
+from . import segments
+from .kind import Kind
+from .selection import annotation_order
+from .store import AnnotatedText
+
+# In tokens, for raw texts that need not resemble the labelled ones.
+_PARAGRAPH = 200
+_DOCUMENT = 1000
+
+
+class RawText:
+    def __init__(self, corpus: Corpus, labelled: Sequence[Example], kinds: Sequence[Kind]) -> None:
+        self.corpus = corpus
+        self._counts = Counter(token.text for example in labelled for token in example.predicted)
+        self._lengths = _text_lengths([example.reference for example in labelled], kinds)
+        # A part of a text may lack what gives the whole its category.
+        self._longest_whole = max(self._lengths) if any(kind.is_classifier for kind in kinds) else 0
+        texts = [part.provenance.token_digest for part in corpus.train]
+        self.key = digest(texts, corpus.weights, segments.CHUNK_WORDS, self._lengths, self._longest_whole, self._counts)
+
+    def chunks(self, max_words: float = math.inf) -> Iterator[list[Span]]:
+        """At least one."""
+        count = None if math.isinf(max_words) else max(1, math.ceil(max_words / segments.CHUNK_WORDS))
+        return islice(segments.chunks(annotation_order(self.corpus, self._counts)), count)
+
+    def cut(self, spans: Sequence[Span], random: np.random.Generator) -> Iterator[AnnotatedText]:
+        """A chunk's texts. `random` is seeded with its number."""
+        corpus = self.corpus
+        for span in spans:
+            doc = corpus.lexicon.doc(*read_spans([span]))
+            lengths = [len(doc)] if len(doc) <= self._longest_whole else self._lengths
+            for start, stop in segments.segments(doc, lengths, random):
+                yield AnnotatedText(corpus.train.index(span.part), span.start + start, span.start + stop)
+
+    def docs(self, max_words: float) -> Iterator[list[Doc]]:
+        for number, spans in enumerate(self.chunks(max_words)):
+            if texts := list(self.cut(spans, np.random.default_rng(number))):
+                yield [text.doc(self.corpus) for text in texts]
+
+
+def _text_lengths(labelled: Sequence[Doc], kinds: Sequence[Kind]) -> list[int]:
+    """Raw texts are cut to resemble the labelled ones, unless they are to show where sentences end."""
+    classifiers = [kind for kind in kinds if kind.is_classifier]
+    if not classifiers and any(kind.splits_sentences for kind in kinds):
+        return [_PARAGRAPH]
+    if not (lengths := [len(doc) for doc in labelled if any(kind.is_in(doc) for kind in classifiers or kinds)]):
+        return [_DOCUMENT if classifiers else _PARAGRAPH]
+    quantiles = np.quantile(lengths, np.linspace(0.01, 0.99, 50)).round().astype(int)
+    return quantiles.clip(1, None if classifiers else _PARAGRAPH).tolist()

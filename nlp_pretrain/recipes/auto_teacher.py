@@ -1,0 +1,44 @@
+"""`--teacher auto`: an encoder for the language and the task."""
+
+from collections.abc import Sequence
+
+from spacy.tokens import Doc
+
+from ..annotation import Kind
+from ..config.schema import TeacherSettings
+from ..events import Emit, Notice
+from ..teachers.encoder import needs_extra
+from ..utils.processes import available_cpus
+from .teachers import has_extra
+
+AUTO = "auto"
+# For English, and for any other language.
+_ENCODERS = ("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base")
+_SENTENCE_ENCODERS = (
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+)
+
+
+def choose_teacher(lang: str, kinds: Sequence[Kind], docs: Sequence[Doc], emit: Emit) -> str:
+    """A sentence encoder knows a text's topic, and a masked language model its tone. The labels say which counts."""
+    encoder, sentence_encoder = _ENCODERS[lang != "en"], _SENTENCE_ENCODERS[lang != "en"]
+    if not (docs and kinds and all(kind.is_classifier for kind in kinds)):
+        chosen = encoder
+    elif not has_extra():
+        chosen = sentence_encoder
+    else:
+        emit(Notice(f"Trying {sentence_encoder} and {encoder} on the labels."))
+        with needs_extra():
+            from ..teachers.frozen.classifier import FrozenClassifier, first_as_good
+        names = [sentence_encoder, encoder]
+        models = (
+            FrozenClassifier(
+                TeacherSettings.model_validate({"model": name}), kinds, gpu_id=-1, threads=available_cpus()
+            )
+            for name in names
+        )
+        # The first is several times as fast.
+        chosen = names[first_as_good([model.try_out(docs) for model in models])]
+    emit(Notice(f"Teacher: {chosen}."))
+    return chosen
