@@ -25,10 +25,9 @@ class Judge:
     scored_on: str | None
 
     def choose(self, student: Fit) -> Fit:
-        """On a few held-out labels, an earlier fit must lead by more than the standard error, or beat the teacher."""
+        """An earlier fit must lead by more than the standard error, since the student is usually far better."""
         better = self._better_fit(student)
-        is_rough = self.scored_on == "held_out" and not self._has_weak_teacher()
-        return better if better and (not is_rough or self._leads(better.estimate, student.estimate)) else student
+        return better if better and self._leads(better.estimate, student.estimate) else student
 
     def is_worse_than_source(self, student: Estimate, source: Estimate | None) -> bool:
         return bool(source and self.scorer.lead(source, student) > _TOLERATED_LOSS and self._leads(source, student))
@@ -117,7 +116,8 @@ class Judge:
         teacher, baseline = self.results.teacher, self.results.baseline
         if not (teacher and teacher.estimate and baseline) or teacher.rejection:
             return False
-        return self.scorer.lead(teacher.estimate, baseline.estimate) < USEFUL_LEAD
+        error = self.scorer.error_of_lead(teacher.estimate, baseline.estimate)
+        return error is not None and self.scorer.lead(teacher.estimate, baseline.estimate) + error < USEFUL_LEAD
 
     def _leads(self, first: Estimate, second: Estimate) -> bool:
         """By more than the standard error."""

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from types import SimpleNamespace
 
 import pytest
 import spacy
@@ -15,7 +16,10 @@ from nlp_pretrain.commands.stored_run import open_run
 from nlp_pretrain.config.functions import import_code
 from nlp_pretrain.events import Notice, StageFinished
 from nlp_pretrain.inference import annotator as spacy_pipeline
+from nlp_pretrain.tasks.pipeline.choice import Judge
 from nlp_pretrain.tasks.pipeline.redaction import redacted
+from nlp_pretrain.tasks.pipeline.results import Fit, Results, TeacherReport
+from nlp_pretrain.tasks.pipeline.scoring import open_scorer
 from nlp_pretrain.teachers.label_map import labelled_sample
 
 from ...commands import run_training
@@ -128,6 +132,29 @@ def test_the_baseline_is_handed_over_if_the_student_is_worse(tmp_path, trained, 
     assert summary["pipeline"]["source"] == "baseline"
     assert project.origin["model_labelled_words"] == 0
     assert toy.evaluate(project.pipeline)["cats_macro_f"] > 0.9
+
+
+@pytest.mark.parametrize("scored_on", ["held_out", "dev"])
+def test_a_lead_within_the_noise_does_not_cost_the_student(trained, scored_on):
+    nlp = spacy.load(trained)
+    references = toy.sentences(30)
+    scorer = open_scorer(nlp, [], [])
+
+    def fit(name, wrong):
+        examples = toy.examples(nlp, references)
+        for number, example in enumerate(examples):
+            example.predicted.cats = {key: abs(value - (number in wrong)) for key, value in example.y.cats.items()}
+        estimate = scorer.score(examples, ["textcat"])
+        roles = SimpleNamespace(trained=["textcat"])
+        return Fit(name=name, description=name, roles=roles, values={}, weights_file=b"", estimate=estimate)
+
+    student = fit("student", range(6))
+    teacher = TeacherReport(origin={}, estimate=student.estimate, rejection=None)
+    judge = Judge(
+        scorer=scorer, results=Results(baseline=fit("baseline", range(6, 11)), teacher=teacher), scored_on=scored_on
+    )
+    assert judge.choose(student) is student
+    assert judge.warnings(student, student, None, {}).keys() == {"unclear_lead"}
 
 
 def test_a_student_far_below_its_teacher_is_named(tmp_path, trained):
