@@ -28,9 +28,7 @@ from ..utils.locks import locked
 CACHE_VERSION = 1
 _MANIFEST = "manifest.json"
 _ENTRY_NAME = re.compile(r"([a-z-]+)-[0-9a-f]{32}")
-# The kinds of entry: a teacher's targets for a tok2vec, all that stages build, and what `data` builds.
-TARGETS_KIND = "teacher"
-STAGE_KINDS = ("annotations", "stage", "unfinished", TARGETS_KIND)
+# The kinds of entry that `data` builds.
 DATA_KINDS = ("texts", "corpus", "cut", "lexicon", "features", "vectors", "vector-rows")
 
 # Writes an entry's files into a folder, and returns its metadata as JSON values.

@@ -94,16 +94,18 @@ def test_losses_of_different_objectives_have_axes_of_their_own(project):
 
 @pytest.mark.slow
 def test_an_evaluated_pipeline_run_is_drawn_and_its_labels_stay_text(tmp_path, page):
-    docs = toy.sentences(12)
+    docs = toy.sentences(24)
     for index, doc in enumerate(docs):
         words = [MARKUP, *(token.text for token in doc[1:])]
         deps = [MARKUP, "ROOT", "det", "obj", "punct"]
         docs[index] = doc = Doc(doc.vocab, words, tags=[MARKUP] * 5, heads=[1, 1, 3, 1, 1], deps=deps)
         doc.ents = doc.spans["sc"] = [Span(doc, 2, 4, MARKUP)]
         doc.cats = {MARKUP: float(index % 2), "other": 1.0 - index % 2}
-    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "parser", "ner", "spancat", "textcat"]), docs)
+    config = toy.config(["tagger", "parser", "ner", "spancat", "textcat"])
+    project = toy.PipelineProject(tmp_path, config, docs[:12])
+    dev = project.write_labels("dev.spacy", docs[12:])
     project.run({"run.max_words": 60})
-    result = nlp_pretrain.evaluate(project.out, train=project.labels, dev=project.labels, seeds=1, steps=1)
+    result = nlp_pretrain.evaluate(project.out, train=project.labels, dev=dev, seeds=1, steps=1)
     scores = result["results"]["none"]["scores"]["score"]
     points = [{"examples": size, "labels_alone": scores, "with_run": scores} for size in (6, 12)]
     srsly.write_json(project.out / "evaluation.json", result | {"curve": summarise_curve(points, 0, "runs")})
