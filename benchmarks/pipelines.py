@@ -10,13 +10,14 @@ from pathlib import Path
 
 import spacy
 from common import ENVIRONMENT, our_command, print_machine, print_table
+from spacy.language import Language
 from spacy.tokens import Doc, DocBin
 from spacy.training import Example
 
 
-def score(pipeline: str | Path, test: Path) -> dict[str, float]:
-    """With stock spaCy, on the test set's own tokens."""
-    nlp = spacy.load(pipeline)
+def score(pipeline: str | Path | Language, test: Path) -> dict[str, float]:
+    """With spaCy's scorers, on the test set's own tokens."""
+    nlp = pipeline if isinstance(pipeline, Language) else spacy.load(pipeline)
     references = list(DocBin().from_disk(test).get_docs(nlp.vocab))
     plain = (Doc(nlp.vocab, [t.text for t in doc], [bool(t.whitespace_) for t in doc]) for doc in references)
     scores = nlp.evaluate(map(Example, plain, references))

@@ -10,7 +10,7 @@ from .errors import ConfigError, InputError, Interrupted, PretrainError
 from .utils.imports import prefer_passive_waiting
 
 if TYPE_CHECKING:
-    from .api import check, convert, evaluate, init, pretrain, report
+    from .api import apply, check, convert, evaluate, init, load, pretrain, report
 
 __version__ = "0.3.0"
 __all__ = [
@@ -19,10 +19,12 @@ __all__ = [
     "Interrupted",
     "PretrainError",
     "__version__",
+    "apply",
     "check",
     "convert",
     "evaluate",
     "init",
+    "load",
     "pretrain",
     "report",
 ]

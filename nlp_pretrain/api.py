@@ -11,25 +11,34 @@ from spacy.tokens import Doc
 from thinc.api import Config
 
 from .checkpoint.folder import CONFIG
+from .commands.apply import ApplyOptions
+from .commands.apply import apply as apply_model
 from .commands.check import check as check_weights
 from .commands.convert import convert as convert_labels
 from .commands.evaluate import evaluate as evaluate_run
 from .commands.init import init as write_config
+from .config.functions import import_code
 from .config.load import ConfigSource
 from .config.options import RunOptions
+from .config.schema import RunSettings, validate
+from .config.trained import load_trained_pipeline
 from .config.tree import assign, lookup
 from .config.upgrade import OUR_READER
 from .data.in_memory import store_texts
 from .errors import ConfigError, InputError
 from .evaluation.comparison import EvaluationOptions
 from .events import Emit
+from .inference.language import fuse_language
+from .inference.pipeline import InferenceOptions
 from .labels.listing import Listing
+from .labels.output.files import Output
 from .recipes import InitOptions
 from .recipes.language import language_config
-from .reporting.console import ConsoleFormatter
+from .reporting.console import with_console_lines
 from .reporting.log import log_event, observing
 from .reporting.page import write_report
 from .run import run
+from .utils.processes import available_cpus
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -165,13 +174,60 @@ def evaluate(
         code_paths=_paths(code_paths),
     )
     with observing(progress) as observer:
-        formatter = ConsoleFormatter(observer)
+        return dict(evaluate_run(options, with_console_lines(observer)))
 
-        def emit(event: Any) -> None:
-            observer(event)
-            formatter.report(event)
 
-        return dict(evaluate_run(options, emit))
+def apply(
+    model: PathLike,
+    texts: Paths,
+    output: PathLike,
+    *,
+    lang: str | None = None,
+    pipeline: str | Sequence[str] | None = None,
+    labels: Listing | None = None,
+    format: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    code_paths: Paths = (),
+    gpu_id: int = -1,
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Annotate the files of `texts` with a model, and write each record with its answers to `output`.
+
+    It returns the counts of `texts`, `skipped` texts and `words`, the `seconds`, and the names of the components that
+    were `fused` and `unfused`.
+    """
+    options = ApplyOptions(
+        model=os.fspath(model),
+        texts=list(map(str, _paths(texts))),
+        output=Output(Path(output), format),
+        overwrite=overwrite,
+        lang=lang,
+        pipeline=pipeline,
+        labels=labels,
+        overrides=_plain(overrides),
+        code_paths=_paths(code_paths),
+        gpu_id=gpu_id,
+    )
+    with observing(progress) as observer:
+        return dict(apply_model(options, with_console_lines(observer)))
+
+
+def load(
+    model: PathLike, *, precision: str = "auto", threads: int = 0, code_paths: Paths = (), **options: Any
+) -> Language:
+    """A trained pipeline whose `pipe` and call run on the fused engine, and set `span._.score`.
+
+    `precision` and `threads` are as in `[run]`, and other options go to `spacy.load`. It runs on a GPU after
+    `spacy.require_gpu()`.
+    """
+    run = validate(RunSettings, {"precision": precision, "threads": threads}, "run")
+    for path in _paths(code_paths):
+        import_code(path)
+    nlp = load_trained_pipeline(os.fspath(model), **options)
+    return fuse_language(
+        nlp, InferenceOptions(precision=run.precision, threads=run.threads or available_cpus()), log_event
+    )
 
 
 def check(

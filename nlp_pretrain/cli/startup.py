@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 
 from ..utils.imports import prefer_passive_waiting, torch_hidden
@@ -43,6 +44,15 @@ def may_need_torch(config: str | Path | None, overrides: list[str]) -> bool:
     if is_distributed or ".vectors" in words or _has_torch_word(words):
         return True
     return bool(config and _config_may_need_torch(config)) or _has_plugins()
+
+
+def pipeline_may_need_torch(name: str) -> bool:
+    """Whether it is a trained pipeline's folder or package, and may have torch layers."""
+    package = find_spec(name) if name.isidentifier() and not os.path.isdir(name) else None
+    folders = package.submodule_search_locations or () if package else ()
+    configs = [Path(name) / "config.cfg", *(each for folder in folders for each in Path(folder).glob("*/config.cfg"))]
+    texts = (path.read_text(encoding="utf-8", errors="replace") for path in configs if os.path.isfile(path))  # noqa: PTH113
+    return any(word in text.lower() for text in texts for word in ("torch", "transformer"))
 
 
 def _config_may_need_torch(config: str | Path) -> bool:

@@ -14,8 +14,8 @@ from ..errors import ConfigError
 from ..events import Emit
 from ..labels import read_labels
 from ..labels.forms.prodigy import to_tasks
+from ..labels.output.files import Output, write_labels
 from ..labels.reading import labels_in
-from ..labels.writing import check_output, write_labels
 from ..recipes.components import requested_factories, stock_component
 from ..recipes.options import InitOptions
 
@@ -39,7 +39,7 @@ def convert(options: InitOptions, output: Path | None, tool: str | None, emit: E
     if not (options.train or "").strip():
         raise ConfigError("convert needs a label file, such as labels.csv.")
     if output is not None:
-        check_output(output, tool, overwrite=overwrite)
+        Output(output, tool).check(overwrite=overwrite)
     elif tool:
         raise ConfigError("--format needs an OUTPUT to write.")
     kinds = (
@@ -52,7 +52,7 @@ def convert(options: InitOptions, output: Path | None, tool: str | None, emit: E
     run = validate(RunSettings, dict(options.reading), "run")
     found = read_labels(options.train, None, nlp, run, emit, kinds=kinds, dev_splits=())
     if output is not None:
-        write_labels(output, found.train, nlp, tool, emit)
+        write_labels(Output(output, tool), found.train, nlp, emit)
     docs = found.train
     tasks = to_tasks(sorted(docs, key=lambda doc: not any(labels_in(doc)))[:_N_EXAMPLES], nlp)
     return Conversion(

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import spacy
 from spacy.language import Language
@@ -21,9 +22,11 @@ def is_trained_pipeline(name: str) -> bool:
     return name in get_installed_models()
 
 
-def load_trained_pipeline(name: str) -> Language:
+def load_trained_pipeline(name: str, **options: Any) -> Language:
+    if not is_trained_pipeline(name) and is_trained_pipeline(inner := os.path.join(name, "pipeline")):  # noqa: PTH118
+        raise ConfigError(f"{name} is a run's folder. Its pipeline is {inner}.")
     try:
-        return spacy.load(name)
+        return spacy.load(name, **options)
     # It runs the pipeline's own factories, which can fail in any way.
     except Exception as error:
         raise ConfigError(

@@ -10,7 +10,7 @@ from .readers.records import BadLine
 # For a reader with no max_length. A text is never divided between batches, so this bounds memory.
 DEFAULT_MAX_LENGTH = 2000
 _EXAMPLES_KEPT = 10
-_BAD_LINE_REASONS = {
+BAD_LINE_REASONS = {
     "invalid_json": "not valid JSON",
     "not_text": "the text is not a string",
     "no_text_field": "no text field",
@@ -95,4 +95,4 @@ def _explain(reason: str, detail: str) -> str:
         "no_text_field": f" The keys are: {detail or 'none'}. To read another key, set --run.text_field.",
         "encoding": " If the file is not UTF-8, set --run.encoding.",
     }
-    return f"{_BAD_LINE_REASONS[reason]}.{advice.get(reason, '')}"
+    return f"{BAD_LINE_REASONS[reason]}.{advice.get(reason, '')}"

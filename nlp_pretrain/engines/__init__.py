@@ -5,9 +5,10 @@ base            the `Engine` protocol
 network         what an engine runs: an encoder and named heads
 generic         the engine for any Thinc model
 pipeline        choosing and running the pipeline components that are fused
+inference/      a trained pipeline's components on the fused engine
 fused/          the engine with our own kernels
 parameters      the flat parameter store, which optimizers share
 device          choosing the CPU or a GPU for Thinc
-static_vectors  a fix for the gradient of spaCy's static vectors
+corrections     fixes for the gradients of two of spaCy's layers
 forward         finding a Thinc layer's forward function
 """

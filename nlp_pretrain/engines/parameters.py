@@ -51,8 +51,14 @@ class Parameters:
     must then call `update_host_layers`.
     """
 
-    def __init__(self, encoder: Model, heads: Mapping[str, Model], device: CudaDevice | None = None) -> None:
-        """A head may contain the encoder, as a custom objective does. `device` is a GPU that may run our kernels."""
+    def __init__(
+        self, encoder: Model, heads: Mapping[str, Model], device: CudaDevice | None = None, *, is_copy: bool = False
+    ) -> None:
+        """A head may contain the encoder, as a custom objective does. `device` is a GPU that may run our kernels.
+
+        A store that `is_copy` leaves the layers their own arrays.
+        """
+        self._is_copy = is_copy
         self.device = device
         # NumpyOps or CupyOps. Thinc's annotations for them reject NumPy's array types.
         self.ops: Any = encoder.ops
@@ -92,7 +98,8 @@ class Parameters:
         for tensor in self.tensors:
             view: Any = tensor.view(self.values)
             view[...] = self.ops.asarray(tensor.node.get_param(tensor.key))
-            tensor.node.set_param(tensor.key, view)
+            if not self._is_copy:
+                tensor.node.set_param(tensor.key, view)
         self.update_host_layers()
 
     def update_host_layers(self) -> None:

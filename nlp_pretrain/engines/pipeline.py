@@ -39,7 +39,7 @@ EncoderStates = Mapping[str, tuple[Floats, Floats]]
 def is_fusable(encoder: Model) -> bool:
     """Whether it is an encoder that the fused engine can run, or starts with one, as a parser's `tok2vec` does."""
     try:
-        _match_network(encoder, {})
+        match_by_text(encoder, {})
     except UnsupportedModel:
         return layer_kind(encoder) == "chain" and is_fusable(encoder.layers[0])
     return True
@@ -92,7 +92,7 @@ class FusedPlan:
 
     def _match_encoder(self, model: Model, cloze_heads: Mapping[Model, Model]) -> NetworkSpec:
         heads = {CLOZE_HEAD: cloze_heads[model]} if model in cloze_heads else {}
-        spec = _match_network(model, heads)
+        spec = match_by_text(model, heads)
         self.models += [model, *heads.values()]
         return spec
 
@@ -245,9 +245,9 @@ def _consecutive(sizes: Mapping[str, int]) -> dict[str, slice]:
     }
 
 
-def _match_network(encoder: Model, heads: Mapping[str, Model]) -> NetworkSpec:
+def match_by_text(encoder: Model, heads: Mapping[str, Model]) -> NetworkSpec:
+    """The specs of a network whose output for a text is the same in any batch."""
     spec = match_network(encoder, heads)
-    # A shard is some whole texts, which then could not see their neighbours.
     if spec.gap != spec.receptive_field:
         raise UnsupportedModel("its mish encoder lets a batch's texts see each other")
     return spec

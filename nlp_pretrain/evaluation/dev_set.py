@@ -9,6 +9,7 @@ from spacy.training import Example
 
 from ..errors import InputError
 from ..inference.annotator import PipelineAnnotator
+from ..inference.pipeline import InferenceOptions
 from ..scoring import SCORE, Scores
 from ..tasks.pipeline.scoring import open_scorer
 from ..utils import clock
@@ -44,7 +45,11 @@ class DevSet:
 
     def measure(self, nlp: Language, *, has_own_tokenizer: bool = False) -> Measurement:
         texts = [example.predicted for example in self.examples]
-        docs = PipelineAnnotator(nlp).annotate(texts) if has_own_tokenizer else self._annotate(nlp)
+        docs = (
+            PipelineAnnotator(nlp, InferenceOptions(engine="generic")).annotate(texts)
+            if has_own_tokenizer
+            else self._annotate(nlp)
+        )
         speed = self.speed(lambda sample: list(nlp.pipe((doc.text for doc in sample), batch_size=_BATCH_TEXTS)))
         return self.measure_docs(docs, size=len(nlp.to_bytes()), words_per_second=speed, nlp=nlp)
 

@@ -1,31 +1,30 @@
-"""A trained spaCy pipeline as an annotator, through spaCy."""
+"""A trained spaCy pipeline as an annotator."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
 from ..errors import PretrainError, brief
+from .pipeline import FusedPipeline, InferenceOptions
 
-# In words. A transformer's memory grows with it.
-_BATCH_WORDS = 1024
 _MAX_VOCAB_SIZE = 100_000
 
 
 class PipelineAnnotator:
-    def __init__(self, nlp: Language, components: Sequence[str] | None = None) -> None:
+    def __init__(self, nlp: Language, options: InferenceOptions, components: Sequence[str] | None = None) -> None:
         """With `components`, only those run, on the tokens as given. Otherwise the pipeline tokenises for itself."""
         self.nlp = nlp
         self._components = components
+        self._pipeline = FusedPipeline(nlp, options)
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         """New Docs of the same texts, on the pipeline's own vocab."""
         # By length, so that a transformer's batches need little padding.
         order = sorted(range(len(docs)), key=lambda index: len(docs[index]))
         inputs = [self._input(docs[index]) for index in order]
-        size = max(1, _BATCH_WORDS * len(docs) // max(1, sum(map(len, docs))))
         names = self.nlp.component_names if self._components is None else self._components
         disabled = set(self.nlp.disabled)
         wanted = set(names) - disabled if self._components is None else set(names)
@@ -33,11 +32,9 @@ class PipelineAnnotator:
             for name in disabled & wanted:
                 self.nlp.enable_pipe(name)
             unwanted = [name for name in self.nlp.pipe_names if name not in wanted]
-            annotated = dict(zip(order, self.nlp.pipe(inputs, batch_size=size, disable=unwanted), strict=True))
+            with pipeline_errors():
+                annotated = dict(zip(order, self._pipeline.annotate(inputs, unwanted), strict=True))
             return [annotated[index] for index in range(len(docs))]
-        # The pipeline may have any components of the user's own.
-        except Exception as error:
-            raise PretrainError(f"The pipeline that annotates the text failed: {brief(error)}") from error
         finally:
             for name in disabled & wanted:
                 self.nlp.disable_pipe(name)
@@ -51,6 +48,17 @@ class PipelineAnnotator:
             if original.norm != original.lex.norm:
                 token.norm_ = original.norm_
         return copy
+
+
+@contextmanager
+def pipeline_errors() -> Iterator[None]:
+    """The pipeline may have any components of the user's own."""
+    try:
+        yield
+    except PretrainError:
+        raise
+    except Exception as error:
+        raise PretrainError(f"The pipeline that annotates the text failed: {brief(error)}") from error
 
 
 def bounded_vocab(vocab: Vocab) -> AbstractContextManager[object]:

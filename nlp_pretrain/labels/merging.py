@@ -5,12 +5,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from ..events import Emit, Notice
+from .holdout import text_key
 from .problems import Problems
 from .records import CharSpan, Record
 
 
 def merge_answers(records: Sequence[Record], problems: Problems, emit: Emit) -> list[Record]:
     """A record for each text, in the place and with the tokens of its first answer."""
+    records = _without_overruled(records, emit)
     groups: dict[str | int, list[Record]] = {}
     for index, record in enumerate(records):
         groups.setdefault(record.text if record.is_answer and record.text.strip() else index, []).append(record)
@@ -18,6 +20,17 @@ def merge_answers(records: Sequence[Record], problems: Problems, emit: Emit) -> 
         counted = "1 text occurs" if len(repeats) == 1 else f"{len(repeats):,} texts occur"
         emit(Notice(f"{counted} more than once, and the labels are merged. The first repeat is {repeats[0].place}."))
     return [_merge(group, problems) if len(group) > 1 else group[0] for group in groups.values()]
+
+
+def _without_overruled(records: Sequence[Record], emit: Emit) -> Sequence[Record]:
+    """A model's answer yields to a person's for the same text."""
+    if not any(record.is_model_labelled for record in records):
+        return records
+    answered = {text_key(each.text) for each in records if not (each.is_model_labelled or each.is_blank)}
+    kept = [each for each in records if not (each.is_model_labelled and text_key(each.text) in answered)]
+    if len(kept) < len(records):
+        emit(Notice(f"For {len(records) - len(kept):,} model-labelled texts, a person's labels are used instead"))
+    return kept
 
 
 def _merge(answers: Sequence[Record], problems: Problems) -> Record:

@@ -13,11 +13,12 @@ from ..annotation import Kind, kind_named
 from ..config.schema import RunSettings
 from ..data.readers import check_encoding
 from ..errors import InputError, some_names, suggest
-from ..events import Emit
+from ..events import Emit, RunWarning
 from .categories import set_categories
 from .context import Context
 from .docs import make_docs
 from .files import Part, read_splits
+from .forms.model_labels import MODEL_LABELLED
 from .merging import merge_answers
 from .names import resolve_names
 from .problems import Problems
@@ -78,9 +79,26 @@ def read_labels(
     for path, usable in ((train, train_records), (dev, dev_records)):
         if path and not usable:
             raise InputError("\n".join([f"{path} holds no labelled example.", *problems.messages()]))
+    dev_records = _by_people(dev_records, dev or train, emit)
+    for record in train_records:
+        if record.is_model_labelled:
+            record.doc.user_data[MODEL_LABELLED] = True
     _report_rare_labels(train_records, kinds, problems)
     problems.report(emit)
     return LabelSet([each.doc for each in train_records], [each.doc for each in dev_records], parts[0].forms)
+
+
+def _by_people(records: list[Record], path: str | None, emit: Emit) -> list[Record]:
+    """Agreement with a model is no score."""
+    kept = [record for record in records if not record.is_model_labelled]
+    if records and not kept:
+        raise InputError(
+            f"The development texts in {path} are all model-labelled, so nothing can be scored on them.\n"
+            "Give labels that a person has made or checked. Once a record is checked, remove its model_labelled."
+        )
+    if len(kept) < len(records):
+        emit(RunWarning(f"{len(records) - len(kept):,} development texts are model-labelled, and are not scored."))
+    return kept
 
 
 def _check_label_field(context: Context) -> None:

@@ -54,6 +54,7 @@ class Record:
     is_blank: bool = False
     # A JSON object or a table's row. Those with the same text are merged.
     is_answer: bool = False
+    is_model_labelled: bool = False
     annotator: str = ""
     # In seconds since the epoch.
     time: float | None = None

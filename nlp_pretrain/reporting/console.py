@@ -272,3 +272,14 @@ def _describe_devices(event: TrainingStarted) -> str:
 
 def _format_loss(stats: LossStats) -> str:
     return "" if stats.mean is None else f"{stats.mean:.4f}"
+
+
+def with_console_lines(observer: Callable[[Event], None]) -> Callable[[Event], None]:
+    """The observer gets each event, and then that one's lines."""
+    formatter = ConsoleFormatter(observer)
+
+    def emit(event: Event) -> None:
+        observer(event)
+        formatter.report(event)
+
+    return emit

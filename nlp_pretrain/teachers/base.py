@@ -10,8 +10,12 @@ from spacy.training import Example
 
 from ..annotation import Kind
 from ..annotation.raw_text import RawText
-from ..config.schema import TeacherSettings
+from ..config.schema import RunSettings, TeacherSettings
 from ..config.trained import Origin
+from ..events import Emit
+from ..inference.pipeline import InferenceOptions
+from ..labels.listing import Listing
+from ..labels.output.predictions import Outputs
 from ..stages import StageContext
 from ..training.task import Runtime
 
@@ -44,6 +48,37 @@ class TeacherRequest:
     max_raw_words: float
     runtime: Runtime
     threads: int
+    inference: InferenceOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest:
+    """For a model that annotates with no labelled examples. The options are `apply`'s."""
+
+    name: str
+    lang: str | None
+    pipeline: Sequence[str] | None
+    labels: Listing | None
+    run: RunSettings
+    threads: int
+    gpu_id: int
+    emit: Emit
+
+
+class Model(Protocol):
+    # Its tokenizer makes the Docs.
+    nlp: Language
+    outputs: Outputs
+    # Whether copies of it run in worker processes, each on one thread.
+    forks: bool
+    # The names of the components that run on the fused engine, and of those that run through spaCy.
+    fused: list[str]
+    unfused: list[str]
+
+    def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
+        """It may change the Docs that it is given."""
+
+    def close(self) -> None: ...
 
 
 class Teacher(Protocol):

@@ -2,17 +2,75 @@
 
 from collections.abc import Sequence
 
+import thinc.api as thinc
+from spacy.language import Language
+from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
 
 from ..annotation import Kind, kind_of
 from ..config.trained import load_trained_pipeline, pipeline_origin
 from ..config.user_code import code_path_digest, pipeline_code, source_digests
+from ..data.tokenising.chunks import enlarge_cache
+from ..errors import ConfigError, PretrainError
 from ..events import Emit, Notice, RunWarning
-from ..inference.annotator import PipelineAnnotator
+from ..inference.annotator import PipelineAnnotator, pipeline_errors
+from ..inference.pipeline import FusedPipeline, InferenceOptions
+from ..labels.output.predictions import Outputs
 from ..stages import StageContext
 from ..utils.files import digest
-from .base import FitOutcome, Teacher, TeacherRequest
+from .base import FitOutcome, Model, ModelRequest, Teacher, TeacherRequest
 from .label_map import LabelMap, labelled_sample, match_labels
+
+
+class PipelineModel(Model):
+    def __init__(self, request: ModelRequest) -> None:
+        if request.labels is not None:
+            raise ConfigError(f"--labels: {request.name} is a trained pipeline, which has its own.")
+        self.nlp = nlp = load_trained_pipeline(request.name)
+        if request.lang and nlp.lang not in (request.lang, "xx"):
+            raise ConfigError(f"--lang {request.lang}: {request.name} is for the language {nlp.lang}.")
+        if request.pipeline:
+            _select(nlp, request.pipeline)
+        enlarge_cache(nlp)
+        self.outputs = Outputs.of(nlp)
+        models = [pipe.model for _, pipe in nlp.pipeline if isinstance(pipe, TrainablePipe)]
+        # Neither CUDA nor torch's threads survive a fork.
+        self.forks = request.gpu_id < 0 and not any(
+            node.shims for model in models if isinstance(model, thinc.Model) for node in model.walk()
+        )
+        run = request.run
+        options = InferenceOptions(
+            engine=run.engine, precision=run.precision, threads=1 if self.forks else request.threads
+        )
+        self._pipeline = FusedPipeline(nlp, options, request.emit)
+        self.fused = self._pipeline.fused_names()
+        self.unfused = [name for name in nlp.pipe_names if name not in self.fused]
+        request.emit(Notice(self._pipeline.describe()))
+
+    def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
+        with pipeline_errors():
+            annotated = self._pipeline.annotate(docs)
+        if len(annotated) != len(docs):
+            raise PretrainError(
+                "A component of the pipeline drops or adds Docs, so the answers would not fit the records."
+            )
+        return annotated
+
+    def close(self) -> None:
+        pass
+
+
+def _select(nlp: Language, wanted: Sequence[str]) -> None:
+    """Leave enabled these components, by name or factory, and the encoders that they listen to."""
+    factories = nlp.pipe_factories
+    if unknown := [name for name in wanted if name not in (*factories, *factories.values())]:
+        raise ConfigError(f"--pipeline: the pipeline has no {unknown[0]}. It has {', '.join(nlp.component_names)}.")
+    names = {name for name, factory in factories.items() if name in wanted or factory in wanted}
+    for name, pipe in nlp.components:
+        if name in names or names.intersection(getattr(pipe, "listening_components", ())):
+            nlp.enable_pipe(name)
+        else:
+            nlp.disable_pipe(name)
 
 
 class PipelineTeacher(Teacher):
@@ -27,8 +85,8 @@ class PipelineTeacher(Teacher):
         sources = source_digests(pipeline_code(self.nlp))
         self.setup = digest(sources)
         self._code = code_path_digest() if sources else None
-        self._annotator = PipelineAnnotator(self.nlp)
         emit = request.runtime.emit
+        self._annotator = PipelineAnnotator(self.nlp, request.inference)
         plain = request.raw_sample()
         docs = self._annotator.annotate(plain)
         _compare_tokens(plain, docs, emit)
@@ -73,6 +131,7 @@ class PipelineTeacher(Teacher):
     def close(self) -> None:
         for name in self.nlp.component_names:
             self.nlp.remove_pipe(name)
+        self._annotator = PipelineAnnotator(self.nlp, InferenceOptions())
 
     def _own_labels(self, kind: Kind, docs: Sequence[Doc]) -> set[str]:
         """A rule-based component's show only in its annotations."""

@@ -68,7 +68,7 @@ def emulate(monkeypatch, capability="90"):
     cupy = SimpleNamespace(
         **{
             name: partial(_on_device, getattr(np, name))
-            for name in ("zeros", "arange", "where", "isfinite", "multiply")
+            for name in ("zeros", "arange", "where", "isfinite", "multiply", "concatenate")
         },
         asarray=partial(_on_device, np.array),
         empty=_empty,

@@ -15,7 +15,7 @@ from nlp_pretrain.cli import app
 from nlp_pretrain.config.schema import RunSettings
 from nlp_pretrain.events import ignore
 from nlp_pretrain.labels import read_labels
-from nlp_pretrain.labels.writing import write_labels
+from nlp_pretrain.labels.output.files import Output, write_labels
 
 WORDS = ["Ada", "=SUM(A1)", "'=x", "-1", "a,b", '"', "é🙂", "#", "_", "NA", "7", "[1]", "O", "text", "a;b", "\n", "  "]
 NAMES = ["a", "b", "a;b", "C#", "=cmd", "NA", "1", "[x]", "é b"]
@@ -61,7 +61,7 @@ def annotations(doc):
 
 
 def round_trip(docs, nlp, path, tool=None):
-    write_labels(path, docs, nlp, tool, ignore)
+    write_labels(Output(path, tool), docs, nlp, ignore)
     return read_labels(str(path), None, nlp, RunSettings(), ignore).train
 
 

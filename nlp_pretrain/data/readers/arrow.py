@@ -29,8 +29,10 @@ def read_arrow(source: Source) -> Iterator[Record]:
         yield record
 
 
-def arrow_rows(source: Source, select: SelectColumns) -> Iterator[dict[str, Any] | BadLine]:
-    """Binary values are decoded."""
+def arrow_rows(
+    source: Source, select: SelectColumns, *, decodes_all: bool = True
+) -> Iterator[dict[str, Any] | BadLine]:
+    """Binary values are decoded: all of them, or else those of the text's column."""
     try:
         import pyarrow
     except ImportError:
@@ -54,7 +56,8 @@ def arrow_rows(source: Source, select: SelectColumns) -> Iterator[dict[str, Any]
             rows = (row for batch in _batches(stream, select) for row in batch.to_pylist())
             for number, row in enumerate(rows, start=1):
                 try:
-                    yield decoded(row)
+                    names = list(row) if decodes_all else [text_column(list(row), source)]
+                    yield row | {name: decoded(row[name]) for name in names}
                 except UnicodeError:
                     yield BadLine("encoding", number)
         except (pyarrow.ArrowException, UnicodeError) as error:

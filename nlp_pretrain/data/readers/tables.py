@@ -31,6 +31,7 @@ _LONG_ROW = 1 << 20
 _NO_SEPARATOR = "\x1f"
 # What a spreadsheet would run, after any apostrophes that protect it already.
 _FORMULA = re.compile(r"'*(\s*[=+@-]|[\t\r])")
+_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ Rows = Iterator[tuple[int, list[str] | None]]
 
 
 def escape_formula(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def unescape_formula(cell: str) -> str:
@@ -89,12 +90,17 @@ def _split_by_each_separator(line: str) -> list[tuple[str, list[str]]]:
     return sorted(((each, next(reader, [])) for each, reader in readers), key=lambda split: -len(split[1]))
 
 
-def read_table(source: Source) -> Iterator[Record]:
+def text_header(source: Source) -> Header | None:
+    """None for an empty file."""
     top = top_lines(source)
-    if not any(map(str.strip, top)):
-        return
-    if (header := find_header(top, source.text_field)) is None:
+    if (header := find_header(top, source.text_field)) is None and any(map(str.strip, top)):
         raise missing_column_error(source, guess_header(top).names)
+    return header
+
+
+def read_table(source: Source) -> Iterator[Record]:
+    if (header := text_header(source)) is None:
+        return
     for line, cells in table_rows(source, header):
         yield BadLine("malformed_row", line) if cells is None else text_or_bad_line(cells[header.text_column], line)
 
@@ -110,13 +116,20 @@ def guess_header(lines: Sequence[str]) -> Header:
     return max((Header(*split, 0) for split in splits), key=lambda header: sum(map(bool, header.names)))
 
 
-def table_rows(source: Source, header: Header) -> Rows:
-    """The rows below the header. One whose `line` is 0 is not in the file."""
+def table_rows(source: Source, header: Header, *, keeps_all: bool = False) -> Rows:
+    """The rows below the header, whose `line` is 0 if it is not in the file.
+
+    Unless it `keeps_all`, empty rows and repeats of the header are left out.
+    """
     is_padded = f"{header.separator} " in top_lines(source)[header.line - 1] if header.line else False
     for line, cells in _rows(source, header, is_padded):
-        if cells is not None and (cells == header.names or not any(cell.strip() for cell in cells)):
+        is_empty = cells is not None and not any(cell.strip() for cell in cells)
+        # A blank line is a row only in a table of one column.
+        if (is_empty or cells == header.names) and not (keeps_all and (cells or len(header.names) == 1)):
             continue
-        if cells is None or len(cells) <= header.text_column or any(cells[len(header.names) :]):
+        if is_empty:
+            yield line, [""] * len(header.names)
+        elif cells is None or len(cells) <= header.text_column or any(cells[len(header.names) :]):
             yield line, None
         else:
             check_size(cells[header.text_column], source, line)

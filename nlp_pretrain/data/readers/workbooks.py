@@ -48,11 +48,15 @@ def sheet_sources(source: Source, emit: Emit) -> list[Source]:
 
 
 def read_sheet(source: Source) -> Iterator[Record]:
-    if not (cells := sheet_cells(source)):
-        return
-    if (header := find_sheet_header(cells, source.text_field)) is None:
+    if header := sheet_header(cells := sheet_cells(source), source):
+        yield from (row[header.text_column] for _, row in sheet_rows(cells, header) if row)
+
+
+def sheet_header(cells: Sequence[list[str]], source: Source) -> Header | None:
+    """None for an empty sheet."""
+    if (header := find_sheet_header(cells, source.text_field)) is None and cells:
         raise missing_column_error(source, guess_sheet_header(cells).names)
-    yield from (row[header.text_column] for _, row in sheet_rows(cells, header) if row)
+    return header
 
 
 def sheet_cells(source: Source) -> list[list[str]]:
@@ -79,9 +83,9 @@ def guess_sheet_header(cells: Sequence[list[str]]) -> Header:
     return max(headers, key=lambda header: sum(map(bool, header.names)))
 
 
-def sheet_rows(cells: Sequence[list[str]], header: Header) -> Rows:
+def sheet_rows(cells: Sequence[list[str]], header: Header, *, keeps_all: bool = False) -> Rows:
     for number, row in enumerate(cells[header.line :], start=header.line + 1):
-        if row != header.names and any(cell.strip() for cell in row):
+        if keeps_all or (row != header.names and any(cell.strip() for cell in row)):
             yield number, row
 
 

@@ -51,9 +51,13 @@ def has_text(record: Record | InputError) -> TypeGuard[Text]:
     return bool(record) and (isinstance(record, list) or (isinstance(record, str) and not record.isspace()))
 
 
-def tokenise_chunk(nlp: Language, min_length: int, chunk: Chunk) -> Tokens:
+def enlarge_cache(nlp: Language) -> None:
     if isinstance(nlp.tokenizer, Tokenizer):
         nlp.tokenizer.max_cache_size = _TOKENIZER_CACHE_SIZE
+
+
+def tokenise_chunk(nlp: Language, min_length: int, chunk: Chunk) -> Tokens:
+    enlarge_cache(nlp)
     return tokenise(nlp, [record for record in chunk if has_text(record)], min_length)
 
 

@@ -210,9 +210,12 @@ class HashEmbed(EmbedSpec):
     def dropouts(self) -> list[DropoutSite]:
         return [self.mix.dropout]
 
+    @property
+    def has_legacy_vectors(self) -> bool:
+        return self.static_vectors is not None and _is_legacy_vectors(self.static_vectors)
+
     def word_vectors(self, data: TrainingData) -> WordVectors:
-        is_legacy = self.static_vectors is not None and _is_legacy_vectors(self.static_vectors)
-        return WordVectors(data.corpus.lexicon, is_legacy=True) if is_legacy else data.vectors
+        return WordVectors(data.corpus.lexicon, is_legacy=True) if self.has_legacy_vectors else data.vectors
 
 
 def _is_legacy_vectors(node: Model) -> bool:

@@ -39,6 +39,7 @@ class Answer:
     options: Any = None
     verdict: str | None = None
     is_blank: bool = False
+    is_model_labelled: bool = False
     annotator: Any = None
     time: Any = None
     split: Split | None = None
@@ -98,6 +99,7 @@ def _to_record(answer: Answer, context: Context) -> Record:
         indices = list(range(len(doc)))
     record = Record(answer.place, text, doc, is_answer=not is_treebank, is_blank=answer.is_blank, split=answer.split)
     record.annotator, record.time = _annotator(answer.annotator), _seconds(answer.time)
+    record.is_model_labelled = answer.is_model_labelled
     _read_categories(record, answer)
     if answer.spans is not None and answer.verdict != "reject":
         spans, unannotated = parsed(answer.spans), parsed(answer.unannotated) or []

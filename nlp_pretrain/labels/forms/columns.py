@@ -1,19 +1,16 @@
 """A text with its labels in each row or object. The tools' forms build on this one."""
 
-import csv
-import io
-import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any
+from typing import Any
 
 from ...data.readers.json_records import enclosing_object
-from ...data.readers.tables import escape_formula
-from ...errors import InputError, MissingExtra, install_extra
+from ...errors import InputError
 from ..context import Context
 from ..names import label_name
 from ..records import Record
 from ..splits import split_named
 from .answers import Answer, are_spans, to_records
+from .model_labels import settled_table
 from .rows import Fields, Table, as_list, objects, parsed
 
 NAME = "texts with their labels"
@@ -33,6 +30,7 @@ def answers(
 ) -> list[Answer]:
     """An answer for each row. `label` and `text` are a tool's own names for those columns."""
     get_text = text_getter(table, context, text)
+    table, are_models = settled_table(table)
     named = table.label_column(context)
     candidates = [named] if named is not None else [*filter(None, map(table.column, (*LABEL_COLUMNS, label)))]
     span_column = next((each for each in candidates if holds_spans(table, each)), table.column(*SPAN_COLUMNS))
@@ -54,12 +52,13 @@ def answers(
     time = table.column("_timestamp", *(_TIME_COLUMNS if annotator else ()))
     split = split_column(table)
     found = []
-    for place, fields in table.rows:
+    for (place, fields), is_model_labelled in zip(table.rows, are_models, strict=True):
         spans = _value(fields, span_column)
         answer = Answer(place, get_text(fields), parsed(_value(fields, tokens)), spans, label=get_label(fields))
         answer.cats, answer.unannotated = _value(fields, cats), _value(fields, unannotated)
         answer.annotator, answer.time = _value(fields, annotator), _value(fields, time)
         answer.split = split_named(str(_value(fields, split)))
+        answer.is_model_labelled = is_model_labelled
         found.append(answer)
     return found
 
@@ -168,27 +167,3 @@ def _is_numbers(value: Any) -> bool:
     if any(isinstance(each, dict | list) or len(str(each)) > 12 for each in numbers):
         return False
     return all(label_name(each).removeprefix("-").isdecimal() or not label_name(each) for each in numbers)
-
-
-def write_table(file: IO[bytes], records: Sequence[Fields], separator: str) -> None:
-    """With a byte-order mark, without which Excel takes a file for Windows' own encoding."""
-    names = list(dict.fromkeys(key for record in records for key in record))
-    stream = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
-    writer = csv.writer(stream, delimiter=separator)
-    writer.writerow(names)
-    for record in records:
-        values = (record.get(name, "") for name in names)
-        writer.writerow(
-            escape_formula(each) if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for each in values
-        )
-    stream.detach()
-
-
-def write_parquet(file: IO[bytes], records: Sequence[Fields]) -> None:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise MissingExtra(f"Writing Parquet needs pyarrow.\n{install_extra('parquet')}") from None
-    names = dict.fromkeys(key for record in records for key in record)
-    pyarrow.parquet.write_table(pyarrow.table({name: [each.get(name) for each in records] for name in names}), file)

@@ -4,7 +4,6 @@ import graphlib
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import IO
 
 from spacy.parts_of_speech import IDS as UNIVERSAL_TAGS
 from spacy.tokens import Doc, Token
@@ -20,13 +19,21 @@ from ..context import Context
 from ..docs import is_unspaced, spaces_between
 from ..records import CharSpan, Place, Record
 from ..tags import MISSING, Tag, char_spans, tag_scheme, token_spans, with_position
+from .model_labels import FIELDS, MODEL_LABELLED, is_model_labelled
 
 ID, FORM, LEMMA, UPOS, XPOS, FEATS, HEAD, DEPREL, DEPS, MISC = range(10)
 _ENTITY_NOTE = re.compile(r"(?i:name|ner?|ner_tag|entity_tag)=(.*)|([BIMLEUS]-.+|O)")
+_MARK = f"# {MODEL_LABELLED} = true"
+_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+_COLUMN_NAMES = re.compile(r"#\s*global\.columns\s*=(.*)")
+_ENTITY_COLUMN = re.compile(r"(.*:)?NER?")
 Lines = list[tuple[int, str]]
 
 
 def matches(lines: Sequence[str]) -> bool:
+    """CoNLL-U Plus with no trees is read as tagged tokens."""
+    if lines and (header := _COLUMN_NAMES.fullmatch(lines[0])) and {"ID", "FORM", "HEAD"} <= set(header[1].split()):
+        return True
     rows = [line for line in lines if not line.startswith("#")]
     return 2 * sum(bool(CONLLU_ROW.fullmatch(line)) for line in rows) > len(rows)
 
@@ -37,15 +44,18 @@ def read(source: Source, context: Context) -> tuple[str, Iterator[Record]]:
 
 def _records(source: Source, context: Context) -> Iterator[Record]:
     problems = context.problems
-    blocks = groupby(read_lines(source), key=lambda line: bool(line[1].strip()))
-    sentences = [[line for line in block if not line[1].startswith("#")] for has_text, block in blocks if has_text]
+    groups = groupby(_in_ten_columns(source, context), key=lambda line: bool(line[1].strip()))
+    blocks = [list(block) for has_text, block in groups if has_text]
+    sentences = [[line for line in block if not line[1].startswith("#")] for block in blocks]
     tags = (_entity_tag(line.rstrip().rpartition("\t")[2]) for lines in sentences for _, line in lines)
     scheme = tag_scheme(tag for tag in tags if tag is not None)
     # Treebanks that were converted from older forms don't say that Chinese has no spaces.
     all_lines = [line for lines in sentences for _, line in lines]
     forms = (line.partition("\t")[2] for line in all_lines)
     omits_spaces = not any("SpaceAfter=" in line for line in all_lines) and is_unspaced(forms)
-    for lines in filter(None, sentences):
+    for lines, block in zip(sentences, blocks, strict=True):
+        if not lines:
+            continue
         place = Place(source.name, lines[0][0])
         if damaged := [number for number, line in lines if is_undecodable(line)]:
             problems.add("encoding", Place(source.name, damaged[0]))
@@ -62,7 +72,25 @@ def _records(source: Source, context: Context) -> Iterator[Record]:
             except (ValueError, IndexError) as error:
                 problems.add("bad_sentence", place, brief(error, 100))
                 continue
-            yield Record(place, doc.text, doc, spans)
+            yield Record(place, doc.text, doc, spans, is_model_labelled=any(line == _MARK for _, line in block))
+
+
+def _in_ten_columns(source: Source, context: Context) -> Iterator[tuple[int, str]]:
+    """CoNLL-U Plus names its own columns. One of entity tags moves to MISC."""
+    names: list[str] = []
+    for number, line in read_lines(source):
+        if header := _COLUMN_NAMES.fullmatch(line):
+            names = header[1].split()
+            for name in names:
+                if name not in _COLUMNS and not _ENTITY_COLUMN.fullmatch(name):
+                    context.problems.add_once("unread", Place(source.name, number), f"the column {name}")
+        if names and not line.startswith("#") and len(cells := line.rstrip().split("\t")) == len(names):
+            row = dict.fromkeys(_COLUMNS, "_") | dict(zip(names, cells, strict=True))
+            tags = [row[name] for name in names if _ENTITY_COLUMN.fullmatch(name)]
+            row["MISC"] += "".join(f"|NE={'O' if tag == '*' else tag}" for tag in tags[:1])
+            yield number, "\t".join(row[name] for name in _COLUMNS)
+        else:
+            yield number, line
 
 
 def _entity_tag(misc: str) -> str | None:
@@ -166,17 +194,23 @@ def _spread(tag: str, count: int) -> list[str]:
     return [f"{each}-{label}" for each in (first, *"I" * (count - 2), last)]
 
 
-def write(file: IO[bytes], docs: Sequence[Doc]) -> None:
+def encode(docs: Sequence[Doc]) -> bytes:
     """Entity tags are in MISC, where `NE=_` is a token that is not annotated. White space is no token here."""
     has_entities = any(doc.has_annotation("ENT_IOB") for doc in docs)
+    lines = []
     for doc in docs:
-        for sentence in doc.sents if doc.has_annotation("SENT_START") else [doc[:]]:
-            tokens = [token for token in sentence if not token.is_space]
+        # A record's own keys stand before its first sentence.
+        fields = doc.user_data.get(FIELDS, {})
+        comments = [f"# {' '.join(f'{key} = {value}'.split())}" for key, value in fields.items() if key != "text"]
+        comments[:0] = ["# newdoc"] if FIELDS in doc.user_data else []
+        for sentence in doc.sents if len(doc) and doc.has_annotation("SENT_START") else [doc[:]]:
+            if not (tokens := [token for token in sentence if not token.is_space]):
+                continue
             numbers = {token.i: number for number, token in enumerate(tokens, start=1)}
-            lines = [f"# text = {' '.join(sentence.text.split())}"]
-            lines += ["\t".join(_row(token, numbers, has_entities)) for token in tokens]
-            if tokens:
-                file.write("\n".join([*lines, "\n"]).encode())
+            lines += [*comments, *[_MARK] * is_model_labelled(doc), f"# text = {' '.join(sentence.text.split())}"]
+            lines += [*("\t".join(_row(token, numbers, has_entities)) for token in tokens), ""]
+            comments = []
+    return "".join(f"{line}\n" for line in lines).encode(errors="replace")
 
 
 def _row(token: Token, numbers: dict[int, int], has_entities: bool) -> list[str]:

@@ -8,6 +8,7 @@ from ..context import Context
 from ..records import Record
 from . import columns
 from .answers import are_spans, to_records
+from .model_labels import FIELDS, MODEL_LABELLED
 from .rows import Fields, Table, as_list
 
 NAME = "doccano's export"
@@ -55,7 +56,10 @@ def to_import(tasks: Sequence[Fields]) -> list[Fields]:
     found = []
     for task in tasks:
         spans = [[span["start"], span["end"], span["label"]] for span in task.get("spans", ())]
-        categories = as_list(task.get("label", []))
+        categories = as_list(task.get("label") or [])
         labels = {"cats": categories, "entities": spans} if has_both else {"label": spans or categories}
-        found.append({"text": task["text"], **labels})
+        # doccano keeps the other keys as metadata.
+        others = {f"original_{key}" if key in labels else key: each for key, each in task.get(FIELDS, {}).items()}
+        mark = {MODEL_LABELLED: True} if MODEL_LABELLED in task else {}
+        found.append({**others, "text": task["text"], **labels, **mark})
     return found

@@ -10,11 +10,21 @@ from ..context import Context
 from ..records import Place, Record
 from .answers import Answer, to_records
 from .columns import LABEL_COLUMNS, SPAN_COLUMNS, holds_spans, is_categorical, text_getter
+from .model_labels import FIELDS, MODEL_LABELLED, is_marked
 from .rows import Fields, Row, Table, as_list, objects, parsed
 
 NAME = "Label Studio's export"
 _ANNOTATION_COLUMNS = ("annotation_id", "annotator")
-_OWN_COLUMNS = ("id", *_ANNOTATION_COLUMNS, "created_at", "updated_at", "lead_time", "agreement", "was_cancelled")
+_OWN_COLUMNS = (
+    "id",
+    *_ANNOTATION_COLUMNS,
+    "created_at",
+    "updated_at",
+    "lead_time",
+    "agreement",
+    "was_cancelled",
+    MODEL_LABELLED,
+)
 _STORED_FILE = re.compile(r"(/data/(upload|local-files)/|s3://|gs://|azure-blob://).*")
 
 
@@ -57,6 +67,7 @@ def _nested_answers(table: Table, context: Context) -> list[Answer]:
         results = objects(annotation.get("result"))
         answer = Answer(row.place, _text(row.fields, results, context), annotator=annotation.get("completed_by"))
         answer.time = annotation.get("updated_at") or annotation.get("created_at")
+        answer.is_model_labelled = MODEL_LABELLED in annotation
         if spans:
             answer.spans = [each["value"] for each in results if _kind(each) == "spans" and _control(each) in spans]
         if categories:
@@ -68,9 +79,11 @@ def _nested_answers(table: Table, context: Context) -> list[Answer]:
 
 
 def _annotations(row: Row, context: Context) -> Iterator[Fields]:
-    """A task's predictions and drafts are no answers."""
+    """A task's drafts are no answers, and nor are its predictions, unless `apply` wrote it."""
     fields = row.fields
     annotations = [fields] if "result" in fields else objects(fields.get("annotations") or fields.get("completions"))
+    if not annotations and isinstance(data := fields.get("data"), dict) and is_marked(data):
+        annotations = [each | {MODEL_LABELLED: True} for each in objects(fields.get("predictions"))]
     if not annotations:
         context.problems.add("suggested" if fields.get("predictions") else "unlabelled", row.place)
     for annotation in annotations:
@@ -197,16 +210,27 @@ def to_import(tasks: Sequence[Fields]) -> list[Fields]:
     found = []
     for task in tasks:
         text = task["text"]
-        values = [
-            ("label", "labels", {"start": start, "end": end, "text": text[start:end], "labels": [label]})
-            for start, end, label in ((span["start"], span["end"], span["label"]) for span in task.get("spans", ()))
+        results = [
+            _result("label", "labels", span.get("score"), [span["label"]], start=start, end=end, text=text[start:end])
+            for span in task.get("spans", ())
+            for start, end in [(span["start"], span["end"])]
         ]
         if label := task.get("label"):
-            values.append((choices_name, "choices", {"choices": as_list(label)}))
-        results = [
-            {"id": f"r{index}", "from_name": name, "to_name": "text", "type": kind, "value": value}
-            for index, (name, kind, value) in enumerate(values)
-        ]
-        annotations = [{"result": results}] if task.keys() & {"spans", "label"} else []
-        found.append({"data": {"text": text}, "annotations": annotations})
+            score = (
+                min((task["cats"][name] for name in as_list(label)), default=None)
+                if FIELDS in task and "cats" in task
+                else None
+            )
+            results.append(_result(choices_name, "choices", score, as_list(label)))
+        answer = {"result": [{"id": f"r{index}", **result} for index, result in enumerate(results)]}
+        data = {**task.get(FIELDS, {}), "text": text}
+        if MODEL_LABELLED in task:
+            found.append({"data": data | {MODEL_LABELLED: True}, "predictions": [answer]})
+        else:
+            found.append({"data": data, "annotations": [answer] if task.keys() & {"spans", "label"} else []})
     return found
+
+
+def _result(control: str, kind: str, score: float | None, labels: list[str], **region: Any) -> Fields:
+    result = {"from_name": control, "to_name": "text", "type": kind, "value": {**region, kind: labels}}
+    return result if score is None else result | {"score": score}

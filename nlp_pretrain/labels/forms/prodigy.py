@@ -14,6 +14,7 @@ from ..names import is_plain_name
 from ..records import Record
 from . import columns
 from .answers import Answer, to_records
+from .model_labels import MODEL_LABELLED, is_model_labelled
 from .rows import Fields, Table, as_list, parsed
 
 NAME = "Prodigy's answers"
@@ -103,7 +104,7 @@ def to_tasks(docs: Sequence[Doc], nlp: Language) -> list[Fields]:
                 task["unannotated"] = stretches
         if token_attributes(doc) or not is_tokenised_by(nlp, doc):
             task["tokens"] = _tokens(doc)
-        tasks.append(task)
+        tasks.append(task | ({MODEL_LABELLED: True} if is_model_labelled(doc) else {}))
     return tasks
 
 

@@ -12,6 +12,7 @@ from ...config.trained import Origin, pipeline_origin
 from ...errors import some_names
 from ...events import Emit, Notice
 from ...inference.annotator import PipelineAnnotator
+from ...inference.pipeline import InferenceOptions
 from ...scoring.coverage import UNSCORED_TYPES
 from . import scoring
 from .labels import Labels
@@ -24,6 +25,7 @@ class Original:
 
     nlp: Language
     components: Components
+    inference: InferenceOptions
     origins: list[Origin]
     recognizers: list[str]
     # The entity types that those have and the labels lack.
@@ -31,14 +33,18 @@ class Original:
 
     def running(self, names: Collection[str]) -> PipelineAnnotator:
         components = self.components
-        return PipelineAnnotator(self.nlp, [each for each in components.needed_by(names) if each in components.sourced])
+        return PipelineAnnotator(
+            self.nlp, self.inference, [each for each in components.needed_by(names) if each in components.sourced]
+        )
 
     def predict(self, examples: Sequence[Example]) -> list[Example]:
         sourced = [name for name in self.components.sourced if name in self.nlp.pipe_names]
-        return scoring.predict(PipelineAnnotator(self.nlp, sourced).annotate, examples)
+        return scoring.predict(PipelineAnnotator(self.nlp, self.inference, sourced).annotate, examples)
 
 
-def open_original(nlp: Language, components: Components, settings: Settings, labels: Labels, emit: Emit) -> Original:
+def open_original(
+    nlp: Language, components: Components, settings: Settings, labels: Labels, inference: InferenceOptions, emit: Emit
+) -> Original:
     """It adds its entities of the types that the labels lack to them, or they would teach it that there are none."""
     sources = sorted({settings.config["components"][name]["source"] for name in components.sourced})
     kinds = components.known_kinds(set(components.sourced) & set(components.learners))
@@ -46,6 +52,7 @@ def open_original(nlp: Language, components: Components, settings: Settings, lab
     original = Original(
         nlp=nlp,
         components=components,
+        inference=inference,
         origins=list(map(pipeline_origin, sources)),
         recognizers=recognizers,
         kept_types=[],

@@ -1,7 +1,8 @@
 """Writing the best pipeline so far, with its scores and its origin."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from spacy.training import Example
@@ -12,8 +13,10 @@ from ...checkpoint.folder import PIPELINE
 from ...checkpoint.results import StageSummary, TaskSummary
 from ...optim.base import StateDict
 from ...scoring import SCORE, Estimate, Findings, LabelChanges, jackknife_error, label_changes, labels_of
+from ...scoring.calibration import Calibration
 from ..corpora import corpus_summary
 from . import scoring
+from .calibration import calibrate, fit_calibrations
 from .choice import Judge
 from .inputs import Inputs
 from .packaging import rebuild_student, write_pipeline
@@ -61,6 +64,7 @@ class PipelineExporter:
         self._chosen: Fit | None = None
         # The chosen one, once it has learned the held-out labels too.
         self._last: Fit | None = None
+        self._calibrations: dict[str, Calibration] = {}
         self._clean_copies: dict[str, Student] = {}
 
     def set_best(self, state_dict: StateDict, words: int) -> None:
@@ -69,10 +73,15 @@ class PipelineExporter:
         student.load_values(state_dict)
         try:
             self._best = best = self._measure(student)
+            self._calibrations = self._fit_calibrations(student, self._task.predict)
         finally:
             student.load_values(present)
         is_worse = self._judge.is_worse_than_source(best.estimate, self._source)
         self._chosen = (self._with_source(best) if is_worse else None) or self._judge.choose(best)
+        if self._chosen is not best:
+            copy = self._build(self._chosen, is_clean=False)
+            annotate = scoring.annotate_with(copy.nlp, self._inputs.inference)
+            self._calibrations = self._fit_calibrations(copy, partial(scoring.predict, annotate))
         self.has_changed = True
 
     @property
@@ -86,12 +95,14 @@ class PipelineExporter:
 
     def write(self, folder: Path) -> None:
         assert self._chosen
-        nlp = self._clean_copy(self._last or self._chosen).nlp
+        copy = self._clean_copy(self._last or self._chosen)
+        calibrate(copy, self._calibrations)
+        nlp = copy.nlp
         teacher = self._results.teacher
         nlp.meta["performance"] = self._chosen.estimate.scores
         nlp.meta[ORIGIN_KEY] = {
             "version": __version__,
-            "teacher": teacher.origin if teacher and not teacher.rejection and self._model_labelled_words else None,
+            "teacher": teacher.origin if teacher and not teacher.rejection and self._annotated_words else None,
             "sources": self._inputs.original.origins,
             "human_labelled_words": self._human_labelled_words,
             "model_labelled_words": self._model_labelled_words,
@@ -156,10 +167,16 @@ class PipelineExporter:
     def _human_labelled_words(self) -> int:
         if self._chosen and not self._chosen.roles.trained:
             return 0
-        return self._labels.words + (sum(map(len, self._labels.valid)) if self._last else 0)
+        labels = self._labels
+        return labels.words - labels.model_labelled_words + (sum(map(len, labels.valid)) if self._last else 0)
 
     @property
     def _model_labelled_words(self) -> int:
+        has_learned = not self._chosen or self._chosen.roles.trained
+        return self._annotated_words + (self._labels.model_labelled_words if has_learned else 0)
+
+    @property
+    def _annotated_words(self) -> int:
         annotated = self._results.annotation
         has_learned = self._chosen and not self._chosen.is_earlier and self._chosen.roles.trained
         return annotated.words if annotated and has_learned else 0
@@ -188,6 +205,11 @@ class PipelineExporter:
             estimate=estimate,
         )
 
+    def _fit_calibrations(
+        self, student: Student, predict: Callable[[Sequence[Example]], list[Example]]
+    ) -> dict[str, Calibration]:
+        return fit_calibrations(student, predict(self._labels.valid), lambda: predict(self._task.held_out_annotations))
+
     def _with_source(self, best: Fit) -> Fit | None:
         """The sourced components as they were, with the student's new ones. None if those listen to a sourced one."""
         if (roles := best.roles.without_sourced()) is None:
@@ -195,7 +217,10 @@ class PipelineExporter:
         fit = replace(best, name="source", description="the pipeline that it started from", roles=roles)
         copy = self._build(fit, is_clean=False)
         return replace(
-            fit, estimate=self._scorer.score(scoring.predict(scoring.annotate_with(copy.nlp), self._examples))
+            fit,
+            estimate=self._scorer.score(
+                scoring.predict(scoring.annotate_with(copy.nlp, self._inputs.inference), self._examples)
+            ),
         )
 
     def _source_changes(self) -> LabelChanges:

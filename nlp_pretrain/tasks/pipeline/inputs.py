@@ -28,6 +28,7 @@ from ...data.prepare import open_corpus
 from ...engines.device import use_device
 from ...errors import ConfigError
 from ...events import Emit, Notice, RunWarning, ignore
+from ...inference.pipeline import InferenceOptions
 from ...jit.thread_pool import ThreadPool
 from ...teachers import Teacher, TeacherRequest, open_teacher
 from ...training.task import Runtime
@@ -54,6 +55,7 @@ class Inputs:
     cache: Cache
     pool: ThreadPool
     blas_threads: int
+    inference: InferenceOptions
     # Of its components, only the sourced ones have weights. Every student shares its vocab.
     nlp: Language
     tok2vec: Model | None
@@ -107,13 +109,14 @@ def open_inputs(
         resources.enter_context(threadpool_limits(threads))
         store = resources.enter_context(closing(Cache(settings.run.cache_dir, emit)))
         pool = resources.enter_context(closing(ThreadPool(threads)))
+        inference = InferenceOptions.of_run(settings.run, threads)
 
         nlp, tok2vec = _build_nlp(settings)
         components = Components(nlp, settings)
         kinds = components.known_kinds(components.learners)
         labels = load_labels(settings, nlp, list(kinds.values()), emit, is_checked=choices["checks_labels"])
         labelled = [name for name in components.learners if labels.annotates(components.kinds[name])]
-        original = open_original(nlp, components, settings, labels, emit)
+        original = open_original(nlp, components, settings, labels, inference, emit)
         if unusable := [name for name in components.frozen if name not in components.sourced]:
             emit(RunWarning(f"nlp.disabled names {', '.join(unusable)}, which will be left untrained."))
         if labels.train and not has_text:
@@ -147,6 +150,7 @@ def open_inputs(
                 ),
                 runtime=runtime,
                 threads=threads,
+                inference=inference,
             )
             teacher = resources.enter_context(closing(open_teacher(request)))
             _check_teacher(teacher, nlp, components, labelled, emit)
@@ -165,6 +169,7 @@ def open_inputs(
             cache=store,
             pool=pool,
             blas_threads=blas_threads,
+            inference=inference,
             nlp=nlp,
             tok2vec=tok2vec,
             labels=labels,

@@ -21,6 +21,7 @@ from ...errors import ConfigError, InputError
 from ...events import Emit, Notice, RunWarning
 from ...labels import read_labels
 from ...labels.categories import hardened
+from ...labels.forms.model_labels import is_model_labelled
 from ...labels.holdout import held_out_texts, shared_message, text_key
 from ...labels.tokenizer import NEGLIGIBLE, check_tokenizer
 from ...utils.files import digest
@@ -49,6 +50,11 @@ class Labels:
         return sum(map(len, self.train))
 
     @cached_property
+    def model_labelled_words(self) -> int:
+        """Those of `words` that `apply` has labelled."""
+        return sum(len(example) for example in self.train if is_model_labelled(example.reference))
+
+    @cached_property
     def train_digest(self) -> str:
         return _digest(self.train)
 
@@ -75,7 +81,9 @@ def load_labels(settings: Settings, nlp: Language, kinds: Sequence[Kind], emit: 
     if not labels.valid:
         labels = _hold_out(labels, settings.run.student.held_out_share, kinds if is_checked else [])
     if train:
-        emit(Notice(f"Labels: {len(labels.train):,} texts of {labels.words:,} words to train on. {_describe(labels)}"))
+        by_model = f", {labels.model_labelled_words:,} of them model-labelled" * bool(labels.model_labelled_words)
+        counts = f"{len(labels.train):,} texts of {labels.words:,} words to train on{by_model}"
+        emit(Notice(f"Labels: {counts}. {_describe(labels)}"))
     return labels
 
 
@@ -111,8 +119,9 @@ def _describe(labels: Labels) -> str:
 
 def _hold_out(labels: Labels, share: float, kinds: Sequence[Kind]) -> Labels:
     texts = [example.reference.text for example in labels.train]
-    count = min(int(share * len(set(texts))), _MAX_HELD_OUT)
-    chosen = held_out_texts([example.reference for example in labels.train], kinds, count)
+    by_people = [example.reference for example in labels.train if not is_model_labelled(example.reference)]
+    count = min(int(share * len({doc.text for doc in by_people})), _MAX_HELD_OUT)
+    chosen = held_out_texts(by_people, kinds, count)
     return replace(
         labels,
         train=[example for example, text in zip(labels.train, texts, strict=True) if text not in chosen],

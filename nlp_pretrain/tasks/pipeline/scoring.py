@@ -8,6 +8,7 @@ from spacy.tokens import Doc
 from spacy.training import Example
 
 from ...annotation import Kind, kind_of
+from ...inference.pipeline import FusedPipeline, InferenceOptions
 from ...scoring import Coverage, Estimate, Scorer
 from ...utils import clock
 from ...utils.stats import format_score
@@ -35,8 +36,10 @@ def predict(
     return [Example(doc, example.reference) for doc, example in zip(docs, examples, strict=True)]
 
 
-def annotate_with(nlp: Language) -> Annotate:
-    return lambda docs: list(nlp.pipe(doc.copy() for doc in docs))
+def annotate_with(nlp: Language, options: InferenceOptions) -> Annotate:
+    """With the weights that it has when this is first called."""
+    pipeline = FusedPipeline(nlp, options)
+    return lambda docs: list(pipeline.pipe(doc.copy() for doc in docs))
 
 
 def describe(nlp: Language, estimate: Estimate) -> str:

@@ -25,6 +25,7 @@ from spacy.util import load_model_from_config
 from spacy.vocab import Vocab
 from thinc.api import Config, Model, fix_random_seed, noop, set_dropout_rate
 
+from ...annotation.scores import CALIBRATION
 from ...annotation.store import is_raw_text
 from ...config.functions import config_errors
 from ...config.load import Settings
@@ -171,6 +172,8 @@ def build_student(
         if has_static_vectors(model_of(nlp, name)):
             require_vectors(nlp.vocab, f"The {name} component uses static vectors")
         correct_gradients(model_of(nlp, name))
+        # That of a sourced component no longer holds.
+        getattr(nlp.get_pipe(name), "cfg", {}).pop(CALIBRATION, None)
     pipeline = find_pipeline(nlp, settings)
     heads = {f"head.{name}": model_of(nlp, name) for name in roles.trained}
     if objective:

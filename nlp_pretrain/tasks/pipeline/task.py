@@ -40,7 +40,7 @@ from .training.sampler import ExampleBatch, ExampleSampler
 
 # Validation and saving take at most about a tenth of the time, however few the labels are.
 _MIN_VALID_INTERVAL = 20_000
-# By the engine: an interval's words for each word of validation, which runs through spaCy.
+# By the engine: an interval's words for each word of validation, whose scorers are spaCy's.
 _VALID_INTERVAL_FACTORS = {"generic": 3, "fused": 100}
 # Roughly, that of the difference between two checkpoints' scores on one text.
 _SCORE_DEVIATION = 0.25
@@ -94,6 +94,7 @@ class PipelineTask(Task[ExampleBatch]):
         self._runtime = runtime
         self._comm = comm = runtime.comm
         self._cache = inputs.cache
+        self._inference = inputs.inference
         # By the digest of the weights, and then by the example.
         self._predictions: dict[str, dict[Example, Example]] = {}
         self._pool = inputs.pool
@@ -203,7 +204,7 @@ class PipelineTask(Task[ExampleBatch]):
         key = digest(*(each.tobytes() for name, each in self.student.values().items() if "thresholds/" not in name))
         known = self._predictions = {key: self._predictions.get(key, {})}
         new = [example for example in examples if example not in known[key]]
-        annotate = scoring.annotate_with(self.student.nlp)
+        annotate = scoring.annotate_with(self.student.nlp, self._inference)
         known[key].update(zip(new, scoring.predict(annotate, new, self._comm.heartbeat), strict=True))
         self.student.check_layers()
         return [known[key][example] for example in examples]

@@ -6,6 +6,7 @@ device, but for a bag of words, which spaCy keeps on the host.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ from ..matching import UnsupportedModel, layer_kind
 
 
 class _Inputs(NamedTuple):
-    batch: LabelledBatch
+    # Gives an attribute's value for each token.
+    attribute: Callable[[int], NDArray[np.uint64]]
     # The tokens of each text that is classified.
     texts: list[slice]
     # (n_tokens, width). The backward pass adds to `d_states`.
@@ -32,6 +34,7 @@ class _Inputs(NamedTuple):
 
 class Classifier:
     def __init__(self, pipe: Any) -> None:
+        self.pipe = pipe
         self.labels: tuple[str, ...] = tuple(pipe.labels)
         self._is_exclusive = type(pipe) is TextCategorizer
         # Its own encoder or a listener. A bag of words has neither.
@@ -50,12 +53,24 @@ class Classifier:
             return 0.0
         bounds = [0, *np.cumsum(batch.lengths).tolist()]
         texts = [slice(bounds[index], bounds[index + 1]) for index in annotated.tolist()]
-        scores, backprop = self._model.begin_update(_Inputs(batch, texts, states, d_states))
+        scores, backprop = self._model.begin_update(_Inputs(partial(self._attribute, batch), texts, states, d_states))
         ops: Any = self._model.ops
         scores = ops.to_numpy(scores)
         targets = category_targets(given[annotated], scores, is_exclusive=self._is_exclusive)
         backprop(ops.asarray(category_gradient(self._model, scores, targets)))
         return float(((scores - targets) ** 2).sum())
+
+    def predict(self, texts: list[slice], states: Floats, attribute: Callable[[int], NDArray[np.uint64]]) -> Floats:
+        """(texts, labels), on the host."""
+        ops: Any = self._model.ops
+        return ops.to_numpy(self._model.predict(_Inputs(attribute, texts, states, states)))
+
+    def _attribute(self, batch: LabelledBatch, attribute: int) -> NDArray[np.uint64]:
+        if attribute not in self._attributes:
+            lexicon = batch.corpus.lexicon
+            table = lexicon.table("features", [[attribute], None], np.uint64, lambda doc: doc.to_array([attribute]))
+            self._attributes[attribute] = table[:, 0]
+        return self._attributes[attribute][batch.words]
 
     def _on_batches(self, node: Model) -> Model:
         """A copy of a layer whose input is a list of Docs."""
@@ -73,12 +88,7 @@ class Classifier:
 
     def _read_ngrams(self, model: Model, inputs: _Inputs, is_train: bool) -> tuple[Any, Callable[[Any], list[Any]]]:
         """Keys, counts and lengths, for a sparse linear layer. A key that is repeated counts as often."""
-        attribute = model.attrs["attr"]
-        if attribute not in self._attributes:
-            lexicon = inputs.batch.corpus.lexicon
-            table = lexicon.table("features", [[attribute], None], np.uint64, lambda doc: doc.to_array([attribute]))
-            self._attributes[attribute] = table[:, 0]
-        unigrams = self._attributes[attribute][inputs.batch.words]
+        unigrams = inputs.attribute(model.attrs["attr"])
         sizes = range(2, model.attrs["ngram_size"] + 1)
         ops: Any = model.ops
         texts = [unigrams[text] for text in inputs.texts]

@@ -11,5 +11,6 @@ shards    dividing a batch, and each shard's receptive field and recorded calls
 packer    the packed copies of all the parameters, and the tasks that make their gradients
 rows      dropout, and other element-wise kernels
 components/  training a pipeline's components
+inference/   running a trained pipeline's layers
 gemm/     the matrix products
 """

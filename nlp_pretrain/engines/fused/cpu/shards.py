@@ -94,8 +94,26 @@ def _work(scored: Ints, row_of_token: Ints, i: int, receptive_field: int) -> int
     return min(distance, receptive_field + 1) + 1
 
 
-class Shard:
-    """What ops record their calls against: one thread's buffers, and its lists of rows, which each batch refills.
+class Recorder:
+    """What kernel calls are recorded against: one thread's index and buffers."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.buffers = Buffers(aligned_zeros)
+        self._calls: list[Call] = []
+
+    def record(self, call: Call) -> None:
+        self._calls.append(call)
+
+    def take_calls(self) -> list[Call]:
+        """Those recorded since the last time."""
+        calls = self._calls
+        self._calls = []
+        return calls
+
+
+class Shard(Recorder):
+    """A recorder with lists of rows, which each batch refills.
 
     Arrays have room for `max_rows` rows, or `max_scored` after the last layer. The lists in `field.rows` are
     length-prefixed, and say how many are in use. The first recorded call fills them.
@@ -111,11 +129,10 @@ class Shard:
         max_rows: int,
         max_scored: int,
     ) -> None:
-        self.index = index
+        super().__init__(index)
         self.dropout = dropout
         self.max_rows = max_rows
         self.max_scored = max_scored
-        self.buffers = Buffers(aligned_zeros)
         rows, starts = np.zeros((2, len(receptive_fields) + 1, 1 + max_rows), np.int64)
         self.field = ReceptiveField(rows=[*rows[:-1], rows[-1, : 1 + max_scored]], starts=list(starts[1:]))
         # For each row that the first layer reads, its token, or -1 for padding.
@@ -126,16 +143,7 @@ class Shard:
         # For each scored row, its token.
         self.scored = np.zeros(max_scored, np.int64)
         lists = _RowLists(rows, starts, self.tokens, self.scored, self.ends)
-        self._calls = [_list_rows(layout.refs, index, np.array(receptive_fields, np.int64), lists)]
-
-    def record(self, call: Call) -> None:
-        self._calls.append(call)
-
-    def take_calls(self) -> list[Call]:
-        """Those recorded since the last time."""
-        calls = self._calls
-        self._calls = []
-        return calls
+        self.record(_list_rows(layout.refs, index, np.array(receptive_fields, np.int64), lists))
 
     def fork(self, states: Floats, count: int) -> tuple[list[Floats], Callable[[list[Floats]], Floats]]:
         rows = self.field.rows[-1]

@@ -130,7 +130,7 @@ def _fit_annotator(inputs: Inputs, fit: Fit) -> Annotator:
     taught = inputs.components.known_kinds(inputs.labelled)
     weights = digest(*(array.tobytes() for array in fit.values.values()))
     return Annotator(
-        annotate=PipelineAnnotator(fitted.nlp, inputs.components.needed_by(taught)).annotate,
+        annotate=PipelineAnnotator(fitted.nlp, inputs.inference, inputs.components.needed_by(taught)).annotate,
         kinds=list(taught.values()),
         key=[weights, inputs.identity.model, code_digest(inputs.settings, inputs.nlp)],
         nlp=fitted.nlp,

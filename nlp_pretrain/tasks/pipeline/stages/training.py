@@ -88,7 +88,7 @@ def fit_on_labels(inputs: Inputs, earlier: Results | None, stage: StageContext) 
             return trained[0].scorer.score(trained[0].predict(labels.valid))
         student = build_student(inputs.settings, roles, labels.train, inputs.nlp.vocab)
         student.load(weights_file, values)
-        predicted = scoring.predict(scoring.annotate_with(student.nlp), labels.valid)
+        predicted = scoring.predict(scoring.annotate_with(student.nlp, inputs.inference), labels.valid)
         return scoring.open_scorer(student.nlp, labels.train, labels.valid).score(predicted)
 
     estimate = stage.cached_scores([digest(output.content), identity_key(identity), *run_setup(inputs)], score)

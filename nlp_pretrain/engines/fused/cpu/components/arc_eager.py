@@ -44,7 +44,7 @@ class _Truth(NamedTuple):
     next_child: Ints
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     # Both are length-prefixed, with their first token last.
     stack: Ints
     buffer: Ints
@@ -65,24 +65,24 @@ class _State(NamedTuple):
 class ParserOp(TransitionOp):
     def train(self, texts: Texts, scorer: Scorer) -> Call:
         truth = _Truth(*np.zeros((len(_Truth._fields), len(texts.tokens)), np.int64))
-        state = _State(*np.zeros((len(_State._fields), len(texts.tokens)), np.int64))
+        state = State(*np.zeros((len(State._fields), len(texts.tokens)), np.int64))
         return _train_parser(texts, scorer, truth, state)
 
 
 @recorded
-def _train_parser(texts: Texts, scorer: Scorer, truth: _Truth, state: _State) -> None:
+def _train_parser(texts: Texts, scorer: Scorer, truth: _Truth, state: State) -> None:
     zero_gradients(scorer)
     for text in range(texts.bounds[0]):
         first = texts.bounds[1 + text]
         length = texts.bounds[2 + text] - first
         if texts.targets[first, texts.first_column] != ABSENT:
             _read_truth(texts.targets[first : first + length], texts.first_column, truth)
-            _reset(state, length)
+            reset(state, length)
             step = 0
             while state.stack[0] or state.buffer[0]:
-                _find_context(state, scorer.context)
+                find_context(state, scorer.context)
                 _set_costs(state, truth, scorer)
-                _apply(state, scorer.moves[train_state(scorer, first, step, texts.loss)])
+                apply_move(state, scorer.moves[train_state(scorer, first, step, texts.loss)])
                 step += 1
         finish_text(scorer, first, length)
 
@@ -102,7 +102,7 @@ def _read_truth(targets: NDArray[np.int32], column: int, truth: _Truth) -> None:
 
 
 @inlined
-def _reset(state: _State, length: int) -> None:
+def reset(state: State, length: int) -> None:
     state.stack[0] = 0
     state.buffer[0] = length
     state.last_break[0] = NO_TOKEN
@@ -114,7 +114,7 @@ def _reset(state: _State, length: int) -> None:
 
 
 @inlined
-def _peek(tokens: Ints, index: int) -> int:
+def peek(tokens: Ints, index: int) -> int:
     return tokens[tokens[0] - index] if index < tokens[0] else NO_TOKEN
 
 
@@ -136,12 +136,12 @@ def _follow(links: Ints, token: int) -> int:
 
 
 @inlined
-def _find_context(state: _State, context: Ints) -> None:
-    context[0] = front = _peek(state.buffer, 0)
-    context[1] = _peek(state.buffer, 1)
-    context[2] = top = _peek(state.stack, 0)
-    context[3] = second = _peek(state.stack, 1)
-    context[4] = _peek(state.stack, 2)
+def find_context(state: State, context: Ints) -> None:
+    context[0] = front = peek(state.buffer, 0)
+    context[1] = peek(state.buffer, 1)
+    context[2] = top = peek(state.stack, 0)
+    context[3] = second = peek(state.stack, 1)
+    context[4] = peek(state.stack, 2)
     if len(context) == 8:
         context[5] = _follow(state.leftmost, front)
         context[6] = _follow(state.leftmost, top)
@@ -158,9 +158,9 @@ def _find_context(state: _State, context: Ints) -> None:
 
 
 @inlined
-def _apply(state: _State, move: int) -> None:
-    front = _peek(state.buffer, 0)
-    top = _peek(state.stack, 0)
+def apply_move(state: State, move: int) -> None:
+    front = peek(state.buffer, 0)
+    top = peek(state.stack, 0)
     if move in (SHIFT, RIGHT):
         _push(state.stack, _pop(state.buffer))
         state.place[front] = _ON_STACK
@@ -172,7 +172,7 @@ def _apply(state: _State, move: int) -> None:
         state.place[_pop(state.stack)] = _DONE
         # The new arc replaces any from the token below it on the stack.
         if state.has_head[top]:
-            state.rightmost[_peek(state.stack, 0)] = state.inner_sibling[top]
+            state.rightmost[peek(state.stack, 0)] = state.inner_sibling[top]
         state.inner_sibling[top] = state.leftmost[front]
         state.leftmost[front] = top
         state.is_unshifted[front] = 0
@@ -188,7 +188,7 @@ def _apply(state: _State, move: int) -> None:
 
 
 @inlined
-def _sentence_end(state: _State) -> int:
+def _sentence_end(state: State) -> int:
     """The first token in the buffer that is marked as starting a sentence, or else a number after all tokens."""
     buffer = state.buffer
     for index in range(buffer[0], 0, -1):
@@ -200,12 +200,12 @@ def _sentence_end(state: _State) -> int:
 
 
 @inlined
-def _is_at(state: _State, token: int, place: int, end: int) -> bool:
+def _is_at(state: State, token: int, place: int, end: int) -> bool:
     return token != NO_TOKEN and state.place[token] == place and token < end
 
 
 @inlined
-def _count_arcs(state: _State, truth: _Truth, token: int, place: int, end: int) -> int:
+def _count_arcs(state: State, truth: _Truth, token: int, place: int, end: int) -> int:
     """The true arcs between this token and those before `end` that are at `place`."""
     count = int(_is_at(state, truth.parent[token], place, end))
     child = truth.first_child[token]
@@ -216,10 +216,10 @@ def _count_arcs(state: _State, truth: _Truth, token: int, place: int, end: int) 
 
 
 @inlined
-def _set_costs(state: _State, truth: _Truth, scorer: Scorer) -> None:
-    front = _peek(state.buffer, 0)
-    following = _peek(state.buffer, 1)
-    top = _peek(state.stack, 0)
+def _set_costs(state: State, truth: _Truth, scorer: Scorer) -> None:
+    front = peek(state.buffer, 0)
+    following = peek(state.buffer, 1)
+    top = peek(state.stack, 0)
     end = _sentence_end(state)
     # Whether the sentence goes on into the buffer.
     is_open = front != NO_TOKEN and front < end
@@ -239,7 +239,7 @@ def _set_costs(state: _State, truth: _Truth, scorer: Scorer) -> None:
         below = 0 if state.has_head[top] else _count_arcs(state, truth, top, _ON_STACK, top)
         reduce = 0 if front == end else pop_cost - below
         if is_open:
-            left = pop_cost + below + (state.has_head[top] and truth.head[top] == _peek(state.stack, 1))
+            left = pop_cost + below + (state.has_head[top] and truth.head[top] == peek(state.stack, 1))
             if truth.head[top] == front:
                 left_class = truth.arc_class[top]
                 left -= left_class == UNKNOWN

@@ -54,7 +54,7 @@ def _train_recognizer(texts: Texts, scorer: Scorer, same_label: Ints) -> None:
                 scorer.costs[:] = INVALID
                 scorer.costs[same_label[opener, INSIDE]] = INVALID if is_last else costs[0]
                 scorer.costs[same_label[opener, LAST]] = costs[1]
-            _find_context(token, start, scorer.context)
+            find_context(token, start, scorer.context)
             chosen = train_state(scorer, first, token, texts.loss)
             if scorer.moves[chosen] == BEGIN:
                 start, opener = token, chosen
@@ -69,7 +69,7 @@ def _move_of(scorer: Scorer, true_class: int) -> int:
 
 
 @inlined
-def _find_context(token: int, start: int, context: Ints) -> None:
+def find_context(token: int, start: int, context: Ints) -> None:
     context[:] = NO_TOKEN
     context[0] = token
     if start != NO_TOKEN and len(context) == 3:

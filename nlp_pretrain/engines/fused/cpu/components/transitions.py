@@ -197,7 +197,7 @@ def train_state(scorer: Scorer, first: int, step: int, loss: NDArray[np.float64]
     """
     scores, d_scores, costs = scorer.scores, scorer.d_scores, scorer.costs
     _hidden_layer(scorer, first, step)
-    _upper_layer(scorer)
+    upper_layer(scorer.hidden, scorer.transposed, scores)
     chosen = -1
     least = INVALID
     for index in range(scorer.n_classes):
@@ -243,7 +243,7 @@ def finish_text(scorer: Scorer, first: int, length: int) -> None:
 
 
 @inlined
-def _add(row: Floats, total: Floats) -> None:
+def add_row(row: Floats, total: Floats) -> None:
     for j in range(0, len(row), LANES):
         store(total, (j,), load(total, (j,)) + load(row, (j,)))
 
@@ -254,10 +254,10 @@ def _hidden_layer(scorer: Scorer, first: int, step: int) -> None:
     width = len(scorer.hidden)
     n_pieces = len(sums) // width
     fill_zeros(sums)
-    _add(scorer.lower[len(scorer.context)], sums)
+    add_row(scorer.lower[len(scorer.context)], sums)
     for feature in range(len(scorer.context)):
         token = scorer.context[feature]
-        _add(scorer.lower[feature] if token == NO_TOKEN else scorer.products[feature, first + token], sums)
+        add_row(scorer.lower[feature] if token == NO_TOKEN else scorer.products[feature, first + token], sums)
     dropout = dropout_state(scorer.dropout, first)
     for j in range(0, width, LANES):
         # With one piece the activation is a ReLU, in which no piece may win.
@@ -281,24 +281,24 @@ def _backprop_hidden_layer(scorer: Scorer) -> None:
         gradient = load(scorer.d_hidden, (j,)) * load(scorer.mask, (j,))
         for piece in range(n_pieces):
             store(d_sums, (piece_column(j, piece, n_pieces),), where(load(scorer.winners, (j,)) == piece, gradient, 0))
-    _add(d_sums, scorer.d_lower[len(scorer.context)])
+    add_row(d_sums, scorer.d_lower[len(scorer.context)])
     for feature in range(len(scorer.context)):
         token = scorer.context[feature]
         if token == NO_TOKEN:
-            _add(d_sums, scorer.d_lower[feature])
+            add_row(d_sums, scorer.d_lower[feature])
         else:
-            _add(d_sums, scorer.d_products[feature, token])
+            add_row(d_sums, scorer.d_products[feature, token])
             scorer.is_used[feature, token] = True
 
 
 @inlined
-def _upper_layer(scorer: Scorer) -> None:
-    hidden, weights = scorer.hidden, scorer.transposed
+def upper_layer(hidden: Floats, weights: Floats, scores: Floats) -> None:
+    """`weights` is W.T and then the bias, or empty where there is no upper layer."""
     if not len(weights):
-        fill_zeros(scorer.scores)
-        _add(hidden, scorer.scores)
+        fill_zeros(scores)
+        add_row(hidden, scores)
         return
-    for j in range(0, len(scorer.scores), PANEL):
+    for j in range(0, len(scores), PANEL):
         # Four sums, to hide the latency of adding.
         low = load(weights, (len(hidden), j))
         high = load(weights, (len(hidden), j + LANES))
@@ -308,8 +308,8 @@ def _upper_layer(scorer: Scorer) -> None:
             high += load(weights, (unit, j + LANES)) * hidden[unit]
             odd_low += load(weights, (unit + 1, j)) * hidden[unit + 1]
             odd_high += load(weights, (unit + 1, j + LANES)) * hidden[unit + 1]
-        store(scorer.scores, (j,), low + odd_low)
-        store(scorer.scores, (j + LANES,), high + odd_high)
+        store(scores, (j,), low + odd_low)
+        store(scores, (j + LANES,), high + odd_high)
 
 
 @inlined
@@ -317,9 +317,9 @@ def _backprop_upper_layer(scorer: Scorer, negligible: float) -> None:
     hidden, d_hidden, d_upper = scorer.hidden, scorer.d_hidden, scorer.d_upper
     fill_zeros(d_hidden)
     if not len(d_upper):
-        _add(scorer.d_scores, d_hidden)
+        add_row(scorer.d_scores, d_hidden)
         return
-    _add(scorer.d_scores, scorer.d_transposed[len(hidden)])
+    add_row(scorer.d_scores, scorer.d_transposed[len(hidden)])
     for index in range(scorer.n_classes):
         gradient = scorer.d_scores[index]
         for j in range(0, len(hidden) if abs(gradient) > negligible else 0, LANES):

@@ -10,6 +10,7 @@ import numpy as np
 from .....jit.arrays import Floats, Ints, round_up
 from .....jit.calls import ArrayRef, Call, Slot, deref, recorded
 from .....jit.compiling import inlined
+from ...dropout import no_dropout
 from ...specs import CharacterEmbed
 from ..gemm.microkernel import PANEL
 from ..packer import Packed, Packer
@@ -53,7 +54,7 @@ class CharacterEmbedOp(HashEmbedOp):
         shard.record(_embed_characters(self._table, types.words, self._rows_of_word.ref, joined))
         shard.record(_concatenate(embedded, types.words, types.value_of_type, offset, width, joined))
         starts = np.arange(shard.max_rows)
-        by_type, backprop_mix = self._mix.forward(shard, joined, rows=types.words, starts=starts, has_dropout=False)
+        by_type, backprop_mix = self._mix.forward_with(no_dropout(types.words), shard, joined, starts)
 
         def backprop() -> None:
             backprop_mix(by_type)

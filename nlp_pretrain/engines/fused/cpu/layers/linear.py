@@ -22,7 +22,7 @@ from ..gemm.matrix import BLOCK, CHUNK, GemmBuffers, PackedMatrix
 from ..gemm.microkernel import PANEL
 from ..gemm.prefetch import clear_prefetches, queue_prefetch
 from ..packer import Packed, PackedVectors, Packer
-from ..shards import Shard
+from ..shards import Recorder
 
 _NO_BIAS = np.zeros((0, 0), np.float32)
 
@@ -48,21 +48,21 @@ class PackedLinear:
         outputs = np.arange(len(node.get_param("W")))
         return cls.from_layer(packer, node, outputs=outputs, columns=outputs)
 
-    def forward(self, shard: Shard, inputs: Floats, rows: Ints, out: Floats) -> Callable[[Floats], None]:
+    def forward(self, shard: Recorder, inputs: Floats, rows: Ints, out: Floats) -> Callable[[Floats], None]:
         """`rows` is length-prefixed. The backward pass finds the gradient in `out`, and adds to its argument."""
         buffers = self._packer.gemm_buffers(self.matrix, shard.index, len(out))
         bias = self._bias.values if self._bias else _NO_BIAS
         shard.record(linear(inputs, rows, buffers, bias, out))
         return self._backprop(shard, rows, buffers, out)
 
-    def narrow_to(self, shard: Shard, inputs: Floats, rows: Ints, d_out: Floats) -> Callable[[Floats], None]:
+    def narrow_to(self, shard: Recorder, inputs: Floats, rows: Ints, d_out: Floats) -> Callable[[Floats], None]:
         """A backward pass to use in place of `forward`'s, where only these rows have a gradient."""
         buffers = self._packer.gemm_buffers(self.matrix, shard.index, len(d_out))
         # With no columns to write, this only saves the inputs.
         shard.record(linear(inputs, rows, buffers, _NO_BIAS, _NO_BIAS))
         return self._backprop(shard, rows, buffers, d_out)
 
-    def _backprop(self, shard: Shard, rows: Ints, buffers: GemmBuffers, d_out: Floats) -> Callable[[Floats], None]:
+    def _backprop(self, shard: Recorder, rows: Ints, buffers: GemmBuffers, d_out: Floats) -> Callable[[Floats], None]:
         d_bias = self._bias.gradients[shard.index] if self._bias else _NO_BIAS
         return lambda d_inputs: shard.record(backprop_linear(d_out, rows, buffers, d_bias, d_inputs))
 

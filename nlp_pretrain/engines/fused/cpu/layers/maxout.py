@@ -16,7 +16,7 @@ from .....jit.compiling import inlined
 from .....jit.memory import fill_zeros, load, prefetch, store
 from .....jit.simd import floats, reduce_sum, where
 from .....jit.target import LANES
-from ...dropout import RowDropout, no_dropout
+from ...dropout import RowDropout
 from ...network import Backprop
 from ...specs import MaxoutBlock
 from ..exp import exp
@@ -35,7 +35,7 @@ from ..gemm.quantize import NO_DITHER
 from ..gemm.sampling import sample_tiles
 from ..gemm.winograd import TILE_ROWS
 from ..packer import Packed, PackedVectors, Packer
-from ..shards import Shard
+from ..shards import Recorder, Shard
 from .layer_norm import MaxoutState, backprop_layer_norm, layer_norm
 from .pieces import (
     GAIN,
@@ -92,22 +92,21 @@ class PackedMaxout:
         self.packed: list[Packed] = [self._matrix, self._vectors]
 
     def forward(
-        self,
-        shard: Shard,
-        inputs: Floats,
-        *,
-        rows: Ints,
-        starts: Ints,
-        tokens: Ints = _NO_TOKENS,
-        has_dropout: bool = True,
+        self, shard: Shard, inputs: Floats, *, rows: Ints, starts: Ints, tokens: Ints = _NO_TOKENS
     ) -> tuple[Floats, Backprop]:
         """Record the forward pass. `rows` is length-prefixed, and output row i reads the window at `inputs[starts[i]]`.
 
         The output is (len(rows) - 1, units rounded up to `PANEL`). The backward pass overwrites `inputs` with dX,
         and dW uses the saved, quantized X.
         """
+        return self.forward_with(shard.dropout.for_rows(self._block.dropout, rows), shard, inputs, starts, tokens)
+
+    def forward_with(
+        self, dropout: RowDropout, shard: Recorder, inputs: Floats, starts: Ints, tokens: Ints = _NO_TOKENS
+    ) -> tuple[Floats, Backprop]:
+        """The same for `dropout.rows`, with that dropout in place of the block's own."""
         block = self._block
-        max_rows = len(rows) - 1
+        max_rows = len(dropout.rows) - 1
         buffers = self._packer.gemm_buffers(self._matrix, shard.index, max_rows)
         outputs, state = allocate_outputs(shard, block, max_rows)
         arguments = _Arguments(
@@ -115,7 +114,7 @@ class PackedMaxout:
             radius=self._radius,
             vectors=self._vectors.values,
             n_units=block.n_units,
-            dropout=shard.dropout.for_rows(block.dropout, rows) if has_dropout else no_dropout(rows),
+            dropout=dropout,
             state=state,
             tokens=tokens,
             slopes=shard.buffers.get((block.maxout.id, "slopes"), outputs.shape) if block.is_mish else outputs[:0],
@@ -166,7 +165,7 @@ def pack_vectors(packer: Packer, block: MaxoutBlock) -> PackedVectors:
     return vectors
 
 
-def allocate_outputs(shard: Shard, block: MaxoutBlock, max_rows: int) -> tuple[Floats, MaxoutState]:
+def allocate_outputs(shard: Recorder, block: MaxoutBlock, max_rows: int) -> tuple[Floats, MaxoutState]:
     name = block.maxout.id
     width = round_up(block.n_units, PANEL)
     # A short tile at the end still writes a whole tile's rows.
