@@ -15,10 +15,12 @@ def test_the_public_surface():
         "Interrupted",
         "PretrainError",
         "__version__",
+        "apply",
         "check",
         "convert",
         "evaluate",
         "init",
+        "load",
         "pretrain",
         "report",
     ]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -19,20 +19,36 @@ from .store import AnnotatedText
 # In tokens, for raw texts that need not resemble the labelled ones.
 _PARAGRAPH = 200
 _DOCUMENT = 1000
+# A language model may take minutes for even so many.
+_LIMITED_CHUNK_WORDS = 2048
 
 
 class RawText:
-    def __init__(self, corpus: Corpus, labelled: Sequence[Example], kinds: Sequence[Kind]) -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        labelled: Sequence[Example],
+        kinds: Sequence[Kind],
+        *,
+        is_scarce: bool = False,
+        limit: int | None = None,
+    ) -> None:
+        """Where annotation `is_scarce`, long texts are cut into paragraphs. No more than `limit` words are given."""
         self.corpus = corpus
+        self.limit = limit
         self._counts = Counter(token.text for example in labelled for token in example.predicted)
-        self._lengths = _text_lengths([example.reference for example in labelled], kinds)
+        self._lengths = _text_lengths([example.reference for example in labelled], kinds, is_scarce)
         # A part of a text may lack what gives the whole its category.
         self._longest_whole = max(self._lengths) if any(kind.is_classifier for kind in kinds) else 0
         texts = [part.provenance.token_digest for part in corpus.train]
         self.key = digest(texts, corpus.weights, segments.CHUNK_WORDS, self._lengths, self._longest_whole, self._counts)
+        self.key = digest(self.key, limit) if limit else self.key
 
     def chunks(self, max_words: float = math.inf) -> Iterator[list[Span]]:
         """At least one."""
+        if self.limit:
+            order = annotation_order(self.corpus, self._counts)
+            return segments.chunks(_first_words(order, self.limit), _LIMITED_CHUNK_WORDS)
         count = None if math.isinf(max_words) else max(1, math.ceil(max_words / segments.CHUNK_WORDS))
         return islice(segments.chunks(annotation_order(self.corpus, self._counts)), count)
 
@@ -51,12 +67,19 @@ class RawText:
                 yield [text.doc(self.corpus) for text in texts]
 
 
-def _text_lengths(labelled: Sequence[Doc], kinds: Sequence[Kind]) -> list[int]:
+def _first_words(spans: Iterable[Span], count: int) -> Iterator[Span]:
+    for span in spans:
+        yield Span(span.part, span.start, min(span.stop, span.start + count))
+        if (count := count - len(span)) <= 0:
+            return
+
+
+def _text_lengths(labelled: Sequence[Doc], kinds: Sequence[Kind], is_scarce: bool) -> list[int]:
     """Raw texts are cut to resemble the labelled ones, unless they are to show where sentences end."""
     classifiers = [kind for kind in kinds if kind.is_classifier]
     if not classifiers and any(kind.splits_sentences for kind in kinds):
         return [_PARAGRAPH]
     if not (lengths := [len(doc) for doc in labelled if any(kind.is_in(doc) for kind in classifiers or kinds)]):
-        return [_DOCUMENT if classifiers else _PARAGRAPH]
+        return [_DOCUMENT if classifiers and not is_scarce else _PARAGRAPH]
     quantiles = np.quantile(lengths, np.linspace(0.01, 0.99, 50)).round().astype(int)
     return quantiles.clip(1, None if classifiers else _PARAGRAPH).tolist()

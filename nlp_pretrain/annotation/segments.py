@@ -15,15 +15,15 @@ _MAX_OVERSHOOT = 2
 _SENTENCIZER = Sentencizer()
 
 
-def chunks(texts: Iterable[Span]) -> Iterator[list[Span]]:
-    """The texts, in groups of about `CHUNK_WORDS`."""
+def chunks(texts: Iterable[Span], size: int | None = None) -> Iterator[list[Span]]:
+    """The texts, in groups of about `size` words, or else `CHUNK_WORDS`."""
     chunk: list[Span] = []
     words = 0
     for text in texts:
         for start in range(text.start, text.stop, CHUNK_WORDS):
             chunk.append(Span(text.part, start, min(text.stop, start + CHUNK_WORDS)))
             words += len(chunk[-1])
-            if words >= CHUNK_WORDS:
+            if words >= (size or CHUNK_WORDS):
                 yield chunk
                 chunk = []
                 words = 0

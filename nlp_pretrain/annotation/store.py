@@ -55,6 +55,10 @@ class AnnotatedText:
         else:
             self.columns[attribute] = [doc.vocab.strings[value] for value in values.tolist()]
 
+    @property
+    def is_annotated(self) -> bool:
+        return bool(self.cats or self.spans) or any(map(any, self.columns.values()))
+
     def labels(self) -> set[tuple[str, str]]:
         """Each label that a component has an output for, with its column or key."""
         columns = self.columns

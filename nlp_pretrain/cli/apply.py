@@ -14,7 +14,11 @@ from .startup import import_spacy, pipeline_may_need_torch
 def apply(
     ctx: typer.Context,
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A trained spaCy pipeline: its folder, or its package's name.")
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="A trained spaCy pipeline, a Hugging Face model, a file of patterns or terms, or openai:MODEL.",
+        ),
     ],
     texts: Annotated[str, typer.Argument(metavar="TEXTS", help="A file, folder, glob or zip archive of raw text.")],
     output: Annotated[
@@ -25,7 +29,10 @@ def apply(
         str | None, typer.Option("--lang", "-l", metavar="CODE", help="The texts' language.  [default: the model's]")
     ] = None,
     pipeline: Annotated[
-        str | None, typer.Option("--pipeline", "-p", metavar="A,B", help="Run only these components.  [default: all]")
+        str | None,
+        typer.Option(
+            "--pipeline", "-p", metavar="A,B", help="Run only these components, or ask for this kind of annotation."
+        ),
     ] = None,
     labels: Annotated[
         str | None, typer.Option(metavar="A,B", help="For a model that is told its labels: their names, or a file.")
@@ -41,7 +48,8 @@ def apply(
 
     For example: nlp-pretrain apply out/pipeline new.csv answers.csv
 
-    Its settings are --run.text_field, --run.encoding, --run.strict, --run.threads, --run.precision and --run.engine.
+    Its settings are --run.text_field, --run.encoding, --run.strict, --run.threads, --run.precision, --run.engine,
+    --run.cache_dir and those of --run.teacher.
     """
     with exit_on_error():
         import_spacy(None, [], may_use_torch=bool(code_paths) or gpu_id != -1 or pipeline_may_need_torch(model))

@@ -20,9 +20,9 @@ def cache(
 ) -> None:
     """Show where the cache is and how large, or clear it."""
     with exit_on_error():
+        from ..config.cache_kinds import STAGE_KINDS
         from ..data.cache import DATA_KINDS, Cache, cache_root
         from ..events import ignore
-        from ..stages.context import STAGE_KINDS
         from ..utils.files import format_size
 
         print_message(str(cache_root(folder)))

@@ -47,7 +47,10 @@ LabelFieldOption = Annotated[
 ]
 LabelsOption = Annotated[
     str | None,
-    typer.Option(metavar="A,B", help="The labels' names in order, or a file with one on each line. They name numbers."),
+    typer.Option(
+        metavar="A,B",
+        help="The labels' names in order, or a file of them: for numbered labels, or for a teacher to look for.",
+    ),
 ]
 GpuOption = Annotated[int, typer.Option("--gpu-id", "-g", metavar="N", help="The GPU to use, or -1 for the CPU.")]
 

@@ -53,7 +53,8 @@ def init(
         str | None,
         typer.Option(
             metavar="MODEL",
-            help="Learn from this Hugging Face encoder or spaCy pipeline, by name or folder. auto chooses one.",
+            help="Learn from a Hugging Face model or spaCy pipeline, a file of patterns or terms, or openai:MODEL. "
+            "auto chooses a Hugging Face model.",
         ),
     ] = None,
     vectors: Annotated[
@@ -61,7 +62,7 @@ def init(
         typer.Option(
             metavar="X",
             help="Static word vectors from teacher, none, a Hugging Face model or a spaCy pipeline.  "
-            "[default: a Hugging Face teacher's, for a new pipeline with labels]",
+            "[default: a Hugging Face teacher's, for a new pipeline]",
         ),
     ] = None,
     labels: LabelsOption = None,
@@ -73,8 +74,8 @@ def init(
 ) -> None:
     """Write a config with the best recipe that we know.
 
-    With labels (--train) or a trained pipeline (--from, --teacher), its run leaves a finished pipeline. Otherwise it
-    pretrains the tok2vec of a new pipeline (--lang, --pipeline), or of a config that you train already (--from).
+    With labels (--train), a trained pipeline (--from) or a teacher that annotates, its run leaves a finished pipeline.
+    Otherwise it pretrains the tok2vec of a new pipeline (--lang, --pipeline), or of a config of yours (--from).
     With a transformer's config or name (--from), it continues that model's pretraining.
     """
     is_piped = str(path) == "-"

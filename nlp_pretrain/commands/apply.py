@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, TypedDict
 
+from spacy.tokens import Doc
 from threadpoolctl import threadpool_limits
 
 from ..config.functions import import_code
@@ -24,11 +25,11 @@ from ..errors import ConfigError
 from ..events import Emit, RunWarning, StageFinished, StageProgress, ignore
 from ..inference.annotator import bounded_vocab
 from ..inference.tokenising import make_doc
-from ..labels.listing import Listing
+from ..labels.listing import Listing, listed_labels
 from ..labels.output.answered import AnswerEncoder
 from ..labels.output.files import Output
-from ..teachers import ModelRequest, open_model
-from ..teachers.base import Model
+from ..teachers import open_model
+from ..teachers.models.base import Model
 from ..utils import clock
 from ..utils.process_pool import map_in_workers
 from ..utils.processes import available_cpus
@@ -36,6 +37,8 @@ from ..utils.processes import available_cpus
 _SETTINGS = ("text_field", "encoding", "strict", "threads", "precision", "engine", "cache_dir", "teacher")
 # A worker's share at a time. Its caches of words last for a few dozen of these.
 _BATCH_CHARACTERS = 250_000
+# For a model that runs in this process, so that the progress bar moves.
+_SLOW_BATCH_CHARACTERS = 40_000
 # What a record costs besides its text.
 _RECORD_CHARACTERS = 30
 
@@ -68,6 +71,8 @@ class ApplyOptions:
 def apply(options: ApplyOptions, emit: Emit) -> Application:
     started_at = clock.now()
     run = _settings(options.overrides)
+    if options.labels is not None:
+        run = run.model_copy(update=listed_labels(options.labels, run.encoding))
     options.output.check(overwrite=options.overwrite)
     with ExitStack() as resources:
         scratch = Path(resources.enter_context(TemporaryDirectory()))
@@ -78,11 +83,14 @@ def apply(options: ApplyOptions, emit: Emit) -> Application:
         task = _AnnotateBatch(options, run, threads)
         model = task.model = resources.enter_context(closing(task.open(emit)))
         task.encoder.check(emit)
+        model.preview(task.docs(batch) for batch in _Rows(sources, run).batches(_SLOW_BATCH_CHARACTERS))
         if model.forks:
             resources.enter_context(threadpool_limits(1))
-            results = map_in_workers(task, rows.batches(), threads, lambda: _AnnotateBatch(options, run, 1))
+            results = map_in_workers(
+                task, rows.batches(_BATCH_CHARACTERS), threads, lambda: _AnnotateBatch(options, run, 1)
+            )
         else:
-            results = ((batch, task(batch)) for batch in rows.batches())
+            results = ((batch, task(batch)) for batch in rows.batches(_SLOW_BATCH_CHARACTERS))
         words = 0
 
         def encoded() -> Iterator[bytes]:
@@ -91,6 +99,7 @@ def apply(options: ApplyOptions, emit: Emit) -> Application:
                 words += count
                 emit(StageProgress(title="Annotating", done=batch.done, run_seconds_left=None))
                 yield content
+            model.finish()
 
         with closing(results):
             options.output.write(encoded())
@@ -99,7 +108,12 @@ def apply(options: ApplyOptions, emit: Emit) -> Application:
     for message in rows.stats.describe_bad_lines(rows.names):
         emit(RunWarning(f"No answer for {message}"))
     return Application(
-        texts=rows.count, skipped=rows.n_bad, words=words, seconds=seconds, fused=model.fused, unfused=model.unfused
+        texts=rows.count,
+        skipped=rows.n_bad,
+        words=words,
+        seconds=seconds,
+        fused=list(model.fused),
+        unfused=list(model.unfused),
     )
 
 
@@ -132,13 +146,13 @@ class _Rows:
         self._size = max(1, sum(source.size for source in sources))
         self._position = lambda: 0
 
-    def batches(self) -> Iterator[_Batch]:
+    def batches(self, characters: int) -> Iterator[_Batch]:
         rows: list[Row] = []
         size = 0
         for row in self._read():
             rows.append(row)
             size += _RECORD_CHARACTERS + (0 if isinstance(row.record, BadLine) else len(row.record))
-            if size >= _BATCH_CHARACTERS:
+            if size >= characters:
                 self._check()
                 yield _Batch(rows, min(1, self._position() / self._size))
                 rows, size = [], 0
@@ -180,19 +194,16 @@ class _AnnotateBatch:
         options = self.options
         for path in options.code_paths:
             import_code(path)
-        request = ModelRequest(
-            name=options.model,
+        names = options.pipeline.replace(",", " ").split() if isinstance(options.pipeline, str) else options.pipeline
+        return open_model(
+            options.model,
+            self.run,
             lang=options.lang,
-            pipeline=options.pipeline.replace(",", " ").split()
-            if isinstance(options.pipeline, str)
-            else options.pipeline,
-            labels=options.labels,
-            run=self.run,
+            pipeline=names,
             threads=self.threads,
             gpu_id=options.gpu_id,
             emit=emit,
         )
-        return open_model(request)
 
     @cached_property
     def model(self) -> Model:
@@ -202,6 +213,9 @@ class _AnnotateBatch:
     def encoder(self) -> AnswerEncoder:
         return AnswerEncoder(self.options.output, self.model.outputs)
 
+    def docs(self, batch: _Batch) -> list[Doc]:
+        return [make_doc(self.model.nlp, "" if isinstance(row.record, BadLine) else row.record) for row in batch.rows]
+
     def __call__(self, batch: _Batch) -> tuple[int, bytes]:
         """Its number of words, and its part of the output."""
         nlp = self.model.nlp
@@ -209,6 +223,5 @@ class _AnnotateBatch:
             # A worker is replaced before its vocab grows large.
             if not self.model.forks:
                 zone.enter_context(bounded_vocab(nlp.vocab))
-            texts = ("" if isinstance(row.record, BadLine) else row.record for row in batch.rows)
-            docs = self.model.annotate([make_doc(nlp, text) for text in texts])
+            docs = self.model.annotate(self.docs(batch))
             return sum(map(len, docs)), self.encoder.encode(batch.rows, docs)

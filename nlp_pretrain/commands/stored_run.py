@@ -20,6 +20,7 @@ from ..config.tree import lookup
 from ..errors import InputError
 from ..tasks.pipeline.standalone import stored_annotations, stored_teacher
 from ..teachers import Teacher
+from ..teachers.models.chat import is_chat_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,8 @@ class StoredRun:
         """As the run used it: fitted to the labels, or with its own mapped to them."""
         if not (name := self.run.teacher.model):
             raise InputError(f"The run in {self.folder.path} had no teacher.")
+        if is_chat_model(name):
+            raise InputError(f"The texts would have to be sent to {name}. To score it, use apply.")
         if is_trained_pipeline(name) and not lookup(self.config, "paths.train"):
             yield load_trained_pipeline(name)
         else:

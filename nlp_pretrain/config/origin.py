@@ -32,7 +32,7 @@ def weights_origin(settings: Settings, version: str) -> dict[str, Any]:
 
 
 def _model_name(name: str) -> str:
-    return _plain(Path(name).resolve().name if os.path.isdir(name) else name)
+    return _plain(Path(name).resolve().name if os.path.exists(name) else name)
 
 
 def _plain(name: str) -> str:

@@ -49,6 +49,8 @@ class TeacherSettings(_StrictModel):
 
     model: str | None = Field(None, min_length=1)
     max_words: Positive | None = None
+    # For a language model behind an API.
+    parallel_requests: int = Field(8, ge=1, le=256)
     # The rest are for a Hugging Face encoder.
     layers: Positive | None = None
     epochs: Positive | None = None
@@ -118,10 +120,22 @@ class RunSettings(_StrictModel):
     text_field: Annotated[str, BeforeValidator(_column)] = Field("text", min_length=1)
     label_field: Annotated[str | None, BeforeValidator(_column)] = Field(None, min_length=1)
     labels: Annotated[list[str] | None, BeforeValidator(_names)] = None
+    # For each of `labels`, what a teacher is told of it.
+    label_descriptions: list[str] | None = None
     strict: bool = False
     report_every: Positive = 20
     tensorboard: bool = False
     logger: Section | None = None
+
+
+def label_descriptions(run: RunSettings) -> dict[str, str]:
+    """By each of `run.labels`. One may be empty."""
+    names = run.labels or []
+    if len(descriptions := run.label_descriptions or [""] * len(names)) != len(names):
+        raise ConfigError(
+            f"run.label_descriptions needs a text, which may be empty, for each of the {len(names)} run.labels."
+        )
+    return dict(zip(names, descriptions, strict=True))
 
 
 _SUBSECTIONS: dict[str, type[BaseModel]] = {

@@ -1,6 +1,7 @@
 """Trained spaCy pipelines that a config or an option names."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..utils.files import digest, file_digest
 
 # A model's `name`, `revision`, `digest` and `license`, for `meta.json`.
 Origin = dict[str, str | None]
+_PACKAGE_NAME = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_[a-z]+_(sm|md|lg|trf)")
 
 
 def is_trained_pipeline(name: str) -> bool:
@@ -22,9 +24,18 @@ def is_trained_pipeline(name: str) -> bool:
     return name in get_installed_models()
 
 
+def refuse_near_pipeline(name: str, subject: str) -> None:
+    """Refuse a name that is no trained pipeline, but looks like one or holds one."""
+    if _PACKAGE_NAME.fullmatch(name) and not os.path.exists(name):
+        raise ConfigError(f"{subject}: it is not installed. Run: python -m spacy download {name}")
+    for inner in ("model-best", "pipeline"):
+        if os.path.isdir(name) and is_trained_pipeline(str(folder := Path(name) / inner)):
+            raise ConfigError(f"{subject}: the trained pipeline is the folder inside it. Give {folder}.")
+
+
 def load_trained_pipeline(name: str, **options: Any) -> Language:
-    if not is_trained_pipeline(name) and is_trained_pipeline(inner := os.path.join(name, "pipeline")):  # noqa: PTH118
-        raise ConfigError(f"{name} is a run's folder. Its pipeline is {inner}.")
+    if not is_trained_pipeline(name):
+        refuse_near_pipeline(name, name)
     try:
         return spacy.load(name, **options)
     # It runs the pipeline's own factories, which can fail in any way.

@@ -69,10 +69,15 @@ def fetch_file(name: str, file: str) -> Path | None:
     return cached_file(name, file)
 
 
+def load_config(name: str, role: str = "teacher") -> Any:
+    with loading_errors(name, role), suppress_warnings():
+        return _from_pretrained(AutoConfig, name, trust_remote_code=False)
+
+
 def load_description(name: str, role: str = "teacher") -> tuple[Any, "transformers.PreTrainedTokenizerBase"]:
     """A model's config and tokenizer, checked as far as they can be without its weights."""
+    config = load_config(name, role)
     with loading_errors(name, role), suppress_warnings():
-        config = _from_pretrained(AutoConfig, name, trust_remote_code=False)
         if not hasattr(config, "num_hidden_layers"):
             raise ConfigError(f"The {role} {name} is not a text encoder.")
         if getattr(config, "quantization_config", None):
@@ -141,6 +146,25 @@ def load_model(name: str, layer: int | None, default_layer: Callable[[int], int]
         layer=layer,
         depth=depth,
         fingerprint=fingerprint_of(layer, tokenizer, weights),
+        setup=setup,
+    )
+
+
+def load_with_head(name: str, kind: Any) -> LoadedModel:
+    """A whole fine-tuned model in fp32. `kind` is one of Transformers' `AutoModelFor` classes."""
+    config, tokenizer = load_description(name)
+    with loading_errors(name), suppress_warnings():
+        model, missing = load_weights(kind, name, config)
+        setup = _setup_digest(name, tokenizer)
+    if missing:
+        raise ConfigError(f"The teacher {name} lacks some of its weights, such as {missing[0]}.")
+    depth = config.num_hidden_layers
+    return LoadedModel(
+        model=model.eval().requires_grad_(False),
+        tokenizer=tokenizer,
+        layer=depth,
+        depth=depth,
+        fingerprint=fingerprint_of(depth, tokenizer, model.parameters()),
         setup=setup,
     )
 

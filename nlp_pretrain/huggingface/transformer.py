@@ -26,7 +26,7 @@ _MAX_PARALLEL_BATCHES = 8
 
 
 class Transformer:
-    def __init__(self, loaded: LoadedModel, precision: str, gpu_id: int, threads: int) -> None:
+    def __init__(self, loaded: LoadedModel, precision: str, gpu_id: int, threads: int, window: int = _WINDOW) -> None:
         self._model = loaded.model
         self._tokenizer = loaded.tokenizer
         self._threads = threads
@@ -39,7 +39,7 @@ class Transformer:
         self._prefix, self._suffix = special_tokens(self._tokenizer)
         # RoBERTa spends two of its positions on padding.
         positions = getattr(self._model.config, "max_position_embeddings", 0) - 2
-        limit = min(_WINDOW, self._tokenizer.model_max_length, positions if positions > 0 else _WINDOW)
+        limit = min(window, self._tokenizer.model_max_length, positions if positions > 0 else window)
         self.window = limit - len(self._prefix) - len(self._suffix)
         self._n_parallel = min(threads, _MAX_PARALLEL_BATCHES) if gpu_id < 0 else 1
         self._executor = ThreadPoolExecutor(self._n_parallel)
@@ -56,7 +56,8 @@ class Transformer:
         subwords = subwords[:_PROBE_SUBWORDS]
         size = min(len(subwords), self.window, 128)
         rows = list(subwords[: len(subwords) // size * size].reshape(-1, size))
-        return lambda model: torch.cat(self._predict(model, rows))
+        # A head stays in fp32.
+        return lambda model: torch.cat(self._predict(getattr(model, "base_model", model), rows))
 
     def states(self, texts: Sequence[Ids]) -> list[NDArray[np.float32]]:
         """Each text's hidden states, (n_subwords, hidden_size), in the calibrated precision."""
@@ -70,6 +71,49 @@ class Transformer:
         for (text, window), output in zip(pieces, outputs, strict=True):
             states[text][window.output] = output[window.output_in_context]
         return [_checked(rows, self.precision) for rows in states]
+
+    def logits(self, texts: Sequence[Ids]) -> NDArray[np.float32]:
+        """(n_texts, n_classes), from a head for whole texts. Each must fit in a window."""
+
+        def predict(batch: Sequence[Ids]) -> list[torch.Tensor]:
+            with torch.no_grad():
+                return list(self._forward(self._model, batch).cpu().float())
+
+        with self._inference():
+            return _checked(np.stack(self._bucketed(texts, predict)), self.precision)
+
+    def pair_logits(self, pairs: Sequence[tuple[str, str]]) -> NDArray[np.float32]:
+        """The same for pairs of texts, which are cut to fit."""
+        size = self.window + len(self._prefix) + len(self._suffix)
+        encoded = self._tokenizer(*map(list, zip(*pairs, strict=True)), truncation=True, max_length=size)
+        types = encoded.get("token_type_ids")
+        rows = [
+            np.column_stack([ids, types[index]] if types else [ids]) for index, ids in enumerate(encoded["input_ids"])
+        ]
+
+        def predict(batch: Sequence[Ids]) -> list[torch.Tensor]:
+            padded = torch.nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, batch)), batch_first=True).to(
+                self.device
+            )
+            mask = (
+                torch.arange(padded.shape[1], device=self.device)
+                < torch.tensor(list(map(len, batch)), device=self.device)[:, None]
+            )
+            inputs = {
+                "input_ids": padded[..., 0].where(mask, self._tokenizer.pad_token_id or 0),
+                "attention_mask": mask.long(),
+            }
+            with torch.no_grad():
+                return list(
+                    self._model(**inputs, **({"token_type_ids": padded[..., 1]} if types else {}))[0].cpu().float()
+                )
+
+        with self._inference():
+            return _checked(np.stack(self._bucketed(rows, predict)), self.precision)
+
+    def input_embeddings(self) -> torch.Tensor:
+        """Before `calibrate`, they are in fp32 and on the CPU."""
+        return self._model.get_input_embeddings().weight.detach().cpu()
 
     @property
     def n_prefix(self) -> int:

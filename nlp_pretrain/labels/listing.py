@@ -19,11 +19,16 @@ _MAX_CHARACTERS = 200
 Listing = str | os.PathLike[str] | Sequence[str]
 
 
-def listed_names(listing: Listing, encoding: str | None = None) -> list[str]:
-    """A file has a name on each line, with an optional description after a colon."""
+def listed_labels(listing: Listing, encoding: str | None = None) -> dict[str, list[str]]:
+    """The settings of `[run]`. A file has a name on each line, with an optional description after a colon."""
+    descriptions: dict[str, str] = {}
     if isinstance(listing, os.PathLike) or (isinstance(listing, str) and os.path.isfile(listing)):  # noqa: PTH113
         path = Path(listing)
-        names = [_DESCRIPTION.split(line.strip())[0] for _, line in read_lines(Source(str(path), path, encoding))]
+        lines = [
+            _DESCRIPTION.split(line.strip(), maxsplit=1) for _, line in read_lines(Source(str(path), path, encoding))
+        ]
+        names = [name for name, *_ in lines]
+        descriptions = {label_name(name): text[0].strip() for name, *text in lines if text}
     elif isinstance(listing, str) and _FILE_NAME.fullmatch(listing):
         raise InputError(f"--labels {listing}: the file does not exist.")
     else:
@@ -34,4 +39,5 @@ def listed_names(listing: Listing, encoding: str | None = None) -> list[str]:
         raise ConfigError("--labels needs the labels' names, as in --labels billing,delivery, or a file of them.")
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ConfigError(f"--labels names {twice[0]!r} twice.")
-    return names
+    described = {"label_descriptions": [descriptions.get(name, "") for name in names]}
+    return {"labels": names} | (described if any(descriptions.values()) else {})

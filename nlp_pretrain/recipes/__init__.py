@@ -14,13 +14,13 @@ from ..config.trained import is_trained_pipeline, load_trained_pipeline
 from ..errors import ConfigError
 from ..events import Emit, Notice, RunWarning, ignore
 from ..labels import read_labels
-from .auto_teacher import AUTO, choose_teacher
+from .auto_teacher import choose_teacher, sentence_encoder_for
 from .components import component_of
 from .options import InitOptions
 from .pipeline import new_pipeline_config, user_pipeline_config
 from .sourced import sourced_pipeline_config
 from .sources import absolute, is_same_path, names_pipeline
-from .teachers import SpacyTeacher, check_encoder
+from .teachers import AUTO, OfferingTeacher, SpacyTeacher, check_encoder, describe_teacher
 from .tok2vec import tok2vec_config
 from .transformer import model_config, names_model, user_transformer_config
 from .user_config import has_transformer
@@ -35,11 +35,24 @@ def make_config(options: InitOptions, emit: Emit) -> str:
     is_source_model = options.source is not None and not is_source_trained and names_model(options.source)
     if is_source_model:
         _refuse_supervision(options)
-    else:
-        _check_options(options, is_source_trained, is_teacher_trained)
     options = _with_absolute_paths(options)
-    if options.vectors is None and options.train and options.teacher and not (is_teacher_trained or options.source):
+    if options.teacher == AUTO and options.reading.get("labels") and not options.train:
+        options = replace(options, teacher=sentence_encoder_for(options.lang or "en"))
+        emit(Notice(f"Teacher: {options.teacher}."))
+    teacher = describe_teacher(options, is_pipeline=is_teacher_trained)
+    if (
+        isinstance(teacher, OfferingTeacher)
+        and not options.train
+        and not _is_wanted(teacher, options, is_source_trained)
+    ):
+        teacher = None
+    if not is_source_model:
+        _check_options(options, is_source_trained, is_teacher_trained=teacher is not None)
+    is_encoder = teacher.offer.is_encoder if isinstance(teacher, OfferingTeacher) else options.train and not teacher
+    if options.vectors is None and options.teacher and is_encoder and not options.source:
         options = replace(options, vectors="teacher")
+    if options.vectors == "teacher" and isinstance(teacher, OfferingTeacher) and not is_encoder:
+        raise ConfigError(f"--vectors teacher: {options.teacher} has none. Name a Hugging Face model in its place.")
     _check_vectors(options, is_trained=is_source_trained or is_source_model, emit=emit)
     for name in (
         options.train,
@@ -52,7 +65,6 @@ def make_config(options: InitOptions, emit: Emit) -> str:
             raise ConfigError(f'{name} has "${{" in it, which starts a variable in a config. Rename or move it.')
     if is_source_model:
         return model_config(str(options.source), options, emit)
-    teacher = SpacyTeacher.load(options.teacher) if options.teacher and is_teacher_trained else None
     if not (options.train or is_source_trained or teacher):
         # Read once, since it may be standard input.
         original = None if options.source is None else parse_config(options.source)
@@ -69,7 +81,7 @@ def make_config(options: InitOptions, emit: Emit) -> str:
     # Last, since it is the slowest check.
     if options.teacher == AUTO and not teacher:
         text = _with_chosen_teacher(text, options, emit)
-    elif options.teacher and not teacher:
+    elif options.teacher and not isinstance(teacher, SpacyTeacher) and (not teacher or teacher.offer.is_encoder):
         check_encoder(options.teacher, emit)
     if options.source is not None and options.preset != "small":
         emit(Notice("With --from, the preset sets only the budget."))
@@ -78,6 +90,20 @@ def make_config(options: InitOptions, emit: Emit) -> str:
     if options.train and not options.teacher:
         emit(Notice("With --teacher auto, the same labels usually give a much better pipeline."))
     return text
+
+
+def _is_wanted(teacher: OfferingTeacher, options: InitOptions, is_source_trained: bool) -> bool:
+    """Where `--pipeline` or a config asks for other components, a Hugging Face model is an encoder."""
+    if not teacher.offer.is_encoder or is_source_trained:
+        return True
+    factories = set(options.pipeline or ()) - {"tok2vec"}
+    # Standard input can be read only once.
+    if options.source == "-":
+        return False
+    if options.source is not None:
+        blocks = parse_config(options.source).get("components", {})
+        factories = {each.kind.factory for name, block in blocks.items() if (each := component_of(name, block))} or {""}
+    return factories <= set(teacher.offer.factories)
 
 
 def _with_chosen_teacher(text: str, options: InitOptions, emit: Emit) -> str:
@@ -116,7 +142,7 @@ def _refuse_supervision(options: InitOptions) -> None:
         )
 
 
-def _check_options(options: InitOptions, is_source_trained: bool, is_teacher_trained: bool) -> None:
+def _check_options(options: InitOptions, is_source_trained: bool, *, is_teacher_trained: bool) -> None:
     if options.teacher is not None and not options.teacher.strip():
         raise ConfigError("--teacher needs a model's name or folder, such as google-bert/bert-base-cased.")
     for name, path in (("--train", options.train), ("--dev", options.dev)):
@@ -150,10 +176,11 @@ def _with_absolute_paths(options: InitOptions) -> InitOptions:
         return str(Path(name).resolve()) if name and os.path.isdir(name) else name
 
     train, dev = (path and absolute(path) for path in (options.train, options.dev))
+    teacher = options.teacher
     return replace(
         options,
         source=resolved(options.source),
-        teacher=resolved(options.teacher),
+        teacher=absolute(teacher) if teacher and os.path.isfile(teacher) else resolved(teacher),  # noqa: PTH113
         vectors=options.vectors if options.vectors in ("teacher", "none") else resolved(options.vectors),
         train=train,
         dev=dev,

@@ -11,7 +11,6 @@ from ..teachers.encoder import needs_extra
 from ..utils.processes import available_cpus
 from .teachers import has_extra
 
-AUTO = "auto"
 # For English, and for any other language.
 _ENCODERS = ("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base")
 _SENTENCE_ENCODERS = (
@@ -20,9 +19,13 @@ _SENTENCE_ENCODERS = (
 )
 
 
+def sentence_encoder_for(lang: str) -> str:
+    return _SENTENCE_ENCODERS[lang != "en"]
+
+
 def choose_teacher(lang: str, kinds: Sequence[Kind], docs: Sequence[Doc], emit: Emit) -> str:
     """A sentence encoder knows a text's topic, and a masked language model its tone. The labels say which counts."""
-    encoder, sentence_encoder = _ENCODERS[lang != "en"], _SENTENCE_ENCODERS[lang != "en"]
+    encoder, sentence_encoder = _ENCODERS[lang != "en"], sentence_encoder_for(lang)
     if not (docs and kinds and all(kind.is_classifier for kind in kinds)):
         chosen = encoder
     elif not has_extra():

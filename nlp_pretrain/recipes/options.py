@@ -6,7 +6,7 @@ from typing import Any
 
 from ..data.readers import check_encoding
 from ..errors import ConfigError, suggest
-from ..labels.listing import Listing, listed_names
+from ..labels.listing import Listing, listed_labels
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class InitOptions:
         """From the options as a user gives them."""
         names = pipeline.replace(",", " ").split() if isinstance(pipeline, str) else pipeline
         check_encoding(encoding)
-        listed = None if labels is None else listed_names(labels, encoding)
-        reading = {"encoding": encoding, "text_field": text_field, "label_field": label_field, "labels": listed}
+        listed = {} if labels is None else listed_labels(labels, encoding)
+        reading = {"encoding": encoding, "text_field": text_field, "label_field": label_field, **listed}
         return cls(
             pipeline=names, reading={key: value for key, value in reading.items() if value is not None}, **others
         )

@@ -19,13 +19,13 @@ from .options import InitOptions
 from .rendering import literal, new_pipeline
 from .sources import absolute, is_same_path, trained_config
 from .supervision import Supervision
-from .teachers import SpacyTeacher, choose_language
+from .teachers import KnownTeacher, choose_language
 from .user_config import UserConfig, load_user_config
 
 _STOCK_READER = "spacy.Corpus.v1"
 
 
-def new_pipeline_config(options: InitOptions, teacher: SpacyTeacher | None, emit: Emit) -> str:
+def new_pipeline_config(options: InitOptions, teacher: KnownTeacher | None, emit: Emit) -> str:
     factories = None if options.pipeline is None else requested_factories(options.pipeline)
     lang = choose_language(options, None, teacher, emit)
     with config_errors(f"A pipeline for --lang {lang}"):
@@ -49,17 +49,18 @@ def new_pipeline_config(options: InitOptions, teacher: SpacyTeacher | None, emit
         supervision = Supervision(LabelFiles(options, nlp), teacher)
         supervision.labels.read_for(components)
     supervision.require(components, "leave it out of --pipeline")
-    why = "" if factories else f", from what {'the teacher predicts' if teacher else 'the labels annotate'}"
-    why += " and the labels annotate" if why and teacher and options.train else ""
+    predicts = teacher and teacher.components(supervision.labels.components())
+    why = "" if factories else f", from what {'the teacher predicts' if predicts else 'the labels annotate'}"
+    why += " and the labels annotate" if why and predicts and options.train else ""
     emit(Notice(f"Components: {', '.join(each.name for each in components)}{why}."))
     if teacher and (others := teacher.other_names()):
         emit(Notice(f"Not carried over from the teacher, being rule-based or of another kind: {', '.join(others)}."))
     supervision.report(components, emit)
-    fitted = [supervision.labels.fit(each, emit) for each in components]
+    fitted = [supervision.fit(each, emit) for each in components]
     return new_pipeline("pipeline", lang, fitted, options, segmenter)
 
 
-def user_pipeline_config(source: str, options: InitOptions, teacher: SpacyTeacher | None, emit: Emit) -> str:
+def user_pipeline_config(source: str, options: InitOptions, teacher: KnownTeacher | None, emit: Emit) -> str:
     user = load_user_config(source, "pipeline")
     choose_language(options, (source, user.interpolated["nlp"]["lang"]), teacher, emit)
     is_dev_given = options.dev is not None

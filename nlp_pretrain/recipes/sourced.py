@@ -14,11 +14,11 @@ from .options import InitOptions
 from .rendering import add_recipe, literal, sections_text, standalone_component, width_of
 from .sources import trained_config
 from .supervision import Supervision, is_learned
-from .teachers import SpacyTeacher, choose_language
+from .teachers import KnownTeacher, OfferingTeacher, choose_language
 from .user_config import find_place, refuse_transformer
 
 
-def sourced_pipeline_config(source: str, options: InitOptions, teacher: SpacyTeacher | None, emit: Emit) -> str:
+def sourced_pipeline_config(source: str, options: InitOptions, teacher: KnownTeacher | None, emit: Emit) -> str:
     refuse_transformer(trained_config(source), source, is_trained=True)
     nlp = load_trained_pipeline(source)
     choose_language(options, (source, str(nlp.lang)), teacher, emit)
@@ -31,7 +31,7 @@ def sourced_pipeline_config(source: str, options: InitOptions, teacher: SpacyTea
     for each in added:
         emit(Notice(f"Added a new {each.name}, with its own tok2vec, for the {each.kind.description}."))
     supervision.report(existing + added, emit)
-    sections = "\n".join(standalone_component(supervision.labels.fit(each, emit)) for each in added)
+    sections = "\n".join(standalone_component(supervision.fit(each, emit)) for each in added)
 
     original = nlp.config.interpolate()
     names = [*nlp.component_names, *(each.name for each in added)]
@@ -50,7 +50,8 @@ def _additions(
         names = [name for name in options.pipeline if name not in nlp.component_names]
         requested = supervision.requested(requested_factories(names)) if set(names) - {"tok2vec"} else []
         return [each for each in requested if each.kind not in [other.kind for other in existing]]
-    annotated = supervision.labels.components()
+    is_offered = isinstance(supervision.teacher, OfferingTeacher)
+    annotated = supervision.components() if is_offered else supervision.labels.components()
     missing = [each for each in annotated if not is_learned(each, existing)]
     # A treebank has tags and lemmas whether or not they are wanted.
     return missing if missing == annotated else [each for each in missing if each.kind.has_chosen_labels]

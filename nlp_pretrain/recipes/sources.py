@@ -2,17 +2,13 @@
 
 import glob
 import os
-import re
 from pathlib import Path
 
 from spacy.util import get_package_path, load_config
 
 from ..config.functions import config_errors
-from ..config.trained import is_trained_pipeline
+from ..config.trained import is_trained_pipeline, refuse_near_pipeline
 from ..config.tree import Section
-from ..errors import ConfigError
-
-_PACKAGE_NAME = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_[a-z]+_(sm|md|lg|trf)")
 
 
 def absolute(path: str) -> str:
@@ -33,11 +29,7 @@ def names_pipeline(option: str, name: str) -> bool:
         return False
     if is_trained_pipeline(name):
         return True
-    if _PACKAGE_NAME.fullmatch(name) and not os.path.exists(name):
-        raise ConfigError(f"{option} {name}: it is not installed. Run: python -m spacy download {name}")
-    for inner in ("model-best", "pipeline"):
-        if os.path.isdir(name) and is_trained_pipeline(str(folder := Path(name) / inner)):
-            raise ConfigError(f"{option} {name}: the trained pipeline is the folder inside it. Give {folder}.")
+    refuse_near_pipeline(name, f"{option} {name}")
     return False
 
 

@@ -1,24 +1,25 @@
-"""What a pipeline run can learn from: the labels, and a spaCy teacher."""
+"""What a pipeline run can learn from: the labels, and a teacher that needs none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import ConfigError, some_names
 from ..events import Emit, Notice, RunWarning
 from .components import FACTORIES, Component, stock_component
 from .labels import LabelFiles
-from .teachers import SpacyTeacher
+from .teachers import KnownTeacher, OfferingTeacher
 
 
 @dataclass(frozen=True)
 class Supervision:
     labels: LabelFiles
-    teacher: SpacyTeacher | None
+    teacher: KnownTeacher | None
 
     def components(self) -> list[Component]:
         """The teacher's trainable components, and one for each further kind of annotation in the labels."""
-        found = self.teacher.components() if self.teacher else []
-        found += [each for each in self.labels.components() if not is_learned(each, found)]
+        labelled = self.labels.components()
+        found = self.teacher.components(labelled) if self.teacher else []
+        found += [each for each in labelled if not is_learned(each, found)]
         return sorted(found, key=lambda each: FACTORIES.index(each.kind.factory))
 
     def requested(self, factories: Sequence[str]) -> list[Component]:
@@ -29,6 +30,12 @@ class Supervision:
             for factory in factories
             for component in [each for each in available if each.kind.factory == factory] or [stock_component(factory)]
         ]
+
+    def fit(self, component: Component, emit: Emit) -> Component:
+        """The new component, with the settings that depend on the labels."""
+        if component.kind.is_classifier and isinstance(self.teacher, OfferingTeacher):
+            component = replace(component, categories=component.categories.union(self.teacher.labels))
+        return self.labels.fit(component, emit)
 
     def require(self, components: Sequence[Component], remedy: str) -> None:
         """Refuse new components that would have nothing to learn from."""

@@ -1,7 +1,8 @@
-"""Checking `--teacher`, and finding what a spaCy teacher annotates."""
+"""Checking `--teacher`, and finding what it annotates."""
 
 import importlib.util
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from spacy.language import Language
@@ -11,12 +12,16 @@ from ..annotation import Kind
 from ..config.functions import config_errors
 from ..config.trained import load_trained_pipeline
 from ..errors import ConfigError, install_extra
-from ..events import Emit, Notice, RunWarning
+from ..events import Emit, Notice, RunWarning, ignore
 from ..teachers import encoder
+from ..teachers.models import find_offer
+from ..teachers.models.base import Offer
+from ..teachers.models.chat import is_chat_model
 from .components import FACTORIES, Component, components_of, stock_component
 from .options import InitOptions
 from .transformer import names_model
 
+AUTO = "auto"
 ENCODER_FACTORIES = ("tok2vec", "transformer", "curated_transformer")
 _MULTILINGUAL = ("xx", "mul")
 
@@ -30,7 +35,11 @@ class SpacyTeacher:
     def load(cls, name: str) -> "SpacyTeacher":
         return cls(name, load_trained_pipeline(name))
 
-    def components(self) -> list[Component]:
+    @property
+    def lang(self) -> str | None:
+        return self.nlp.lang
+
+    def components(self, labelled: Sequence[Component]) -> list[Component]:
         """A component for each kind of annotation that its trainable components give."""
         found = {each.kind: each for each in components_of(self.nlp, self.nlp.pipe_names)}
         components = [each for each in found.values() if not each.kind.is_classifier]
@@ -63,6 +72,52 @@ class SpacyTeacher:
         return False
 
 
+@dataclass(frozen=True)
+class OfferingTeacher:
+    """Any other model that annotates with no labelled examples."""
+
+    name: str
+    offer: Offer
+    labels: Sequence[str]
+    lang = None
+
+    def components(self, labelled: Sequence[Component]) -> list[Component]:
+        """With labels, an encoder is taken to be meant for what those annotate."""
+        if any(self.annotates(each.kind) for each in labelled) or (labelled and self.offer.is_encoder):
+            return []
+        return [stock_component(self.offer.factories[0])]
+
+    def other_names(self) -> list[str]:
+        return []
+
+    def annotates(self, kind: Kind) -> bool:
+        return kind.factory in self.offer.factories
+
+
+KnownTeacher = SpacyTeacher | OfferingTeacher
+
+
+def describe_teacher(options: InitOptions, *, is_pipeline: bool) -> KnownTeacher | None:
+    """None for one that must first learn from labels."""
+    name, labels = options.teacher, options.reading.get("labels", ())
+    if not name or is_pipeline:
+        return SpacyTeacher.load(name) if name else None
+    is_named = is_chat_model(name) or os.path.isfile(name) or (name != AUTO and names_model(name))  # noqa: PTH113
+    if not (offer := find_offer(name, labels, options.reading.get("encoding")) if is_named else None):
+        if labels and not options.train:
+            if has_extra() and not is_named and name != AUTO:
+                check_encoder(name, ignore)
+            raise ConfigError(
+                f"--teacher {name} can't label texts by the names in --labels. Give a sentence encoder such as "
+                "sentence-transformers/all-MiniLM-L6-v2, an NLI model or openai:MODEL, or add --train."
+                + ("" if has_extra() else f"\nThe first two need an extra. {install_extra('teacher')}")
+            )
+        return None
+    if not (offer.own_labels or labels or options.train):
+        raise ConfigError(f"--teacher {name} must be told its labels, as in --labels billing,delivery.")
+    return OfferingTeacher(name, offer, offer.own_labels or labels)
+
+
 def has_extra() -> bool:
     return all(map(importlib.util.find_spec, ["torch", "transformers"]))
 
@@ -84,14 +139,14 @@ def check_encoder(name: str, emit: Emit, option: str = "--teacher") -> None:
 
 
 def choose_language(
-    options: InitOptions, source: tuple[str, str] | None, teacher: SpacyTeacher | None, emit: Emit
+    options: InitOptions, source: tuple[str, str] | None, teacher: KnownTeacher | None, emit: Emit
 ) -> str:
     """The pipeline's language. `source` is the name and the language of `--from`."""
     given = [(f"--from {source[0]}", source[1])] if source else []
     given += [("--lang", options.lang)] if options.lang else []
     # A multilingual teacher suits any language.
-    if teacher and not (given and teacher.nlp.lang in _MULTILINGUAL):
-        given.append((f"--teacher {teacher.name}", str(teacher.nlp.lang)))
+    if teacher and teacher.lang and not (given and teacher.lang in _MULTILINGUAL):
+        given.append((f"--teacher {teacher.name}", teacher.lang))
     origin, lang = given[0] if given else ("", "en")
     for other, other_lang in given[1:]:
         if _language_class(other_lang) is not _language_class(lang):

@@ -10,7 +10,8 @@ from .tables import Table
 _SCORED_ON = {
     "dev": "Scores on the {:,} development texts. The run chose by them, so new texts may score lower",
     "held_out": "Scores on {:,} held-out texts. The run chose by them, and so few give only a rough figure",
-    "annotations": "With no labels to score on, this is the agreement with the annotations of {:,} held-out texts",
+    "annotations": "There are no labels, and so no true score. This is the agreement with the annotations of {:,} "
+    "held-out texts",
 }
 
 
@@ -35,7 +36,11 @@ def score_table(summary: Mapping[str, Any]) -> Table:
             ("before self-training", "first_fit_scores", None),
             ("before adapting", "source_scores", None),
             ("teacher", "teacher_scores", pipeline["teacher_words_per_second"]),
-            ("pipeline", "scores", pipeline["words_per_second"]),
+            (
+                "agreement" if pipeline["scored_on"] == "annotations" else "pipeline",
+                "scores",
+                pipeline["words_per_second"],
+            ),
         ]
         if summary[key] or speed
     ]

@@ -26,9 +26,6 @@ T = TypeVar("T")
 # Raise it when a stage would give another result from the same inputs.
 _VERSION = 2
 _SAVE_EVERY_MINUTES = 0.75
-# The kinds of cache entry: a teacher's targets for a tok2vec, and all that stages build.
-TARGETS_KIND = "teacher"
-STAGE_KINDS = ("annotations", "stage", "unfinished", TARGETS_KIND)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ from ..data.corpus import Corpus
 from ..errors import ConfigError, InputError, needs_transformers
 from ..events import StageFinished
 from ..stages import Stage, StageContext, StageOutput, StageRunner
+from ..teachers.models.chat import is_chat_model
 from ..training.task import Runtime
 from ..utils.files import replacing_folder
 from ..utils.processes import available_cpus
@@ -102,6 +103,8 @@ def _source(settings: Settings) -> str | None:
     teachers = (block["model"] for block in objectives if block.get("@architectures") == "nlp_pretrain.Teacher.v1")
     if not (teacher := settings.run.teacher.model or next(teachers, None)):
         raise ConfigError('run.vectors = "teacher", but the run has no teacher. Name a model in its place.')
+    if is_chat_model(teacher) or os.path.isfile(teacher):  # noqa: PTH113
+        raise ConfigError(f'run.vectors = "teacher", but {teacher} has none. Name a Hugging Face model in its place.')
     return teacher
 
 

@@ -12,10 +12,7 @@ from ..annotation import Kind
 from ..annotation.raw_text import RawText
 from ..config.schema import RunSettings, TeacherSettings
 from ..config.trained import Origin
-from ..events import Emit
 from ..inference.pipeline import InferenceOptions
-from ..labels.listing import Listing
-from ..labels.output.predictions import Outputs
 from ..stages import StageContext
 from ..training.task import Runtime
 
@@ -26,7 +23,9 @@ FitOutcome = Literal["done", "cut_short", "not_started"]
 @dataclass(frozen=True, kw_only=True)
 class TeacherRequest:
     name: str
-    settings: TeacherSettings
+    run: RunSettings
+    # The student's pipeline, whose components have no weights yet.
+    nlp: Language
     # What the student's components learn, by their names, and those of them that the labels annotate.
     kinds: Mapping[str, Kind]
     labelled: Collection[str]
@@ -44,41 +43,15 @@ class TeacherRequest:
     student: Callable[[], Language]
     raw_sample: Callable[[], list[Doc]]
     # The texts that it will be given to annotate, of which there will be no more than so many words.
-    raw_text: Callable[[], RawText | None]
+    raw_text: Callable[["Teacher"], RawText | None]
     max_raw_words: float
     runtime: Runtime
     threads: int
     inference: InferenceOptions
 
-
-@dataclass(frozen=True, kw_only=True)
-class ModelRequest:
-    """For a model that annotates with no labelled examples. The options are `apply`'s."""
-
-    name: str
-    lang: str | None
-    pipeline: Sequence[str] | None
-    labels: Listing | None
-    run: RunSettings
-    threads: int
-    gpu_id: int
-    emit: Emit
-
-
-class Model(Protocol):
-    # Its tokenizer makes the Docs.
-    nlp: Language
-    outputs: Outputs
-    # Whether copies of it run in worker processes, each on one thread.
-    forks: bool
-    # The names of the components that run on the fused engine, and of those that run through spaCy.
-    fused: list[str]
-    unfused: list[str]
-
-    def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
-        """It may change the Docs that it is given."""
-
-    def close(self) -> None: ...
+    @property
+    def settings(self) -> TeacherSettings:
+        return self.run.teacher
 
 
 class Teacher(Protocol):
@@ -99,6 +72,12 @@ class Teacher(Protocol):
     lang: str | None
     # The pipeline whose vocab its Docs are on, and whose scorers suit them.
     nlp: Language
+    # Whether it has time for only a part of most corpora, and so gains from shorter texts and a longer stage.
+    is_slow: bool = False
+    # Whether a place where it finds no entity may still have one.
+    is_partial: bool = False
+    # A limit on the raw text that it is given, which is never exceeded.
+    max_words: int | None = None
 
     @property
     def size(self) -> int:
@@ -113,6 +92,10 @@ class Teacher(Protocol):
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         """New Docs of the same texts. Their tokens may differ."""
+
+    def finish(self) -> None:
+        """Report what it could not annotate."""
+        return
 
     def close(self) -> None:
         """Free the model's memory."""

@@ -79,7 +79,7 @@ class EncoderTeacher(Teacher):
             return StageOutput() if plan and not plan.epochs else self._tuned.train(alone, folder, plan)
 
         key = [self.fingerprint, self.setup, request.examples_digest]
-        raw = request.raw_text() if self._frozen else None
+        raw = request.raw_text(self) if self._frozen else None
         output = stage.cached([key, self._frozen_key, raw and raw.key] if self._frozen else key, stage.seconds, train)
         if self._frozen and "heads" in output.details:
             self._tuned.close()
@@ -136,7 +136,7 @@ class EncoderTeacher(Teacher):
         return replace(tuned, seconds=output.seconds + tuned.seconds)
 
     def _raw_chunks(self) -> Iterator[list[Doc]]:
-        if raw := self._request.raw_text():
+        if raw := self._request.raw_text(self):
             yield from raw.docs(self._request.max_raw_words)
 
     def _n_mistakes(self, docs: Sequence[Doc]) -> int:

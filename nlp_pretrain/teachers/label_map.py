@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
@@ -10,6 +10,8 @@ from spacy.tokens import Doc
 
 from ..annotation import Kind
 from ..errors import some_names
+from ..events import Notice, RunWarning
+from .base import TeacherRequest
 
 _SAMPLE_WORDS = 20_000
 # A label is mapped if the user gives one label to this share of its uses, and to more than one use.
@@ -59,6 +61,41 @@ class LabelMap:
             "it lacks your": self.lacking,
         }
         return "; ".join(f"{what} {some_names(labels, 12)}" for what, labels in groups.items() if labels)
+
+
+def map_labels(
+    request: TeacherRequest,
+    kinds: Mapping[str, Kind],
+    own: Mapping[str, Collection[str]],
+    annotate: Callable[[Sequence[Doc]], list[Doc]],
+    *,
+    warns: bool = True,
+) -> tuple[dict[str, Kind], dict[str, list[str]], list[LabelMap]]:
+    """The kinds that a teacher with its `own` labels can teach, the user's labels that it lacks, and its maps."""
+    emit = request.runtime.emit
+    references = [example.reference for example in request.examples]
+    # Several classifiers share `doc.cats`, so nothing says whose a teacher's category is.
+    n_classifiers = sum(kind.is_classifier for kind in request.kinds.values())
+    taught, lacks, maps = dict(kinds), {}, []
+    for name, kind in kinds.items():
+        sample = labelled_sample(references, kind)
+        pairs = list(zip(annotate(sample), sample, strict=True))
+        if (found := match_labels(kind, own[name], references, pairs if request.maps_labels else [])) is None:
+            continue
+        if not found.is_compatible:
+            del taught[name]
+            emit(
+                (RunWarning if warns else Notice)(
+                    f"The teacher's labels for {name} are too unlike yours: {found.describe()}."
+                )
+            )
+        elif request.maps_labels and not (kind.is_classifier and n_classifiers > 1):
+            maps.append(found)
+            if kind.has_chosen_labels and found.lacking:
+                lacks[name] = found.lacking
+            if found.has_differences:
+                emit(Notice(f"Of the teacher's labels for {name}, {found.describe()}"))
+    return taught, lacks, maps
 
 
 def labelled_sample(docs: Sequence[Doc], kind: Kind) -> list[Doc]:

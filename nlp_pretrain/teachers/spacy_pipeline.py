@@ -8,6 +8,7 @@ from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
 
 from ..annotation import Kind, kind_of
+from ..config.schema import RunSettings
 from ..config.trained import load_trained_pipeline, pipeline_origin
 from ..config.user_code import code_path_digest, pipeline_code, source_digests
 from ..data.tokenising.chunks import enlarge_cache
@@ -18,34 +19,31 @@ from ..inference.pipeline import FusedPipeline, InferenceOptions
 from ..labels.output.predictions import Outputs
 from ..stages import StageContext
 from ..utils.files import digest
-from .base import FitOutcome, Model, ModelRequest, Teacher, TeacherRequest
-from .label_map import LabelMap, labelled_sample, match_labels
+from .base import FitOutcome, Teacher, TeacherRequest
+from .label_map import map_labels
+from .models.base import Model
 
 
 class PipelineModel(Model):
-    def __init__(self, request: ModelRequest) -> None:
-        if request.labels is not None:
-            raise ConfigError(f"--labels: {request.name} is a trained pipeline, which has its own.")
-        self.nlp = nlp = load_trained_pipeline(request.name)
-        if request.lang and nlp.lang not in (request.lang, "xx"):
-            raise ConfigError(f"--lang {request.lang}: {request.name} is for the language {nlp.lang}.")
-        if request.pipeline:
-            _select(nlp, request.pipeline)
+    def __init__(
+        self, name: str, wanted: Sequence[str] | None, run: RunSettings, *, threads: int, gpu_id: int, emit: Emit
+    ) -> None:
+        """`wanted` are the components to run."""
+        self.nlp = nlp = load_trained_pipeline(name)
+        if wanted:
+            _select(nlp, wanted)
         enlarge_cache(nlp)
         self.outputs = Outputs.of(nlp)
         models = [pipe.model for _, pipe in nlp.pipeline if isinstance(pipe, TrainablePipe)]
         # Neither CUDA nor torch's threads survive a fork.
-        self.forks = request.gpu_id < 0 and not any(
+        self.forks = gpu_id < 0 and not any(
             node.shims for model in models if isinstance(model, thinc.Model) for node in model.walk()
         )
-        run = request.run
-        options = InferenceOptions(
-            engine=run.engine, precision=run.precision, threads=1 if self.forks else request.threads
-        )
-        self._pipeline = FusedPipeline(nlp, options, request.emit)
+        options = InferenceOptions(engine=run.engine, precision=run.precision, threads=1 if self.forks else threads)
+        self._pipeline = FusedPipeline(nlp, options, emit)
         self.fused = self._pipeline.fused_names()
         self.unfused = [name for name in nlp.pipe_names if name not in self.fused]
-        request.emit(Notice(self._pipeline.describe()))
+        emit(Notice(self._pipeline.describe()))
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         with pipeline_errors():
@@ -55,9 +53,6 @@ class PipelineModel(Model):
                 "A component of the pipeline drops or adds Docs, so the answers would not fit the records."
             )
         return annotated
-
-    def close(self) -> None:
-        pass
 
 
 def _select(nlp: Language, wanted: Sequence[str]) -> None:
@@ -91,24 +86,8 @@ class PipelineTeacher(Teacher):
         docs = self._annotator.annotate(plain)
         _compare_tokens(plain, docs, emit)
         self.kinds = {name: kind for name, kind in request.kinds.items() if any(map(kind.is_in, docs))}
-        self._maps: list[LabelMap] = []
-        self.lacks = {}
-        references = [example.reference for example in request.examples]
-        for name, kind in list(self.kinds.items()):
-            sample = labelled_sample(references, kind)
-            pairs = list(zip(self._annotator.annotate(sample), sample, strict=True))
-            found = match_labels(kind, self._own_labels(kind, docs), references, pairs if request.maps_labels else [])
-            if found is None:
-                continue
-            if not found.is_compatible:
-                del self.kinds[name]
-                emit(RunWarning(f"The teacher's labels for {name} are too unlike yours: {found.describe()}."))
-            elif request.maps_labels and not (kind.is_classifier and _n_classifiers(request) > 1):
-                self._maps.append(found)
-                if kind.has_chosen_labels and found.lacking:
-                    self.lacks[name] = found.lacking
-                if found.has_differences:
-                    emit(Notice(f"Of the teacher's labels for {name}, {found.describe()}"))
+        own = {name: self._own_labels(kind, docs) for name, kind in self.kinds.items()}
+        self.kinds, self.lacks, self._maps = map_labels(request, self.kinds, own, self._annotator.annotate)
 
     def fit(self, stage: StageContext) -> FitOutcome:
         return "done"
@@ -138,11 +117,6 @@ class PipelineTeacher(Teacher):
         pipes = [pipe for _, pipe in self.nlp.pipeline if kind_of(pipe) == kind]
         declared = {label for pipe in pipes for label in getattr(pipe, "labels", ()) if isinstance(label, str)}
         return declared | {label for doc in docs for label in kind.output_labels(doc)}
-
-
-def _n_classifiers(request: TeacherRequest) -> int:
-    """They share `doc.cats`, so nothing says whose a teacher's category is."""
-    return sum(kind.is_classifier for kind in request.kinds.values())
 
 
 def _compare_tokens(plain: Sequence[Doc], annotated: Sequence[Doc], emit: Emit) -> None:

@@ -69,5 +69,5 @@ def test_bad_arguments_are_named(trained):
         nlp_pretrain.load(trained, precision="int4")
     with pytest.raises(ConfigError, match="is for GPUs"):
         nlp_pretrain.load(trained, precision="fp16")
-    with pytest.raises(ConfigError, match="is a run's folder"):
+    with pytest.raises(ConfigError, match="the folder inside it"):
         nlp_pretrain.load(trained.parent / "out")

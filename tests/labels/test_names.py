@@ -9,7 +9,7 @@ from spacy.tokens import DocBin
 from nlp_pretrain import ConfigError, InputError
 from nlp_pretrain.annotation import kind_named
 from nlp_pretrain.labels.holdout import held_out_texts
-from nlp_pretrain.labels.listing import listed_names
+from nlp_pretrain.labels.listing import listed_labels
 
 
 def table(*labels, prefix="t"):
@@ -71,12 +71,15 @@ def test_numbers_take_their_names_from_the_schema(read, tmp_path):
 
 def test_a_list_of_names(tmp_path):
     (tmp_path / "names.txt").write_text("\ufeffbilling: about money\r\n\r\nDESC:def\r\nspam:junk mail\r\n")
-    assert listed_names(str(tmp_path / "names.txt")) == ["billing", "DESC:def", "spam"]
-    assert listed_names("a b, c") == ["a b", "c"]
+    assert listed_labels(str(tmp_path / "names.txt")) == {
+        "labels": ["billing", "DESC:def", "spam"],
+        "label_descriptions": ["about money", "", "junk mail"],
+    }
+    assert listed_labels("a b, c") == {"labels": ["a b", "c"]}
     with pytest.raises(InputError, match="does not exist"):
-        listed_names("missing.txt")
+        listed_labels("missing.txt")
     with pytest.raises(ConfigError, match="twice"):
-        listed_names("a,a")
+        listed_labels("a,a")
 
 
 def test_columns_are_named_or_numbered(read):

@@ -56,7 +56,7 @@ class FusedAttributeRuler:
         columns = dict(zip(_SETTABLE, batch.read(*_SETTABLE), strict=True))
         stops = np.repeat(batch.bounds[1:], batch.lengths)
         occurs = matches.any(axis=1)
-        changed = set()
+        changed: set[int] = set()
         for numbers, index, attributes in self._patterns:
             if occurs[numbers].all():
                 starts = np.flatnonzero(matches[numbers[0]][indices])

@@ -55,7 +55,7 @@ def to_import(tasks: Sequence[Fields]) -> list[Fields]:
     has_both = any("label" in task for task in tasks) and any("spans" in task for task in tasks)
     found = []
     for task in tasks:
-        spans = [[span["start"], span["end"], span["label"]] for span in task.get("spans", ())]
+        spans = [[span["start"], span["end"], span["label"]] for span in task.get("spans") or ()]
         categories = as_list(task.get("label") or [])
         labels = {"cats": categories, "entities": spans} if has_both else {"label": spans or categories}
         # doccano keeps the other keys as metadata.

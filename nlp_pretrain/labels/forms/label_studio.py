@@ -212,7 +212,7 @@ def to_import(tasks: Sequence[Fields]) -> list[Fields]:
         text = task["text"]
         results = [
             _result("label", "labels", span.get("score"), [span["label"]], start=start, end=end, text=text[start:end])
-            for span in task.get("spans", ())
+            for span in task.get("spans") or ()
             for start, end in [(span["start"], span["end"])]
         ]
         if label := task.get("label"):
@@ -225,7 +225,8 @@ def to_import(tasks: Sequence[Fields]) -> list[Fields]:
         answer = {"result": [{"id": f"r{index}", **result} for index, result in enumerate(results)]}
         data = {**task.get(FIELDS, {}), "text": text}
         if MODEL_LABELLED in task:
-            found.append({"data": data | {MODEL_LABELLED: True}, "predictions": [answer]})
+            is_answered = task.get("spans") is not None or task.get("label") is not None
+            found.append({"data": data | {MODEL_LABELLED: True}, "predictions": [answer] if is_answered else []})
         else:
             found.append({"data": data, "annotations": [answer] if task.keys() & {"spans", "label"} else []})
     return found

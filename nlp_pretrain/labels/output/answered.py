@@ -52,7 +52,7 @@ class AnswerEncoder:
                 records.append({**answer, "text": text, FIELDS: fields | _skipped(row), MODEL_LABELLED: True})
                 continue
             for key in answer.keys() & {"spans", "tokens"} if is_table else ():
-                answer[key] = to_json(answer[key]).decode()
+                answer[key] = None if answer[key] is None else to_json(answer[key]).decode()
             records.append(with_answer(fields, answer | _skipped(row)))
         return self.output.encode_records(records)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from spacy.attrs import DEP, HEAD, IDX, LEMMA, LENGTH, MORPH, ORTH, POS, SENT_START, TAG
+from spacy.attrs import DEP, ENT_IOB, HEAD, IDX, LEMMA, LENGTH, MORPH, ORTH, POS, SENT_START, TAG
 from spacy.language import Language
 from spacy.pipeline import MultiLabel_TextCategorizer, TextCategorizer
 from spacy.tokens import Doc, Span
@@ -56,7 +56,8 @@ def answers(docs: Sequence[Doc], outputs: Outputs, *, with_score: bool) -> list[
         is_exclusive = all(abs(sum(doc.cats.get(name, 0) for name in others) - 1) < 0.01 for doc in docs if len(doc))
         outputs = replace(outputs, classifiers=[*outputs.classifiers, (others, None if is_exclusive else 0.5)])
     found: list[Fields] = [{} for _ in docs]
-    spans = [_spans(doc) for doc in docs]
+    # None for a text that the model has left unannotated.
+    spans = [_spans(doc) if outputs.has_scores or doc.has_annotation(ENT_IOB) else None for doc in docs]
     for answer, own in zip(found, spans if outputs.has_spans or any(spans) else (), strict=False):
         answer["spans"] = own
     if outputs.classifiers:

@@ -1,7 +1,7 @@
 """A pipeline run's inputs, read and matched to each other. All that can be refused is refused here."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,6 +14,7 @@ from spacy.util import get_lang_class
 from thinc.api import Model
 from threadpoolctl import threadpool_limits
 
+from ...annotation import Kind
 from ...annotation.raw_text import RawText
 from ...annotation.segments import chunks
 from ...annotation.selection import annotation_order
@@ -133,7 +134,8 @@ def open_inputs(
             emit(Notice(f"Loading the teacher, {name}"))
             request = TeacherRequest(
                 name=name,
-                settings=settings.run.teacher,
+                run=settings.run,
+                nlp=nlp,
                 kinds=kinds,
                 labelled=labelled,
                 examples=labels.train,
@@ -141,7 +143,7 @@ def open_inputs(
                 scored=labels.valid,
                 held_out_digest=labels.valid_digest if labels.valid_source == "held_out" else None,
                 may_freeze=choices["may_freeze"],
-                raw_text=lambda: RawText(read_text(), labels.train, list(kinds.values())) if has_text else None,
+                raw_text=lambda own: raw_text(read_text(), labels, list(kinds.values()), own) if has_text else None,
                 max_raw_words=annotation_budget(settings),
                 maps_labels=choices["maps_labels"],
                 student=partial(_initialised, settings, components, labels, labelled, nlp),
@@ -181,6 +183,13 @@ def open_inputs(
             identity=run_identity(settings, nlp, components, labels, corpora, teacher),
             choices=choices,
         )
+
+
+def raw_text(corpus: Corpus, labels: Labels, kinds: Sequence[Kind], teacher: Teacher | None) -> RawText:
+    """As the teacher is given it."""
+    if teacher is None:
+        return RawText(corpus, labels.train, kinds)
+    return RawText(corpus, labels.train, kinds, is_scarce=teacher.is_slow, limit=teacher.max_words)
 
 
 def is_for_another_language(teacher: Teacher, nlp: Language) -> bool:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...checkpoint.schema import CorpusIdentity
+from ...config.cache_kinds import TARGETS_KIND
 from ...config.load import Settings
 from ...data.cache import Cache
 from ...data.corpus import Corpus, Part
 from ...data.sampler import Sampler
 from ...events import Notice
 from ...objectives.teacher import StateSettings, TeacherStates
-from ...stages.context import TARGETS_KIND
 from ...teachers.states import open_encoder
 from ...teachers.states.target_cache import TargetCache
 from ...teachers.states.target_writer import EncodeLimits, TargetWriter, cache_key

@@ -27,7 +27,7 @@ from .tfidf import Tfidf
 # Raise it with any change to this package that alters the annotations.
 VERSION = 2
 # The raw texts that labels are spread over. Finding neighbours takes quadratic time.
-_MAX_POOL = 20_000
+MAX_POOL = 20_000
 _BLOCK_TEXTS = 128
 # The shares of a plain encoder's depth whose states are tried, and on how many texts.
 _DEPTHS = (0.25, 0.5, 1.0)
@@ -86,7 +86,7 @@ class FrozenClassifier:
         read = [(vectors, self._words(labelled))]
         n_words, is_unlimited = sum(map(len, labelled)), n_read == len(docs)
         for chunk in raw:
-            if sum(len(each) for each, _ in read[1:]) >= _MAX_POOL or not (
+            if sum(len(each) for each, _ in read[1:]) >= MAX_POOL or not (
                 is_unlimited := is_unlimited and time_used() < 0.9
             ):
                 break
@@ -180,9 +180,9 @@ class FrozenClassifier:
         """Each text's cross-validated loss."""
         total = torch.zeros(len(docs))
         for kind in self._kinds:
-            if len(rows := _annotated(docs, kind)) > 1:
+            if len(rows := annotated_rows(docs, kind)) > 1:
                 total[rows] += validate(
-                    features[rows], _targets(docs, kind)[rows], kind.factory == "textcat", (4.0,)
+                    features[rows], targets_of(docs, kind)[rows], kind.factory == "textcat", (4.0,)
                 ).losses
         return total
 
@@ -194,9 +194,9 @@ class FrozenClassifier:
         features, pool = self._features(vectors, words).tensor_split([len(docs)])
         found = []
         for number, kind in enumerate(self._kinds):
-            rows = _annotated(docs, kind)
+            rows = annotated_rows(docs, kind)
             sizes = list(dict.fromkeys([int((rows < n_scored).sum()), len(rows)]))
-            heads = fit_heads(features[rows], _targets(docs, kind)[rows], pool, kind.factory == "textcat", sizes)
+            heads = fit_heads(features[rows], targets_of(docs, kind)[rows], pool, kind.factory == "textcat", sizes)
             for name, head in zip(("scored", "final"), heads, strict=False):
                 self._tensors |= {
                     f"{number}.{name}.{key}": each.contiguous() for key, each in head.linear._asdict().items()
@@ -256,13 +256,13 @@ def _joined(features: Tensor, words: Tensor) -> Tensor:
     return torch.nn.functional.normalize(torch.cat([features, words.float()], dim=1))
 
 
-def _annotated(docs: Sequence[Doc], kind: Kind) -> Tensor:
+def annotated_rows(docs: Sequence[Doc], kind: Kind) -> Tensor:
     """The numbers of the Docs that a head can learn from. A softmax needs the right class."""
     is_usable = [any(kind.labelled(doc)) if kind.factory == "textcat" else kind.is_in(doc) for doc in docs]
     return torch.tensor(is_usable).nonzero()[:, 0]
 
 
-def _targets(docs: Sequence[Doc], kind: Kind) -> Tensor:
+def targets_of(docs: Sequence[Doc], kind: Kind) -> Tensor:
     unknown = 0.0 if kind.factory == "textcat" else math.nan
     return torch.tensor(
         [[doc.cats.get(name, unknown) for name in kind.categories] for doc in docs], dtype=torch.float32

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ...scoring.thresholds import best_threshold
 from .linear import Linear, calibration, cross_validated, fit_linear, folds, losses, priors, probabilities
@@ -20,6 +21,16 @@ _ROUNDS = (3.0, 1.5)
 _LABEL_WEIGHT = 3.0
 _POOL_STRENGTH = 10.0
 _BLOCK = 1024
+# For a head from the labels' names. A name counts as so many examples, and cosines are scaled to logits.
+_NAME_CENTRING = 0.5
+_NAME_WEIGHT = 2.0
+_NAME_SCALE = 25.0
+_CENTROID_ROUNDS = 2
+_MIN_SPREAD_TEXTS = 200
+_ASSUMED_ACCURACY = 0.75
+# A text has a label where its cosine with it is over this.
+_MULTILABEL_COSINE = 0.2
+_MULTILABEL_SCALE = 20.0
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,27 @@ def fit_heads(features: Tensor, targets: Tensor, pool: Tensor, is_exclusive: boo
         if (accuracy := n_right / first) > score:
             return [Head(graph.refit(calibrated(mask), mask, accuracy), accuracy, threshold, True) for mask in masks]
     return [Head(calibrated(mask), score, threshold, False) for mask in masks]
+
+
+def head_from_names(names: Tensor, features: Tensor, targets: Tensor, pool: Tensor, is_exclusive: bool) -> Linear:
+    """From a vector for each class's name, any labelled texts, and the raw ones. All are rows of length 1.
+
+    A class is known by its name and its examples together. With no labels to validate by, the choices are fixed.
+    """
+    texts = torch.cat([features, pool])
+    # What all the names share says nothing of one of them.
+    centred = normalize(names - _NAME_CENTRING * names.mean(dim=0)) if len(names) > 1 else names
+    weight = normalize(_NAME_WEIGHT * centred + targets.nan_to_num().T @ features).T
+    if not is_exclusive:
+        return Linear(_MULTILABEL_SCALE * weight, torch.full([len(names)], -_MULTILABEL_SCALE * _MULTILABEL_COSINE))
+    model = Linear(_NAME_SCALE * weight, torch.zeros(len(names)))
+    if len(pool) < max(_MIN_SPREAD_TEXTS, _NEIGHBOURS * len(names)):
+        return model
+    # A name's vector is far from any text's. The texts that are nearest to it are a better mark.
+    for _ in range(_CENTROID_ROUNDS):
+        weight = normalize(weight.T + normalize(probabilities(model.logits(texts), True).T @ texts)).T
+        model = Linear(_NAME_SCALE * weight, model.bias)
+    return _Graph(texts, targets).refit(model, torch.ones(len(features), dtype=torch.bool), _ASSUMED_ACCURACY)
 
 
 class _Graph:

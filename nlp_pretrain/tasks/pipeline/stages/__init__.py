@@ -44,6 +44,8 @@ def plan(inputs: Inputs, results: Results) -> list[Stage[Any]]:
     shares = (_WITH_TEACHER if inputs.teacher else _WITHOUT_TEACHER)[engine]
     if inputs.teacher and engine == "fused" and not learns_slowly(inputs):
         shares = shares | {"annotation": shares["annotation"] + _SPARED_BY_STUDENT}
+    if inputs.teacher and inputs.teacher.is_slow and "fine_tuning" not in needed:
+        shares = shares | {"annotation": shares["annotation"] + shares["fine_tuning"]}
     inherits = {"annotation": "fine_tuning"} if inputs.teacher else {}
     stages = [
         Stage(name, needed[name][0], share * time_left, needed[name][1], inherits.get(name))

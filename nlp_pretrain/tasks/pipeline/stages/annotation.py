@@ -13,6 +13,7 @@ from ..inputs import Inputs, annotation_budget
 from ..results import Results
 from .annotators import ChunkAnnotator, chunk_annotator
 from .student import learns_slowly
+from .tally import LabelTally
 
 # It stops at this share of the run's time in any case, since loading and compiling count towards no stage.
 _MAX_SHARE_OF_RUN = 0.87
@@ -25,11 +26,13 @@ def annotate(inputs: Inputs, results: Results, stage: StageContext) -> Annotated
     comm, record = stage.runtime.comm, stage.record
     file = _chunk_file(annotator.key, stage)
     corpus_words = sum(part.n_words for part in annotator.corpus.train)
-    max_words = annotation_budget(inputs.settings)
+    max_words = annotator.raw.limit or annotation_budget(inputs.settings)
     planned = islice(annotator.raw.chunks(), record.n_chunks) if record.n_chunks else annotator.raw.chunks(max_words)
     # With the time that cached chunks once took, so that a second student leaves its time to training.
     seconds = 0.0
     words = cached_words = 0
+    # With no labels to score it by, a person must judge the teacher.
+    tally = LabelTally(annotator.corpus, is_on=bool(inputs.teacher) and not inputs.labels.valid)
     latest = _MAX_SHARE_WITH_PARSER if learns_slowly(inputs) else _MAX_SHARE_OF_RUN
 
     def has_time() -> bool:
@@ -44,17 +47,21 @@ def annotate(inputs: Inputs, results: Results, stage: StageContext) -> Annotated
             words += size
             cached_words += size * is_cached
             stage.progress(max(words / min(corpus_words, max_words), seconds / stage.seconds))
+            tally.add(texts)
             yield texts
 
     annotated = AnnotatedCorpus.of(annotator.corpus, decoded(), _reader(file))
     # No rank reads a chunk before its machine has written them all.
     comm.barrier()
     if inputs.teacher:
+        inputs.teacher.finish()
         inputs.teacher.close()
     if not words:
-        raise InputError("The raw text has only white space, so there is nothing to annotate.")
+        raise InputError("Nothing was annotated: the raw text has only white space, or the teacher gave no answer.")
     cached = f", {cached_words:,} of them from the cache" if cached_words else ""
     stage.finish(f"Annotated {words:,} of {corpus_words:,} words{cached}")
+    if summary := tally.describe():
+        stage.runtime.emit(Notice(summary))
     if record.n_chunks and 2 * words < min(corpus_words, max_words) and 2 * seconds < stage.seconds:
         stage.runtime.emit(Notice("A continued run keeps to its annotations. For more, add --overwrite"))
     record.n_chunks, record.keys[stage.name] = len(annotated.lengths), annotator.key

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from spacy.language import Language
 from spacy.tokens import Doc
+from spacy.tokens import Span as DocSpan
 
 from ....annotation import Kind, kind_named
 from ....annotation.raw_text import RawText
@@ -18,7 +19,7 @@ from ....stages.chunks import Chunk
 from ....utils import clock
 from ....utils.files import digest
 from ..identity import code_digest
-from ..inputs import Inputs
+from ..inputs import Inputs, raw_text
 from ..results import Fit, Results
 from ..scoring import Annotate
 from ..student import build_student
@@ -77,6 +78,9 @@ class ChunkAnnotator:
                     with_entities = doc if kind.factory == "ner" else with_entities
                     if kind.splits_sentences and (kind.factory == "parser" or not sentence_starts):
                         sentence_starts = [token.i for token in doc if token.is_sent_start]
+            # A language model's answer may have been of no use.
+            if not text.is_annotated:
+                continue
             yield from text.split([start for start in sentence_starts if random.random() < _SPLIT_PROBABILITY])
 
 
@@ -84,7 +88,7 @@ def chunk_annotator(inputs: Inputs, results: Results) -> ChunkAnnotator:
     assert inputs.corpus
     annotators = list(_annotators(inputs, results))
     kinds = [kind for annotator in annotators for kind in annotator.kinds]
-    return ChunkAnnotator(RawText(inputs.corpus, inputs.labels.train, kinds), annotators)
+    return ChunkAnnotator(raw_text(inputs.corpus, inputs.labels, kinds, inputs.teacher), annotators)
 
 
 def _annotators(inputs: Inputs, results: Results) -> Iterator[Annotator]:
@@ -118,10 +122,19 @@ def teacher_annotator(inputs: Inputs, baseline: Fit | None, untaught: Collection
         annotated = teacher.annotate(docs)
         for doc, other in zip(annotated, fitted.annotate(annotated), strict=True):
             for name, labels in teacher.lacks.items():
-                teacher.kinds[name].take_labels(doc, other, labels)
+                if teacher.is_partial:
+                    _add_entities(doc, other)
+                else:
+                    teacher.kinds[name].take_labels(doc, other, labels)
         return annotated
 
     return replace(alone, annotate=annotate, key=[teacher.key, teacher.lacks, fitted.key])
+
+
+def _add_entities(doc: Doc, other: Doc) -> None:
+    """Those of `other` that overlap none of the Doc's own."""
+    spans = (DocSpan(doc, span.start, span.end, span.label_) for span in other.ents)
+    doc.set_ents([span for span in spans if not any(token.ent_type for token in span)], default="unmodified")
 
 
 def _fit_annotator(inputs: Inputs, fit: Fit) -> Annotator:

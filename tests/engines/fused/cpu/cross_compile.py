@@ -53,8 +53,9 @@ def arm_kernel(function):
     name = function.__qualname__
     names.add(name)
     cross = njit(pipeline_class=ArmPipeline, **compiling._OPTIONS)(function)
-    # A kernel that is not recorded gives Python a result, and holds no instruction of Arm's.
-    run = (lambda *arguments: None) if function.__name__ == "_fill_record" else njit(**compiling._OPTIONS)(function)
+    # A kernel that neither is recorded nor replays one gives Python a result, and holds no instruction of Arm's.
+    is_skipped = function.__name__ == "_fill_record" or ".inference." in function.__module__
+    run = (lambda *arguments: None) if is_skipped else njit(**compiling._OPTIONS)(function)
 
     def call(*arguments):
         if name in names:
@@ -73,11 +74,16 @@ def sdot(builder, assembly, sums, *operands):
 
 
 def build_engines():
+    import spacy
+
+    from nlp_pretrain.annotation.doc_batch import DocBatch
     from nlp_pretrain.engines.fused.cpu.engine import CpuEngine
     from nlp_pretrain.engines.fused.cpu.example import build_example
     from nlp_pretrain.engines.fused.cpu.gemm import arithmetic
     from nlp_pretrain.engines.fused.cpu.rows import add_rows
     from nlp_pretrain.engines.fused.specs import EMBED_SPECS, HEAD_SPECS, LAYER_SPECS, match_network
+    from nlp_pretrain.engines.inference import Backend, fuse
+    from nlp_pretrain.engines.inference.encoder import Encoder
     from nlp_pretrain.jit.calls import CallSequence, Phase
     from nlp_pretrain.jit.thread_pool import ThreadPool
 
@@ -101,7 +107,13 @@ def build_engines():
         (FOLDER / name).mkdir()
     Project(FOLDER / "tok2vec", make_texts(60)).run(settings)
     project = toy.PipelineProject(FOLDER / "pipeline", toy.config(["tagger", "parser", "ner", "spancat"]))
-    project.run(settings | {"paths.raw_text": None})
+    project.run(settings | {"paths.raw_text": None, "run.student.held_out_share": 0.0})
+    CallSequence.run = lambda self: None
+    Encoder._check = lambda *arguments: None
+    nlp = spacy.load(project.pipeline)
+    for name in ("tok2vec", "parser", "ner"):
+        fuse(nlp.get_pipe(name), Backend("int8"))(DocBatch([nlp.make_doc("Ada likes")]))
+    Backend("int8").dense(np.zeros((2, 2), "f")).argmax(np.zeros((1, 2), "f"))
     # Only an adapted pipeline has this one.
     add_rows(np.zeros((1, 16), "f"), np.zeros(1, np.int64), np.zeros((1, 16), "f"))
 

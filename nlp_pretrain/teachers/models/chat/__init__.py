@@ -1,0 +1,27 @@
+"""A language model behind OpenAI's chat API, as `openai:MODEL`. Only `client` imports the `openai` package.
+
+prompts  what it is asked, and checking what it answers
+client   requests, and what their errors mean
+answers  the cache of its replies
+model    annotating with it
+"""
+
+from collections.abc import Sequence
+
+from ....errors import ConfigError
+from ..base import CLASSIFIERS, Offer
+from .model import PREFIX, ChatModel, word_limit
+
+__all__ = ["ChatModel", "is_chat_model", "offer_chat", "word_limit"]
+
+
+def is_chat_model(name: str) -> bool:
+    return name.startswith(PREFIX)
+
+
+def offer_chat(name: str, labels: Sequence[str], encoding: str | None) -> Offer | None:
+    if not is_chat_model(name):
+        return None
+    if not name.removeprefix(PREFIX).strip():
+        raise ConfigError(f"{name} needs the model's name after its colon, as the server lists it.")
+    return Offer(factories=(*CLASSIFIERS, "ner"), is_remote=True, open=ChatModel)
