@@ -56,9 +56,12 @@ class RawText:
         """A chunk's texts. `random` is seeded with its number."""
         corpus = self.corpus
         for span in spans:
-            doc = corpus.lexicon.doc(*read_spans([span]))
-            lengths = [len(doc)] if len(doc) <= self._longest_whole else self._lengths
-            for start, stop in segments.segments(doc, lengths, random):
+            # A single token may be white space.
+            if 1 < len(span) <= max(self._longest_whole, min(self._lengths)):
+                ranges: Iterable[tuple[int, int]] = [(0, len(span))]
+            else:
+                ranges = segments.segments(corpus.lexicon.doc(*read_spans([span])), self._lengths, random)
+            for start, stop in ranges:
                 yield AnnotatedText(corpus.train.index(span.part), span.start + start, span.start + stop)
 
     def docs(self, max_words: float) -> Iterator[list[Doc]]:

@@ -135,7 +135,7 @@ def test_a_run_with_no_labels_learns_within_the_limit_and_stores_no_key(server, 
 
 
 def test_the_users_labels_are_its_examples_and_evaluate_sends_nothing(server, distil, tmp_path):
-    for name, docs in {"train": toy.sentences(30), "dev": toy.unseen(10)}.items():
+    for name, docs in {"train": toy.sentences(30), "dev": toy.unseen(10, seed=5)}.items():
         srsly.write_jsonl(
             tmp_path / f"{name}.jsonl", ({"text": doc.text, "label": max(doc.cats, key=doc.cats.get)} for doc in docs)
         )

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import NoReturn
 
 from spacy.tokens import Doc
 
@@ -86,24 +87,26 @@ class ChatModel(Model):
         pending = [key for key in reversed(by_text) if key not in known]
         limit = self._request.run.teacher.parallel_requests
         running: dict[Future[tuple[str, str]], str] = {}
+        has_failed = self._is_failing(_MIN_JUDGED)
         # On an error, it waits for the requests that are under way, so that their answers are kept.
         with ThreadPoolExecutor(limit) as threads:
-            while pending or running:
+            while running or (pending and not has_failed):
                 # The first goes alone, to find out whether the key is right, and what the server takes.
-                while pending and len(running) < (limit if self._n_sent else 1):
+                while pending and not has_failed and len(running) < (limit if self._n_sent else 1):
                     key = pending.pop()
                     running[threads.submit(self._ask, key, by_text[key][0].text)] = key
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     key = running.pop(future)
                     self._take(key, by_text[key], *future.result())
                     self._n_sent += 1
-                if self._is_failing(_MIN_JUDGED):
-                    break
-        self._check(_MIN_JUDGED)
+                has_failed |= self._is_failing(_MIN_JUDGED)
+        if has_failed:
+            self._fail()
         return list(docs)
 
     def finish(self) -> None:
-        self._check(1)
+        if self._is_failing(1):
+            self._fail()
         if self._problems:
             self._request.emit(RunWarning(f"{self._describe_problems()} Those texts are left unannotated."))
 
@@ -129,13 +132,10 @@ class ChatModel(Model):
     def _is_failing(self, min_answers: int) -> bool:
         return self._n_answers >= min_answers and 2 * len(self._problems) > self._n_answers
 
-    def _check(self, min_answers: int) -> None:
-        if self._is_failing(min_answers):
-            # Otherwise they would stop every later run, even once the server is mended.
-            self._answers.remove(self._problems)
-            raise PretrainError(
-                f"{self._describe_problems()}\nUse a more capable model, or describe the labels in a file."
-            )
+    def _fail(self) -> NoReturn:
+        # Otherwise they would stop every later run, even once the server is mended.
+        self._answers.remove(self._problems)
+        raise PretrainError(f"{self._describe_problems()}\nUse a more capable model, or describe the labels in a file.")
 
     def _describe_problems(self) -> str:
         causes = "; ".join(f"{count:,} {cause}" for cause, count in Counter(self._problems.values()).most_common(5))

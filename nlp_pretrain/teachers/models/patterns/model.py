@@ -16,7 +16,7 @@ from ....utils import clock
 from ....utils.files import digest
 from ..base import Chunks, Model, ModelRequest, outputs_of
 from .files import Pattern
-from .unlisted import WordScores
+from .unlisted import Word, WordScores
 
 # Raise it with any change to this package that alters the annotations.
 _VERSION = 1
@@ -68,7 +68,7 @@ class PatternModel(Model):
         return StageOutput(content=content, words=words, seconds=clock.now() - started_at, is_unlimited=is_unlimited)
 
     def load(self, output: StageOutput) -> None:
-        self._scores = WordScores({int(word): each for word, each in json.loads(output.content).items()})
+        self._scores = WordScores({int(word): Word(*each) for word, each in json.loads(output.content).items()})
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         for doc in docs:
