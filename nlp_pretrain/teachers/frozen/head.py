@@ -24,7 +24,7 @@ _BLOCK = 1024
 # For a head from the labels' names. A name counts as so many examples, and cosines are scaled to logits.
 _NAME_CENTRING = 0.5
 _NAME_WEIGHT = 2.0
-_NAME_SCALE = 25.0
+_NAME_SCALE = 18.0
 _CENTROID_ROUNDS = 2
 _MIN_SPREAD_TEXTS = 200
 _ASSUMED_ACCURACY = 0.75
