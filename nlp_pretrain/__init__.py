@@ -10,7 +10,7 @@ from .errors import ConfigError, InputError, Interrupted, PretrainError
 from .utils.imports import prefer_passive_waiting
 
 if TYPE_CHECKING:
-    from .api import apply, check, convert, evaluate, init, load, pretrain, report
+    from .api import apply, check, convert, evaluate, init, load, pretrain, report, suggest
 
 __version__ = "0.3.0"
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "load",
     "pretrain",
     "report",
+    "suggest",
 ]
 
 

@@ -17,9 +17,12 @@ from .commands.check import check as check_weights
 from .commands.convert import convert as convert_labels
 from .commands.evaluate import evaluate as evaluate_run
 from .commands.init import init as write_config
+from .commands.suggest import SuggestOptions
+from .commands.suggest import suggest as suggest_texts
 from .config.functions import import_code
 from .config.load import ConfigSource
 from .config.options import RunOptions
+from .config.overrides import plain_value
 from .config.schema import RunSettings, validate
 from .config.trained import load_trained_pipeline
 from .config.tree import assign, lookup
@@ -85,7 +88,7 @@ def init(
     source: PathLike | None = None,
     lang: str | None = None,
     pipeline: str | Sequence[str] | None = None,
-    train: PathLike | None = None,
+    train: Paths | None = None,
     dev: PathLike | None = None,
     teacher: PathLike | None = None,
     vectors: PathLike | None = None,
@@ -98,7 +101,7 @@ def init(
     code_paths: Paths = (),
 ) -> Config:
     """Write a config with the best recipe that we know, and return it. `source` is the command's `--from`."""
-    names = {"source": source, "train": train, "dev": dev, "teacher": teacher, "vectors": vectors}
+    names = {"source": source, "dev": dev, "teacher": teacher, "vectors": vectors}
     text = write_config(
         Path(path),
         log_event,
@@ -106,6 +109,7 @@ def init(
         code_paths=_paths(code_paths),
         lang=lang,
         pipeline=pipeline,
+        train=None if train is None else _names(train),
         preset=preset,
         encoding=encoding,
         text_field=text_field,
@@ -131,7 +135,7 @@ def convert(
 ) -> dict[str, Any]:
     """Read the labels in `source`, write them to `output` if it is given, and return what was found."""
     options = InitOptions.of(
-        train=os.fspath(source),
+        train=[os.fspath(source)],
         lang=lang,
         pipeline=pipeline,
         encoding=encoding,
@@ -147,7 +151,7 @@ def convert(
 def evaluate(
     folder: PathLike,
     *,
-    train: PathLike,
+    train: Paths,
     dev: PathLike,
     curve: bool = False,
     checkpoint: Paths = (),
@@ -162,7 +166,7 @@ def evaluate(
     """Compare a run's result with its alternatives. It writes `evaluation.json`, and returns its content."""
     options = EvaluationOptions(
         folder=Path(folder),
-        train=Path(train),
+        train=_paths(train),
         dev=Path(dev),
         checkpoints=[str(each) for each in _paths(checkpoint)],
         seeds=seeds,
@@ -199,7 +203,7 @@ def apply(
     """
     options = ApplyOptions(
         model=os.fspath(model),
-        texts=list(map(str, _paths(texts))),
+        texts=_names(texts),
         output=Output(Path(output), format),
         overwrite=overwrite,
         lang=lang,
@@ -211,6 +215,37 @@ def apply(
     )
     with observing(progress) as observer:
         return dict(apply_model(options, with_console_lines(observer)))
+
+
+def suggest(
+    folder: PathLike,
+    output: PathLike,
+    *,
+    n: int = 100,
+    texts: Paths = (),
+    mistakes: bool = False,
+    format: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    code_paths: Paths = (),
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """Write the `n` raw texts that are most worth labelling, or with `mistakes` the labels most likely to be wrong.
+
+    `folder` is a pipeline run's. It returns the number of `texts` that were written, and of `candidates` for them.
+    """
+    options = SuggestOptions(
+        folder=Path(folder),
+        output=Output(Path(output), format),
+        overwrite=overwrite,
+        count=n,
+        texts=_names(texts),
+        mistakes=mistakes,
+        overrides=_plain(overrides),
+        code_paths=_paths(code_paths),
+    )
+    with observing(progress) as observer:
+        return dict(suggest_texts(options, with_console_lines(observer)))
 
 
 def load(
@@ -248,10 +283,12 @@ def _paths(paths: Paths) -> list[Path]:
     return [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
+def _names(paths: Paths) -> list[str]:
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
 def _plain(overrides: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {
-        name: os.fspath(each) if isinstance(each, os.PathLike) else each for name, each in (overrides or {}).items()
-    }
+    return {name: plain_value(each) for name, each in (overrides or {}).items()}
 
 
 def _with_texts(options: RunOptions, texts: Iterable[object], emit: Emit) -> RunOptions:

@@ -100,6 +100,8 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
             trainer = build_trainer(task, checkpoints, settings, runtime)
             if comm.is_main:
                 prepared.keep(options.output_dir)
+            if exporter := task.exporter if comm.is_main else None:
+                exporter.write_beside(options.output_dir)
             was_finished = trainer.state.stop_reason is not None
             if not was_finished:
                 trainer.train()
@@ -107,6 +109,8 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
             if task.finish(trainer.state.words):
                 checkpoints.write_export()
                 summary.update(comm.run_on_main(lambda: task.summary(None)))  # type: ignore[typeddict-item]
+            if exporter:
+                exporter.write_beside(options.output_dir)
             # A command that only scores the test corpus has no time limit.
             should_stop = (lambda: False) if was_finished else trainer.budget.overrun_check(trainer.state)
             summary["test"] = score_test_corpus(trainer, checkpoints, summary["test"], should_stop)
@@ -114,7 +118,7 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
         except PretrainError as error:
             reporters.note_failure(error)
             raise
-        for warning in task.exporter.warnings() if task.exporter and comm.is_main else []:
+        for warning in exporter.warnings() if exporter else []:
             emit(RunWarning(warning))
         train_config = options.output_dir / TRAIN_CONFIG
         too_short = short_run_warning(summary)

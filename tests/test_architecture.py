@@ -12,7 +12,19 @@ from .support import ROOT
 
 # A module may import only from its own layer and those after it.
 LAYERS = [
-    *["__main__", "cli", "__init__", "api", "commands", "evaluation", "run", "recipes", "reporting", "tasks"],
+    *[
+        "__main__",
+        "cli",
+        "__init__",
+        "api",
+        "commands",
+        "evaluation",
+        "suggestions",
+        "run",
+        "recipes",
+        "reporting",
+        "tasks",
+    ],
     *["teachers", "stages", "inference"],
     *["training", "checkpoint", "distributed", "optim", "engines", "objectives", "huggingface", "scoring", "labels"],
     *["annotation", "data", "config", "jit", "events", "utils", "errors"],

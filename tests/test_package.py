@@ -23,6 +23,7 @@ def test_the_public_surface():
         "load",
         "pretrain",
         "report",
+        "suggest",
     ]
 
 

@@ -41,8 +41,9 @@ class RawText:
         # A part of a text may lack what gives the whole its category.
         self._longest_whole = max(self._lengths) if any(kind.is_classifier for kind in kinds) else 0
         texts = [part.provenance.token_digest for part in corpus.train]
-        self.key = digest(texts, corpus.weights, segments.CHUNK_WORDS, self._lengths, self._longest_whole, self._counts)
-        self.key = digest(self.key, limit) if limit else self.key
+        # What a text's pieces depend on, and what the whole series of chunks does.
+        self.cut_key = digest(self._lengths, self._longest_whole)
+        self.key = digest(texts, corpus.weights, segments.CHUNK_WORDS, self.cut_key, self._counts, limit)
 
     def chunks(self, max_words: float = math.inf) -> Iterator[list[Span]]:
         """At least one."""
@@ -52,22 +53,34 @@ class RawText:
         count = None if math.isinf(max_words) else max(1, math.ceil(max_words / segments.CHUNK_WORDS))
         return islice(segments.chunks(annotation_order(self.corpus, self._counts)), count)
 
-    def cut(self, spans: Sequence[Span], random: np.random.Generator) -> Iterator[AnnotatedText]:
-        """A chunk's texts. `random` is seeded with its number."""
-        corpus = self.corpus
-        for span in spans:
-            # A single token may be white space.
-            if 1 < len(span) <= max(self._longest_whole, min(self._lengths)):
-                ranges: Iterable[tuple[int, int]] = [(0, len(span))]
-            else:
-                ranges = segments.segments(corpus.lexicon.doc(*read_spans([span])), self._lengths, random)
-            for start, stop in ranges:
-                yield AnnotatedText(corpus.train.index(span.part), span.start + start, span.start + stop)
+    def digest(self, span: Span) -> str:
+        """Of a text's tokens, in whichever corpus they are."""
+        words, spaces = read_spans([span])
+        return digest(self.corpus.lexicon.hashes[words].tobytes(), spaces.tobytes())
+
+    def random(self, span: Span) -> np.random.Generator:
+        return np.random.default_rng(int(self.digest(span), 16))
+
+    def cut(self, spans: Sequence[Span]) -> list[list[AnnotatedText]]:
+        """Each one's pieces."""
+        return [
+            [
+                AnnotatedText(self.corpus.train.index(span.part), span.start + start, span.start + stop)
+                for start, stop in self._ranges(span)
+            ]
+            for span in spans
+        ]
 
     def docs(self, max_words: float) -> Iterator[list[Doc]]:
-        for number, spans in enumerate(self.chunks(max_words)):
-            if texts := list(self.cut(spans, np.random.default_rng(number))):
-                yield [text.doc(self.corpus) for text in texts]
+        for spans in self.chunks(max_words):
+            if docs := [text.doc(self.corpus) for pieces in self.cut(spans) for text in pieces]:
+                yield docs
+
+    def _ranges(self, span: Span) -> Iterable[tuple[int, int]]:
+        # A single token may be white space.
+        if 1 < len(span) <= max(self._longest_whole, min(self._lengths)):
+            return [(0, len(span))]
+        return segments.segments(self.corpus.lexicon.doc(*read_spans([span])), self._lengths, self.random(span))
 
 
 def _first_words(spans: Iterable[Span], count: int) -> Iterator[Span]:

@@ -48,6 +48,10 @@ class AnnotatedText:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    def moved(self, part: int, offset: int) -> "AnnotatedText":
+        """For the same tokens in another place."""
+        return replace(self, part=part, start=self.start + offset, stop=self.stop + offset)
+
     def add_column(self, doc: Doc, attribute: str) -> None:
         values = doc.to_array(attribute)
         if attribute in _INTEGER_COLUMNS:

@@ -3,9 +3,10 @@
 import itertools
 import json
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..events import Emit, RunWarning
 from ..optim.base import StateDict
@@ -27,26 +28,38 @@ class Exporter(Protocol):
 
     def write(self, folder: Path) -> None: ...
 
+    def write_beside(self, output_dir: Path) -> None:
+        """Write what else belongs in the run's folder. It is called before training, and again at the end."""
+
     def warnings(self) -> list[str]:
         """What the user should know of the result, once the run is over."""
 
 
 def write_export(exporter: Exporter, path: Path, emit: Emit) -> None:
-    if not exporter.has_changed:
-        return
+    if exporter.has_changed:
+        replace_export(path, exporter.write, emit)
+
+
+def replace_export(path: Path, write: Callable[[Path], object], emit: Emit) -> None:
+    """A folder of that name which is not ours is kept under another."""
     if path.exists() and not is_exported(path):
         backup = next(each for n in itertools.count(1) if not (each := path.with_suffix(f".{n}.old")).exists())
         with writing(backup):
             path.rename(backup)
         emit(RunWarning(f"{path} was not written by nlp-pretrain. It is now {backup}."))
     with replacing_folder(path) as folder:
-        exporter.write(folder)
+        write(folder)
+
+
+def read_origin(path: Path) -> dict[str, Any] | None:
+    """What we wrote in the folder's `meta.json`."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return dict(json.loads((path / "meta.json").read_bytes())[ORIGIN_KEY])
+    return None
 
 
 def is_exported(path: Path) -> bool:
-    with suppress(OSError, ValueError, TypeError):
-        return ORIGIN_KEY in json.loads((path / "meta.json").read_bytes())
-    return False
+    return read_origin(path) is not None
 
 
 def remove_export(path: Path) -> None:

@@ -26,14 +26,16 @@ LOG = "log.jsonl"
 SUMMARY = "summary.json"
 METRICS = "metrics.jsonl"
 EVALUATION = "evaluation.json"
+ERRORS = "errors.json"
 PIPELINE = "pipeline"
+TEACHER = "teacher"
 TRANSFORMER = "transformer"
 # Of the folder that holds what a `Language` brought to the run.
 SOURCE_PREFIX = "source-"
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 
-_REPORTS = ("run.log", "tensorboard", "report.html")
-_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, EVALUATION, PIPELINE, TRANSFORMER, VECTORS, *_REPORTS)
+_REPORTS = ("run.log", "tensorboard", "report.html", EVALUATION, ERRORS)
+_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, PIPELINE, TEACHER, TRANSFORMER, VECTORS, *_REPORTS)
 _CHECKPOINT = re.compile(r"save-([0-9]+)\.zip")
 
 

@@ -72,6 +72,12 @@ class StageSummary(TypedDict):
     cached_words: int
 
 
+class NextStep(TypedDict):
+    # What would help most: more "labels", "text" or "time", or another "teacher".
+    kind: str
+    reason: str
+
+
 class PipelineResults(TypedDict, total=False):
     """The keys that only a pipeline run has."""
 
@@ -92,6 +98,7 @@ class PipelineResults(TypedDict, total=False):
     source_changes: LabelChanges
     # What the run warned of at its end, by a fixed key for each cause.
     warnings: dict[str, str]
+    next_step: NextStep
 
 
 class TransformerResults(TypedDict, total=False):

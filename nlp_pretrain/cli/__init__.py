@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import apply, cache, check, convert, evaluate, init, prepare, report, train
+from . import apply, cache, check, convert, evaluate, init, prepare, report, suggest, train
 from .parsing import Command, CommandWithOverrides, DefaultCommandGroup
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for function, command_class, short_help in (
     (train.train, CommandWithOverrides, "Run a config. This is the default command."),
     (init.init, Command, "Write a config with the best recipe that we know."),
     (apply.apply, CommandWithOverrides, "Annotate texts with a model, many times as fast as spaCy."),
+    (suggest.suggest, CommandWithOverrides, "What should I label next, and which labels are wrong?"),
     (convert.convert, Command, "Show how labels are read, and write them in another form."),
     (prepare.prepare, CommandWithOverrides, "Tokenise the corpus into the cache, and describe it."),
     (evaluate.evaluate, CommandWithOverrides, "Did it help, and which weights are best?"),

@@ -57,7 +57,7 @@ def convert(
         from ..recipes import InitOptions
 
         options = InitOptions.of(
-            train=source,
+            train=[source],
             lang=lang,
             pipeline=pipeline,
             encoding=encoding,

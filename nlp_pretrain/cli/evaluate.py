@@ -18,7 +18,7 @@ def evaluate(
     ctx: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="OUT", help="A run's folder.")],
     train: Annotated[
-        Path, typer.Option(metavar="PATH", help="Labels to train on: .spacy, CoNLL-U, IOB, JSON lines or a table.")
+        list[Path], typer.Option(metavar="PATH", help="Labels to train on, in any form. It may be repeated.")
     ],
     dev: Annotated[Path, typer.Option(metavar="PATH", help="Labels to score on, which the run has not seen.")],
     checkpoints: Annotated[

@@ -23,8 +23,12 @@ def init(
     ctx: typer.Context,
     path: Annotated[Path, typer.Argument(metavar="NEW.cfg", help="The config to write, or - for standard output.")],
     train: Annotated[
-        str | None,
-        typer.Option(metavar="LABELS", help="Labels to train on, such as a table or an annotation tool's export."),
+        list[str] | None,
+        typer.Option(
+            metavar="LABELS",
+            help="Labels to train on, such as a table or an annotation tool's export. It may be repeated, "
+            "and for the same text the later file's answer stands.",
+        ),
     ] = None,
     dev: Annotated[str | None, typer.Option(metavar="LABELS", help="Labels to choose by, never to train on.")] = None,
     source: Annotated[

@@ -36,7 +36,7 @@ class Conversion(TypedDict):
 
 def convert(options: InitOptions, output: Path | None, tool: str | None, emit: Emit, *, overwrite: bool) -> Conversion:
     """It reads `options.train` as `init` does. `tool` is `--format`."""
-    if not (options.train or "").strip():
+    if not options.train_names.strip():
         raise ConfigError("convert needs a label file, such as labels.csv.")
     if output is not None:
         Output(output, tool).check(overwrite=overwrite)

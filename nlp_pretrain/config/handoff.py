@@ -12,7 +12,15 @@ from ..errors import ConfigError
 from ..events import Emit, RunWarning
 from .functions import called_functions, is_stock
 from .load import Settings, pretraining_defaults
-from .pipeline import Pipeline, adapting_advice, build_pipeline, has_static_vectors, list_dependants, require_vectors
+from .pipeline import (
+    Pipeline,
+    adapting_advice,
+    build_pipeline,
+    clear_label_lists,
+    has_static_vectors,
+    list_dependants,
+    require_vectors,
+)
 from .tree import Section, assign, function_calls, inline_references, leaves, lookup
 from .upgrade import OUR_OBJECTIVES
 
@@ -32,6 +40,7 @@ def training_config(settings: Settings, pipeline: Pipeline, weights: Path) -> Co
         assign(config, settings.pretraining.corpus, pretraining_defaults()["corpora"]["pretrain"])
     _replace_listeners(config, settings, pipeline)
     _make_paths_absolute(config, settings)
+    clear_label_lists(config)
     config["paths"]["init_tok2vec"] = str(weights.resolve())
     config["initialize"]["init_tok2vec"] = "${paths.init_tok2vec}"
     if settings.has_own_vectors:

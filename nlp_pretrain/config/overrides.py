@@ -22,8 +22,8 @@ _OPEN_SECTIONS = ("transforms", "weights", "corpora", "objectives")
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
-    """Read `--a.b VALUE` and `--a.b=VALUE`. A name with no value means true."""
-    overrides = {}
+    """Read `--a.b VALUE` and `--a.b=VALUE`. A name with no value means true, and `--paths.train` may be repeated."""
+    overrides: dict[str, Any] = {}
     pending = list(reversed(words))
     while pending:
         word = pending.pop()
@@ -33,7 +33,10 @@ def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
             raise ConfigError(f"Unknown {kind} {word}.\nA config override looks like --section.key VALUE. See --help.")
         if not equals:
             text = pending.pop() if pending and not pending[-1].startswith("--") else "true"
-        overrides[name] = _parse_value(name, text)
+        value = _parse_value(name, text)
+        if name == "paths.train" and (earlier := overrides.get(name)):
+            value = [path for each in (earlier, value) for path in (each if isinstance(each, list) else [each])]
+        overrides[name] = value
     return overrides
 
 
@@ -75,7 +78,14 @@ def _apply(config: Section, name: str, value: Any) -> None:
         _switch_function(section, key, value, ".".join(path))
     elif key not in section and len(path) == 1 and path[0] not in _VALIDATED_SECTIONS:
         _check_referenced(config, section, path[0], key)
-    section[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    section[key] = plain_value(value)
+
+
+def plain_value(value: Any) -> Any:
+    """With strings for paths."""
+    if isinstance(value, list):
+        return list(map(plain_value, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _find_section(config: Section, path: list[str], name: str, create: bool) -> Section:

@@ -15,7 +15,7 @@ from ..errors import ConfigError, suggest
 from . import memory
 from .functions import config_errors
 from .load import Settings
-from .tree import lookup
+from .tree import function_calls, lookup
 
 
 class NoTok2Vec(ConfigError):
@@ -156,6 +156,7 @@ def build_nlp(config: Config) -> Language:
     config = config.copy()
     config.pop("run", None)
     config.update(pretraining={}, corpora={})
+    clear_label_lists(config)
     # A config shared with `spacy train` names weights and labels that don't exist yet.
     config["initialize"].update(init_tok2vec=None, components={})
     with config_errors("The pipeline"):
@@ -163,6 +164,18 @@ def build_nlp(config: Config) -> Language:
     with config_errors("[initialize]"), nlp.select_pipes(enable=[]):
         nlp.initialize()
     return nlp
+
+
+def clear_label_lists(config: Config) -> None:
+    """Only a run of ours takes several files of labels. spaCy would refuse the whole config for them."""
+    blocks = (block for _, block in function_calls(config.get("corpora"), "corpora"))
+    places = [
+        (config["paths"], "train"),
+        *((each, "path") for each in blocks if each.get("@readers") == "spacy.Corpus.v1"),
+    ]
+    for section, key in places:
+        if isinstance(section.get(key), list):
+            section[key] = None
 
 
 def _model_of(nlp: Language, component: str) -> Model:

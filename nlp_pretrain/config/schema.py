@@ -52,6 +52,7 @@ class TeacherSettings(_StrictModel):
     # For a language model behind an API.
     parallel_requests: int = Field(8, ge=1, le=256)
     # The rest are for a Hugging Face encoder.
+    save: bool = False
     layers: Positive | None = None
     epochs: Positive | None = None
     learn_rate: float | None = Field(None, gt=0)
@@ -126,6 +127,9 @@ class RunSettings(_StrictModel):
     report_every: Positive = 20
     tensorboard: bool = False
     logger: Section | None = None
+
+    def with_teacher(self, name: str) -> "RunSettings":
+        return self.model_copy(update={"teacher": self.teacher.model_copy(update={"model": name})})
 
 
 def label_descriptions(run: RunSettings) -> dict[str, str]:

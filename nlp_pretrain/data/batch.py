@@ -63,7 +63,7 @@ class Batch:
         replaced = chosen[action_draws >= threshold(1 - RANDOM_TOKEN_SHARE)]
         inputs = self.words.copy()
         inputs[chosen[action_draws < threshold(MASK_TOKEN_SHARE)]] = MASK_WORD
-        inputs[replaced] = self.corpus.random_words(_splitmix64(self._hashes[replaced]))
+        inputs[replaced] = self.corpus.random_words(splitmix64(self._hashes[replaced]))
         return inputs
 
     def docs(self, lexicon: Lexicon, masked: bool = True) -> list[Doc]:
@@ -100,7 +100,7 @@ def mask_batch(corpus: Corpus, spans: Sequence[Span], rate: float, random: np.ra
 
 def random_bits(key: int, size: int) -> NDArray[np.uint64]:
     """SplitMix64's first outputs. Seeding one of NumPy's generators in each step would take several times as long."""
-    return _splitmix64(np.arange(size, dtype=np.uint64) * _GOLDEN_GAMMA + np.uint64(key))
+    return splitmix64(np.arange(size, dtype=np.uint64) * _GOLDEN_GAMMA + np.uint64(key))
 
 
 def threshold(share: float) -> int:
@@ -112,7 +112,7 @@ def _lengths(spans: Sequence[Span]) -> NDArray[np.int64]:
     return np.array([span.stop - span.start for span in spans], np.int64)
 
 
-def _splitmix64(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def splitmix64(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's output function."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -1,11 +1,13 @@
 """The vocabulary of a run's corpora. A word is a distinct pair of a token's text and its norm."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from spacy.strings import get_string_id
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
@@ -55,6 +57,12 @@ class Lexicon:
             if norm:
                 doc[index].norm_ = norm
         return doc
+
+    @cached_property
+    def hashes(self) -> NDArray[np.uint64]:
+        """Unlike its id, a word's hash is the same in any corpus."""
+        words = (word for block in self.blocks() for word in zip(*self.strings(block), strict=True))
+        return np.fromiter((get_string_id(f"{text}\t{norm}") for text, norm in words), np.uint64, len(self))
 
     def blocks(self) -> Iterator[Ids]:
         """All word ids, in blocks."""

@@ -56,7 +56,7 @@ _MIN_EPOCHS, _MIN_STEPS = 8, 200
 @dataclass(frozen=True, kw_only=True)
 class EvaluationOptions:
     folder: Path
-    train: Path
+    train: Sequence[Path]
     dev: Path
     # Names in the folder, paths, or "all". With none, the best weights are used.
     checkpoints: Sequence[str]
@@ -92,6 +92,8 @@ class Comparison:
         emit: Emit,
     ) -> None:
         """All that can be refused is, before anything is trained. `run` is a pipeline run's settings, or a `[run]`."""
+        if not options.train:
+            raise ConfigError("evaluate needs labels to train on. Give them with --train.")
         self._options = options
         self._checkpoints = checkpoints
         self._scratch = scratch
@@ -116,7 +118,7 @@ class Comparison:
             self._check_curve()
         initialised, train, dev = read_examples(self._config, options.gpu_id)
         summary = RunFolder(options.folder).read_summary()
-        trained, chosen_by = texts_of_run(run, summary, nlp, {options.train.resolve(): read})
+        trained, chosen_by = texts_of_run(run, summary, nlp, {tuple(each.resolve() for each in options.train): read})
         dev = unseen(dev, trained | {text_key(example.text) for example in train}, chosen_by, self.emit)
         with spacy_errors():
             self.dev = DevSet(initialised, dev, train)
@@ -156,7 +158,7 @@ class Comparison:
         before, after = (measurements[name][0].examples for name in (verdict["against"], verdict["ours"]))
         shown = zip(self.dev.shown_references, before, after, strict=True)
         return {
-            "train": str(options.train),
+            "train": ", ".join(map(str, options.train)),
             "dev": str(options.dev),
             "steps": self._steps,
             "seeds": options.seeds,
@@ -167,6 +169,7 @@ class Comparison:
             "verdict": verdict,
             "curve": curve,
             "examples": [{"reference": first, "before": second, "after": third} for first, second, third in shown],
+            "errors": measurements[verdict["ours"]][0].errors,
             "warnings": self._warnings,
         }
 
@@ -198,14 +201,16 @@ class Comparison:
 
     def _set_labels(self, nlp: Language) -> set[str]:
         """Returns the keys of the texts of `--train`, unless the config has its own reader for it."""
-        paths = {"train": self._options.train, "dev": self._options.dev}
+        paths = {"train": self._options.train, "dev": [self._options.dev]}
         stock = {}
-        for name, path in paths.items():
+        for name, (path, *others) in paths.items():
             reader = lookup(self._config, lookup(self._settings.config, f"training.{name}_corpus")) or {}
             if "path" in reader:
                 reader["path"] = f"${{paths.{name}}}"
             if reader.get("@readers") == "spacy.Corpus.v1":
                 stock[name] = reader
+            elif others:
+                raise ConfigError("The config has its own reader for the labels, so --train can be given only once.")
             elif not os.path.exists(path):
                 # spaCy's readers would only warn of it.
                 raise InputError(f"--{name}: {path} does not exist.")
@@ -218,7 +223,7 @@ class Comparison:
             self.emit,
             gold_preproc=any(reader.get("gold_preproc") is True for reader in stock.values()),
         )
-        self._config["paths"].update({name: str(path) for name, path in (paths | docbins).items()})
+        self._config["paths"].update({name: str(docbins.get(name, own[0])) for name, own in paths.items()})
         return texts
 
     def _trial_configs(self) -> dict[str, Config]:

@@ -56,7 +56,8 @@ class DevSet:
     def measure_docs(self, docs: Sequence[Doc], *, size: int, words_per_second: float, nlp: Language) -> Measurement:
         """`docs` are a model's annotations of `examples`, and `nlp` has its thresholds."""
         predicted = self._paired(docs)
-        estimate = self._scorer.with_thresholds_of(nlp).score(predicted)
+        scorer = self._scorer.with_thresholds_of(nlp)
+        estimate = scorer.score(predicted)
         # Each metric is a weighted score too, of itself alone.
         weightings = {name: {name: 1.0} for name in self._weights} | {SCORE: self._weights}
         return Measurement(
@@ -74,6 +75,7 @@ class DevSet:
             size=size,
             words_per_second=words_per_second,
             examples=self._show(docs),
+            errors=scorer.errors(predicted) if size else None,
         )
 
     def speed(self, annotate: Callable[[Sequence[Doc]], object]) -> float:

@@ -17,6 +17,7 @@ from ..events import Emit, RunWarning, ignore
 from ..labels import read_labels
 from ..labels.forms import docbin
 from ..labels.holdout import shared_message, text_key
+from ..labels.reading import as_paths
 from ..labels.records import Split
 from ..labels.tokenizer import NEGLIGIBLE, check_tokenizer
 from ..utils.files import replacing
@@ -28,7 +29,7 @@ _MAX_LABEL_RATIO = 1.1
 
 
 def as_docbins(
-    paths: Mapping[str, Path],
+    paths: Mapping[str, Sequence[Path]],
     scratch: Path,
     pipeline: Path,
     nlp: Language,
@@ -47,7 +48,7 @@ def as_docbins(
         by_component = json.loads((pipeline / "meta.json").read_bytes())["labels"]
         names = [name for name, pipe in nlp.pipeline if (kind := kind_of(pipe)) and kind.has_chosen_labels]
         known = [label for name in names for label in by_component.get(name, ())]
-    train, dev = (str(paths[name]) if name in paths else None for name in ("train", "dev"))
+    train, dev = list(map(str, paths.get("train", ()))), next(map(str, paths.get("dev", ())), None)
     splits: tuple[Split, ...] = ("test", "dev") if dev else ()
     found = read_labels(train, dev, nlp, run.run, emit, kinds=kinds, dev_splits=splits, known=known)
     if not gold_preproc and check_tokenizer(found.train or found.dev, nlp, kinds, emit) > NEGLIGIBLE:
@@ -61,28 +62,31 @@ def as_docbins(
 
 
 def texts_of_run(
-    run: Settings, summary: Mapping[str, Any], nlp: Language, read: Mapping[Path, set[str]]
+    run: Settings, summary: Mapping[str, Any], nlp: Language, read: Mapping[tuple[Path, ...], set[str]]
 ) -> tuple[set[str], set[str]]:
     """The keys of the labelled texts that it trained on, and of those that it chose by.
 
     `read` has those of training files that need not be read again, by their resolved paths.
     """
 
-    def texts(path: object, splits: Sequence[Split]) -> set[str]:
-        # The run's files may be gone, or in a form that only its own reader knows.
-        with suppress(PretrainError):
-            if path:
-                train, dev = (None, str(path)) if splits else (str(path), None)
+    def texts(paths: Any, splits: Sequence[Split]) -> set[str]:
+        found: set[str] = set()
+        for path in as_paths(paths):
+            # The run's files may be gone, or in a form that only its own reader knows.
+            with suppress(PretrainError):
+                train, dev = (None, path) if splits else (path, None)
                 labels = read_labels(train, dev, nlp, run.run, ignore, dev_splits=splits, is_guess=True)
-                return {text_key(doc.text) for doc in (*labels.train, *labels.dev)}
-        return set()
+                found.update(text_key(doc.text) for doc in (*labels.train, *labels.dev))
+        return found
 
     if run.run.task != "pipeline":
         return set(), texts(run.run.valid, ("dev", "test"))
     train, dev = (lookup(run.config, f"{run.config['training'][f'{name}_corpus']}.path") for name in ("train", "dev"))
     # With no file of its own, the development set is a split of the training files.
     dev = dev or (lookup(summary, "pipeline.scored_on") != "held_out" and train)
-    return read.get(Path(str(train)).resolve()) or texts(train, ()), texts(dev, ("dev", "test"))
+    return read.get(tuple(Path(each).resolve() for each in as_paths(train))) or texts(train, ()), texts(
+        dev, ("dev", "test")
+    )
 
 
 def unseen(dev: Sequence[Example], trained: set[str], chosen_by: set[str], emit: Emit) -> list[Example]:

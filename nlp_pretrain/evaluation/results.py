@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, TypedDict
 
-from ..scoring import SCORE, Findings, LabelChanges, LabelErrors, jackknife_error, label_changes, labels_of
+from ..scoring import SCORE, Errors, Findings, LabelChanges, LabelErrors, jackknife_error, label_changes, labels_of
 
 # The keys in `results` that are no weights files.
 BASELINE = "none"
@@ -41,6 +41,7 @@ class Measurement:
     size: int = 0
     words_per_second: float = 0.0
     examples: list[Annotations] = field(default_factory=list)
+    errors: Errors | None = None
 
 
 class MetricStats(TypedDict):
@@ -123,6 +124,8 @@ class Evaluation(TypedDict):
     verdict: Verdict
     curve: Curve | None
     examples: list[ShownExample]
+    # Those of the run's own row, with its first seed.
+    errors: Errors | None
     warnings: list[str]
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -136,7 +136,7 @@ def load_model(name: str, layer: int | None, default_layer: Callable[[int], int]
         setup = _setup_digest(name, tokenizer)
     if missing := [key for key in absent if not key.startswith(("pooler.", "decoder."))]:
         raise ConfigError(f"The teacher {name} lacks some of its weights, such as {missing[0]}.")
-    model = model.get_encoder() if hasattr(model, "encoder") and hasattr(model, "decoder") else model
+    model = _encoder_of(model)
     if model.main_input_name != "input_ids":
         raise ConfigError(f"The teacher {name} is not a text encoder.")
     weights = [tensor for key, tensor in model.named_parameters() if "pooler." not in key]
@@ -148,6 +148,22 @@ def load_model(name: str, layer: int | None, default_layer: Callable[[int], int]
         fingerprint=fingerprint_of(layer, tokenizer, weights),
         setup=setup,
     )
+
+
+def save_model(name: str, layer: int, folder: Path, changed: Mapping[str, torch.Tensor]) -> None:
+    """Write what `load_model` gives and its tokenizer, with these weights in place of its own."""
+    config, tokenizer = load_description(name)
+    with loading_errors(name), suppress_warnings():
+        _truncate_layers(config, config.num_hidden_layers, layer)
+        model, _ = load_weights(AutoModel, name, config)
+    _encoder_of(model).load_state_dict(changed, strict=False)
+    with suppress_warnings():
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+
+
+def _encoder_of(model: Any) -> Any:
+    return model.get_encoder() if hasattr(model, "encoder") and hasattr(model, "decoder") else model
 
 
 def load_with_head(name: str, kind: Any) -> LoadedModel:

@@ -12,7 +12,6 @@ from .records import CharSpan, Record
 
 def merge_answers(records: Sequence[Record], problems: Problems, emit: Emit) -> list[Record]:
     """A record for each text, in the place and with the tokens of its first answer."""
-    records = _without_overruled(records, emit)
     groups: dict[str | int, list[Record]] = {}
     for index, record in enumerate(records):
         groups.setdefault(record.text if record.is_answer and record.text.strip() else index, []).append(record)
@@ -22,14 +21,17 @@ def merge_answers(records: Sequence[Record], problems: Problems, emit: Emit) -> 
     return [_merge(group, problems) if len(group) > 1 else group[0] for group in groups.values()]
 
 
-def _without_overruled(records: Sequence[Record], emit: Emit) -> Sequence[Record]:
-    """A model's answer yields to a person's for the same text."""
+def without_overruled(files: Sequence[Sequence[Record]], emit: Emit) -> Sequence[Sequence[Record]]:
+    """A model's answer yields to a person's for the same text, in whichever file."""
+    records = [record for file in files for record in file]
     if not any(record.is_model_labelled for record in records):
-        return records
+        return files
     answered = {text_key(each.text) for each in records if not (each.is_model_labelled or each.is_blank)}
-    kept = [each for each in records if not (each.is_model_labelled and text_key(each.text) in answered)]
-    if len(kept) < len(records):
-        emit(Notice(f"For {len(records) - len(kept):,} model-labelled texts, a person's labels are used instead"))
+    kept = [
+        [each for each in file if not (each.is_model_labelled and text_key(each.text) in answered)] for file in files
+    ]
+    if count := len(records) - sum(map(len, kept)):
+        emit(Notice(f"For {count:,} model-labelled texts, a person's labels are used instead"))
     return kept
 
 

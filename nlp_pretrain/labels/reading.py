@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from spacy.language import Language
 from spacy.tokens import Doc
@@ -17,29 +18,34 @@ from ..events import Emit, RunWarning
 from .categories import set_categories
 from .context import Context
 from .docs import make_docs
-from .files import Part, read_splits
+from .files import read_splits
 from .forms.model_labels import MODEL_LABELLED
-from .merging import merge_answers
+from .merging import merge_answers, without_overruled
 from .names import resolve_names
+from .precedence import without_replaced
 from .problems import Problems
-from .records import Record, Split
+from .records import Place, Record, Split
 from .spans import set_spans
 
 _TOKEN_ATTRIBUTES = ("TAG", "POS", "MORPH", "LEMMA", "DEP", "ENT_IOB")
+# Of several, a later one's answer replaces an earlier one's.
+LabelPaths = str | Sequence[str] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LabelSet:
     """Reference Docs. What a file doesn't annotate stays missing."""
 
     train: list[Doc]
     dev: list[Doc]
+    # Where each of `train` was read.
+    places: list[Place]
     # How many of the training files there are of each form.
     forms: dict[str, int]
 
 
 def read_labels(
-    train: str | None,
+    train: LabelPaths,
     dev: str | None,
     nlp: Language,
     run: RunSettings,
@@ -62,33 +68,51 @@ def read_labels(
     context = Context(nlp, run, problems, emit)
     with TemporaryDirectory() as scratch:
         wanted: list[Sequence[Split]] = [["train"], ["dev"]] if dev_splits and not dev else [["train"]]
-        parts = read_splits(train, wanted, Path(scratch), context) if train else [Part()]
-        parts += read_splits(dev, [dev_splits], Path(scratch), context) if dev else [Part()]
+        paths = as_paths(train)
+        # Each has its own, since two archives may have the same members.
+        splits = [read_splits(path, wanted, Path(mkdtemp(dir=scratch)), context) for path in paths]
+        dev_parts = read_splits(dev, [dev_splits], Path(scratch), context) if dev else []
     _check_label_field(context)
-    resolve_names(parts[0].records, parts[1].records, run.labels or (), [*known, *_known_labels(nlp)], problems)
-    train_records, dev_records = (merge_answers(part.records, problems, emit) for part in parts[:2])
+    dev_records = [
+        record for part in dev_parts or [each for own in splits for each in own[1:]] for record in part.records
+    ]
+    files = [own[0].records for own in splits]
+    resolve_names(list(chain(*files)), dev_records, run.labels or (), [*known, *_known_labels(nlp)], problems)
+    kept = without_overruled(files, emit)
+    overruled = [path for path, before, after in zip(paths, files, kept, strict=True) if before and not after]
+    files = [merge_answers(records, problems, emit) for records in kept]
+    dev_records = merge_answers(without_overruled([dev_records], emit)[0], problems, emit)
+    train_records = list(chain(*files))
     records = [*train_records, *dev_records]
     make_docs(records, nlp)
     set_spans(train_records, dev_records, kinds or (), problems, emit)
     set_categories(train_records, dev_records, kinds or (), problems)
-    train_records, dev_records = (
-        [each for each in part if _is_usable(each, problems)] for part in (train_records, dev_records)
-    )
+    *files, dev_records = ([each for each in part if _is_usable(each, problems)] for part in (*files, dev_records))
     if not is_guess:
-        problems.check_loss([*train_records, *dev_records])
-    for path, usable in ((train, train_records), (dev, dev_records)):
-        if path and not usable:
+        problems.check_loss([*chain(*files), *dev_records])
+    for path, usable in (*zip(paths, files, strict=True), (dev, dev_records)):
+        if path and not usable and path not in overruled:
             raise InputError("\n".join([f"{path} holds no labelled example.", *problems.messages()]))
-    dev_records = _by_people(dev_records, dev or train, emit)
+    train_records = without_replaced(files, emit) if len(files) > 1 else list(chain(*files))
+    dev_records = _by_people(dev_records, dev or ", ".join(paths), emit)
     for record in train_records:
         if record.is_model_labelled:
             record.doc.user_data[MODEL_LABELLED] = True
     _report_rare_labels(train_records, kinds, problems)
     problems.report(emit)
-    return LabelSet([each.doc for each in train_records], [each.doc for each in dev_records], parts[0].forms)
+    return LabelSet(
+        train=[each.doc for each in train_records],
+        dev=[each.doc for each in dev_records],
+        places=[each.place for each in train_records],
+        forms=dict(sum((Counter(own[0].forms) for own in splits), Counter())),
+    )
 
 
-def _by_people(records: list[Record], path: str | None, emit: Emit) -> list[Record]:
+def as_paths(paths: LabelPaths) -> list[str]:
+    return [paths] if isinstance(paths, str) and paths else list(paths or ())
+
+
+def _by_people(records: list[Record], path: str, emit: Emit) -> list[Record]:
     """Agreement with a model is no score."""
     kept = [record for record in records if not record.is_model_labelled]
     if records and not kept:

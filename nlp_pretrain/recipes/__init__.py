@@ -55,7 +55,7 @@ def make_config(options: InitOptions, emit: Emit) -> str:
         raise ConfigError(f"--vectors teacher: {options.teacher} has none. Name a Hugging Face model in its place.")
     _check_vectors(options, is_trained=is_source_trained or is_source_model, emit=emit)
     for name in (
-        options.train,
+        *options.train,
         options.dev,
         options.teacher,
         options.source if is_source_trained or is_source_model else None,
@@ -145,7 +145,7 @@ def _refuse_supervision(options: InitOptions) -> None:
 def _check_options(options: InitOptions, is_source_trained: bool, *, is_teacher_trained: bool) -> None:
     if options.teacher is not None and not options.teacher.strip():
         raise ConfigError("--teacher needs a model's name or folder, such as google-bert/bert-base-cased.")
-    for name, path in (("--train", options.train), ("--dev", options.dev)):
+    for name, path in (*(("--train", each) for each in options.train), ("--dev", options.dev)):
         if path is not None and not path.strip():
             raise ConfigError(f"{name} needs a label file, such as labels.spacy or labels.csv.")
     if options.source is not None and not is_source_trained:
@@ -156,7 +156,7 @@ def _check_options(options: InitOptions, is_source_trained: bool, *, is_teacher_
             )
         if options.lang or options.pipeline:
             raise ConfigError("Give either --from, or --lang and --pipeline. A config names its own.")
-    if options.train is None:
+    if not options.train:
         if is_source_trained and options.teacher and not is_teacher_trained:
             raise ConfigError(
                 "A Hugging Face teacher needs labels to teach a trained pipeline's components.\n"
@@ -164,7 +164,7 @@ def _check_options(options: InitOptions, is_source_trained: bool, *, is_teacher_
             )
         if options.dev is not None and not (is_source_trained or is_teacher_trained):
             raise ConfigError("--dev scores a pipeline, and there is nothing to train one on. Add --train LABELS.")
-    elif options.dev is not None and is_same_path(options.train, options.dev):
+    elif options.dev is not None and any(is_same_path(each, options.dev) for each in options.train):
         raise ConfigError(
             "--dev is the same as --train, so its scores would mean nothing.\n"
             "Leave --dev out, and the run keeps some of the labels aside."
@@ -175,13 +175,12 @@ def _with_absolute_paths(options: InitOptions) -> InitOptions:
     def resolved(name: str | None) -> str | None:
         return str(Path(name).resolve()) if name and os.path.isdir(name) else name
 
-    train, dev = (path and absolute(path) for path in (options.train, options.dev))
     teacher = options.teacher
     return replace(
         options,
         source=resolved(options.source),
         teacher=absolute(teacher) if teacher and os.path.isfile(teacher) else resolved(teacher),  # noqa: PTH113
         vectors=options.vectors if options.vectors in ("teacher", "none") else resolved(options.vectors),
-        train=train,
-        dev=dev,
+        train=[path and absolute(path) for path in options.train],
+        dev=options.dev and absolute(options.dev),
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from spacy.tokens import Doc
 
 from ..annotation import Kind
-from ..config.schema import TeacherSettings
+from ..config.schema import RunSettings
 from ..events import Emit, Notice
 from ..teachers.encoder import needs_extra
 from ..utils.processes import available_cpus
@@ -35,12 +35,8 @@ def choose_teacher(lang: str, kinds: Sequence[Kind], docs: Sequence[Doc], emit: 
         with needs_extra():
             from ..teachers.frozen.classifier import FrozenClassifier, first_as_good
         names = [sentence_encoder, encoder]
-        models = (
-            FrozenClassifier(
-                TeacherSettings.model_validate({"model": name}), kinds, gpu_id=-1, threads=available_cpus()
-            )
-            for name in names
-        )
+        runs = (RunSettings.model_validate({"teacher": {"model": name}}) for name in names)
+        models = (FrozenClassifier.of(run, kinds, is_cached=False, gpu_id=-1, threads=available_cpus()) for run in runs)
         # The first is several times as fast.
         chosen = names[first_as_good([model.try_out(docs) for model in models])]
     emit(Notice(f"Teacher: {chosen}."))

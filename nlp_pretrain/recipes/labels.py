@@ -37,7 +37,7 @@ class LabelFiles:
         self._kinds: list[Kind] = []
         self._dev: list[Doc] = []
         self.docs: list[Doc] = []
-        if options.train is not None:
+        if options.train:
             # Not yet strict: what a guess at the components can't use may suit the real ones.
             lenient = self._run.model_copy(update={"strict": False})
             self.docs = read_labels(
@@ -68,7 +68,11 @@ class LabelFiles:
             check_tokenizer(self.docs, self._nlp, self._kinds, emit)
         if not self._dev:
             return
-        dev = f"--dev {self._options.dev}" if self._options.dev else f"The validation split of {self._options.train}"
+        dev = (
+            f"--dev {self._options.dev}"
+            if self._options.dev
+            else f"The validation split of {self._options.train_names}"
+        )
         if self._kinds and not any(kind.is_in(doc) for kind in self._kinds for doc in self._dev):
             raise InputError(f"{dev} annotates nothing that the pipeline predicts, so it can give no score.")
         texts = {text_key(doc.text) for doc in self.docs}

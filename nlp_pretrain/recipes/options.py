@@ -31,7 +31,7 @@ class InitOptions:
     source: str | None = None
     lang: str | None = None
     pipeline: Sequence[str] | None = None
-    train: str | None = None
+    train: Sequence[str] = ()
     dev: str | None = None
     teacher: str | None = None
     vectors: str | None = None
@@ -48,6 +48,7 @@ class InitOptions:
         text_field: str | None,
         label_field: str | None,
         labels: Listing | None,
+        train: Sequence[str] | None,
         **others: Any,
     ) -> "InitOptions":
         """From the options as a user gives them."""
@@ -56,8 +57,20 @@ class InitOptions:
         listed = {} if labels is None else listed_labels(labels, encoding)
         reading = {"encoding": encoding, "text_field": text_field, "label_field": label_field, **listed}
         return cls(
-            pipeline=names, reading={key: value for key, value in reading.items() if value is not None}, **others
+            pipeline=names,
+            train=train or (),
+            reading={key: value for key, value in reading.items() if value is not None},
+            **others,
         )
+
+    @property
+    def train_setting(self) -> str | list[str] | None:
+        """For `paths.train`. spaCy's own reader takes no list."""
+        return list(self.train) if len(self.train) > 1 else next(iter(self.train), None)
+
+    @property
+    def train_names(self) -> str:
+        return ", ".join(self.train)
 
     @property
     def has_vectors(self) -> bool:

@@ -39,7 +39,7 @@ def new_pipeline_config(options: InitOptions, teacher: KnownTeacher | None, emit
         )
     supervision.labels.read_for(components)
     if not components:
-        raise ConfigError(f"{options.train} has no tag, dependency, entity, span or category to learn.")
+        raise ConfigError(f"{options.train_names} has no tag, dependency, entity, span or category to learn.")
     segmenter = None if supervision.labels.fit_tokenizer() else word_segmenter(lang)
     if segmenter:
         emit(
@@ -65,21 +65,23 @@ def user_pipeline_config(source: str, options: InitOptions, teacher: KnownTeache
     choose_language(options, (source, user.interpolated["nlp"]["lang"]), teacher, emit)
     is_dev_given = options.dev is not None
     options = replace(options, dev=options.dev or _own_dev(user, options, emit))
-    if options.train is None and (unused := _corpus_path(user, "train")):
+    if not options.train and (unused := _corpus_path(user, "train")):
         emit(Notice(f"The config's training corpus, {unused}, is not used. To learn from it too, give it to --train."))
     # Only its own reader knows what is in a corpus's files.
-    train = options.train if _has_stock_reader(user, "train") else None
+    train = options.train if _has_stock_reader(user, "train") else ()
     dev = options.dev if _has_stock_reader(user, "dev") else None
     if dev and not is_dev_given and not os.path.exists(dev):
         emit(RunWarning(f"The config's development corpus, {dev}, does not exist. Name another with --dev."))
         dev = None
     supervision = Supervision(LabelFiles(replace(options, train=train, dev=dev), _tokenizer_only(user)), teacher)
-    if train != options.train:
+    if options.train and not train:
+        if len(options.train) > 1:
+            raise ConfigError("The config has its own reader for the labels, so --train can be given only once.")
         emit(Notice("The config has its own reader for the labels, so they are not checked until the run starts."))
     else:
         _check_components(user, supervision, emit)
-    for name in ("train", "dev"):
-        user.written["paths"][name] = literal(getattr(options, name))
+    for name, path in (("train", options.train_setting), ("dev", options.dev)):
+        user.written["paths"][name] = literal(path)
         if "path" in (reader := lookup(user.written, user.interpolated["training"][f"{name}_corpus"]) or {}):
             reader["path"] = f"${{paths.{name}}}"
     return user.text("pipeline", options)
@@ -129,7 +131,7 @@ def _corpus_path(user: UserConfig, name: str) -> str | None:
 def _own_dev(user: UserConfig, options: InitOptions, emit: Emit) -> str | None:
     if (dev := _corpus_path(user, "dev")) is None:
         return None
-    if options.train and is_same_path(dev, options.train):
+    if any(is_same_path(dev, each) for each in options.train):
         emit(RunWarning(f"The config's development corpus, {dev}, is the same as --train, so it is left out."))
         return None
     return absolute(dev)

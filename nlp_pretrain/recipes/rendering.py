@@ -25,7 +25,7 @@ def new_pipeline(
     task: Task, lang: str, components: Sequence[Component], options: InitOptions, segmenter: str | None = None
 ) -> str:
     """The whole config for components that share a new tok2vec."""
-    paths = {"train": options.train, "dev": options.dev} if task == "pipeline" else {}
+    paths = {"train": options.train_setting, "dev": options.dev} if task == "pipeline" else {}
     values = {"lang": lang, "components": components, "preset": options.size, "paths": paths, "segmenter": segmenter}
     values["vectors"] = options.has_vectors
     pipeline = _render("pipeline.cfg.j2", task=task, listens=True, **values)
@@ -70,8 +70,10 @@ def width_of(component: Mapping[str, Any]) -> int:
     return max(widths, default=PRESETS["small"].width)
 
 
-def literal(path: str | None) -> str | None:
+def literal(path: str | list[str] | None) -> Any:
     """A value for a Config, which `sections_text` writes so that no part of it is taken for a variable."""
+    if isinstance(path, list):
+        return list(map(literal, path))
     return path and path.replace("$", _DOLLAR_MARK)
 
 

@@ -75,7 +75,7 @@ def _sourcing_config(source: str, original: Config, names: list[str], options: I
     training = original["training"]
     copy = {"@callbacks": "spacy.copy_from_base_model.v1", "tokenizer": name, "vocab": name}
     sections = {
-        "paths": {"train": literal(options.train), "dev": literal(options.dev), "raw_text": None},
+        "paths": {"train": literal(options.train_setting), "dev": literal(options.dev), "raw_text": None},
         "nlp": original["nlp"],
         "corpora": {"pretrain": {"@readers": OUR_READER, "path": "${paths.raw_text}"}},
         "system": {"seed": 0, "gpu_allocator": None},

@@ -79,19 +79,27 @@ class OfferingTeacher:
     name: str
     offer: Offer
     labels: Sequence[str]
-    lang = None
+
+    @property
+    def lang(self) -> str | None:
+        return self.offer.lang
 
     def components(self, labelled: Sequence[Component]) -> list[Component]:
         """With labels, an encoder is taken to be meant for what those annotate."""
         if any(self.annotates(each.kind) for each in labelled) or (labelled and self.offer.is_encoder):
             return []
-        return [stock_component(self.offer.factories[0])]
+        if not self.offer.kinds:
+            return [stock_component(self.offer.factories[0])]
+        # A parser finds the sentences itself.
+        kinds = [kind for kind in self.offer.kinds if kind.factory != "senter" or "parser" not in self.offer.factories]
+        kinds = sorted({replace(kind, categories=()) for kind in kinds}, key=lambda kind: FACTORIES.index(kind.factory))
+        return [Component(kind.factory, kind) for kind in kinds]
 
     def other_names(self) -> list[str]:
         return []
 
     def annotates(self, kind: Kind) -> bool:
-        return kind.factory in self.offer.factories
+        return self.offer.gives(kind)
 
 
 KnownTeacher = SpacyTeacher | OfferingTeacher

@@ -27,7 +27,7 @@ from ..events import (
 from ..utils import clock
 from ..utils.stats import LossStats
 from .printing import command_line
-from .scores import score_lines
+from .scores import next_step_line, score_lines
 
 # The training table's headings and widths. The score is an objective's accuracy, or a pipeline's weighted score.
 _COLUMNS = {"Epoch": 5, "Words": 13, "Total loss": 13, "Loss": 8, "Words/s": 9, "Left": 8, "Valid loss": 10, "Score": 6}
@@ -215,10 +215,16 @@ class ConsoleFormatter:
             self._write_next_step(event)
 
     def _write_next_step(self, event: RunFinished) -> None:
-        if "pipeline" in event.summary:
-            self._write(f"Use it with: spacy.load({str(event.train_config.with_name('pipeline'))!r})")
-            return
         code_options = [argument for path in self._code_paths for argument in ("--code", path)]
+        if "pipeline" in event.summary:
+            folder = event.train_config.parent
+            self._write(f"Use it with: spacy.load({str(folder / 'pipeline')!r})")
+            if step := event.summary.get("next_step"):
+                self._write(next_step_line(event.summary))
+                if step["kind"] == "labels":
+                    command = command_line("nlp-pretrain", "suggest", folder, "next.csv", *code_options)
+                    self._write(f"To choose the texts to label: {command}")
+            return
         command = command_line("python", "-m", "spacy", "train", event.train_config, *code_options)
         self._write("Next, train your pipeline from the best weights:")
         self._write(f"{command} --paths.train TRAIN.spacy --paths.dev DEV.spacy")

@@ -101,7 +101,7 @@ def _read_run(folder: Path, name: str) -> _Run:
         summary=summary,
         points=points,
         description=describe_run(folder),
-        sections=run_sections(summary, evaluation, folder),
+        sections=run_sections(summary, evaluation, _read_json(folder / "errors.json"), folder),
     )
 
 

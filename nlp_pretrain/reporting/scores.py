@@ -13,6 +13,7 @@ _SCORED_ON = {
     "annotations": "There are no labels, and so no true score. This is the agreement with the annotations of {:,} "
     "held-out texts",
 }
+_NEXT_STEPS = {"labels": "more labels", "text": "more text", "time": "more time", "teacher": "another teacher"}
 
 
 def score_table(summary: Mapping[str, Any]) -> Table:
@@ -49,6 +50,13 @@ def score_table(summary: Mapping[str, Any]) -> Table:
     if "last_fit" in summary["stages"]:
         note += ". The pipeline learned them too, after this"
     return Table(["", *columns, "words/s"], rows, note)
+
+
+def next_step_line(summary: Mapping[str, Any]) -> str:
+    step = summary["next_step"]
+    had_teacher = summary["teacher_scores"] or "teacher_not_used" in summary["warnings"]
+    name = "a teacher" if step["kind"] == "teacher" and not had_teacher else _NEXT_STEPS[step["kind"]]
+    return f"What would help most: {name}. {step['reason']}."
 
 
 def source_change_tables(summary: Mapping[str, Any]) -> list[Table]:

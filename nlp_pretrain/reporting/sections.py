@@ -11,9 +11,10 @@ from markupsafe import Markup
 from .charts import Chart, Series
 from .description import stages_table
 from .drawings import draw
+from .errors import ErrorSection, error_section
 from .evaluation import curve_table, label_tables, results_table, row_name, worse_labels_line
 from .labels import unscored_line
-from .scores import score_table, source_change_tables
+from .scores import next_step_line, score_table, source_change_tables
 from .tables import Table
 
 _Part = TypeVar("_Part")
@@ -30,13 +31,18 @@ class Sections:
     results: Table | None
     worse_labels: str | None
     labels: list[Table] | None
+    errors: ErrorSection | None
+    next_step: str | None
     curve: Table | None
     curve_chart: Chart | None
     # For each example: each annotator's name, with its drawings.
     examples: list[list[tuple[str, list[Markup]]]] | None
 
 
-def run_sections(summary: Mapping[str, Any], evaluation: Mapping[str, Any], folder: Path) -> Sections:
+def run_sections(
+    summary: Mapping[str, Any], evaluation: Mapping[str, Any], errors: Mapping[str, Any], folder: Path
+) -> Sections:
+    """`errors` are the run's own. Those of an evaluation are on more texts, which the run has never seen."""
     return Sections(
         stages=_unless_malformed(lambda: stages_table(summary)),
         scores=_unless_malformed(lambda: score_table(summary)),
@@ -47,6 +53,9 @@ def run_sections(summary: Mapping[str, Any], evaluation: Mapping[str, Any], fold
         results=_unless_malformed(lambda: results_table(evaluation, folder)),
         worse_labels=_unless_malformed(lambda: worse_labels_line(evaluation)),
         labels=_unless_malformed(lambda: list(label_tables(evaluation))),
+        errors=_unless_malformed(lambda: error_section(evaluation["errors"], "development texts of the evaluation"))
+        or _unless_malformed(lambda: error_section(errors, "texts that the run chose by")),
+        next_step=_unless_malformed(lambda: next_step_line(summary)),
         curve=_unless_malformed(lambda: curve_table(evaluation["curve"])),
         curve_chart=_unless_malformed(lambda: _curve_chart(evaluation["curve"])),
         examples=_unless_malformed(lambda: _examples(evaluation)),

@@ -60,8 +60,8 @@ def fit_platt(logits: Array, is_right: Array, prior: Calibration, deviations: tu
     return Calibration(round(max(float(point[0]), _MIN_SLOPE), 3), round(float(point[1]), 3))
 
 
-def fit_temperature(probabilities: Array, classes: Array, deviation: float) -> Calibration:
-    """For (texts, classes), with a normal prior on log(slope).
+def fit_temperature(probabilities: Array, classes: Array, deviation: float, prior: float = 1.0) -> Calibration:
+    """For (texts, classes), with a normal prior on log(slope), around that of `prior`.
 
     The likelihood is that of the best class being right, so a few labels that the model rules out can't flatten all.
     """
@@ -71,9 +71,15 @@ def fit_temperature(probabilities: Array, classes: Array, deviation: float) -> C
 
     def loss(slope: float) -> float:
         best = logit(1 / np.exp(slope * logs).sum(axis=1))
-        return float((np.logaddexp(0, best) - is_right * best).sum() + (np.log(slope) / deviation) ** 2 / 2)
+        return float((np.logaddexp(0, best) - is_right * best).sum() + (np.log(slope / prior) / deviation) ** 2 / 2)
 
     return Calibration(round(float(min(_SLOPES, key=loss)), 3))
+
+
+def slope_for_accuracy(probabilities: Array, accuracy: float) -> float:
+    """For (texts, classes): that with which the best class's mean probability is the accuracy."""
+    ratios = probabilities / probabilities.max(axis=1, keepdims=True)
+    return float(min(_SLOPES, key=lambda slope: abs((1 / (ratios**slope).sum(axis=1)).mean() - accuracy)))
 
 
 def calibration_error(scores: Array, is_right: Array, n_bins: int = 5) -> float:

@@ -27,6 +27,7 @@ from ..annotation import Kind
 from .categories import Classifier, classifiers_of, score_categories
 from .counts import GroupedTexts, LabelTable, Metrics
 from .coverage import Coverage
+from .errors import Errors, find_errors
 from .estimate import Estimate, Replicates, Scores, jackknife_error
 from .spans import score_entities, score_sentences, score_span_group
 from .tokens import score_attribute, score_features, score_trees
@@ -98,6 +99,10 @@ class Scorer:
             lambda: {metric: values for part in parts for metric, values in part.replicates.items()},
             {table: errors for part in parts for table, errors in part.label_errors.items()},
         )
+
+    def errors(self, predicted: Sequence[Example]) -> Errors:
+        examples = list(map(self.coverage.scorable, predicted))
+        return find_errors(examples, filter(None, self._kinds.values()), self._classifiers.values())
 
     def weights(self, *estimates: Estimate) -> dict[str, float]:
         """Of the metrics that all of these have, and summing to 1. If the config weighs none, they count alike."""

@@ -39,6 +39,11 @@ class StageOutput:
     is_unlimited: bool = False
 
 
+def find_output(cache: Cache, key: str) -> StageOutput | None:
+    entry = cache.find("stage", key)
+    return StageOutput(content=(entry.folder / "content").read_bytes(), **entry.metadata) if entry else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class StageContext:
     name: str
@@ -184,10 +189,7 @@ class StageContext:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _find(self, keys: Sequence[str]) -> tuple[str, StageOutput] | None:
-        for key in keys:
-            if entry := self.cache.find("stage", key):
-                return key, StageOutput(content=(entry.folder / "content").read_bytes(), **entry.metadata)
-        return None
+        return next(((key, found) for key in keys if (found := find_output(self.cache, key))), None)
 
     def _store(self, output: StageOutput | None, unlimited: str, limited: str) -> tuple[str, StageOutput]:
         assert output is not None

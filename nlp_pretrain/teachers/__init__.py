@@ -4,9 +4,13 @@ Importing this package imports neither torch nor transformers. Opening a Hugging
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import spacy
+from numpy.typing import NDArray
+from spacy.tokens import Doc
 
+from ..annotation import Kind
 from ..config.functions import config_errors
 from ..config.schema import RunSettings, label_descriptions
 from ..config.trained import is_trained_pipeline, refuse_near_pipeline
@@ -14,13 +18,13 @@ from ..data.tokenising.chunks import enlarge_cache
 from ..errors import ConfigError
 from ..events import Emit
 from .base import Teacher, TeacherRequest
-from .encoder import EncoderTeacher, check_encoder
+from .encoder import EncoderTeacher, check_encoder, needs_extra
 from .models import find_offer
 from .models.base import Model, ModelRequest
 from .models.teacher import ModelTeacher, serves_as_it_is
 from .spacy_pipeline import PipelineModel, PipelineTeacher
 
-__all__ = ["Teacher", "TeacherRequest", "open_model", "open_teacher"]
+__all__ = ["Teacher", "TeacherRequest", "encoder_features", "open_model", "open_teacher"]
 
 
 def _pipeline_teacher(request: TeacherRequest) -> Teacher | None:
@@ -45,6 +49,17 @@ _REGISTRY: list[Callable[[TeacherRequest], Teacher | None]] = [_pipeline_teacher
 
 def open_teacher(request: TeacherRequest) -> Teacher:
     return next(filter(None, (opener(request) for opener in _REGISTRY)))
+
+
+def encoder_features(run: RunSettings, docs: Sequence[Doc], kinds: Sequence[Kind], threads: int) -> NDArray[Any] | None:
+    """A vector for each labelled text, if the run's teacher is an encoder that has not been taught any labels."""
+    if not (name := run.teacher.model) or is_trained_pipeline(name):
+        return None
+    if (offer := find_offer(name, run.labels or (), run.encoding)) and (offer.kinds or not offer.is_encoder):
+        return None
+    with needs_extra():
+        from .frozen.classifier import FrozenClassifier
+    return FrozenClassifier.of(run, kinds, is_cached=True, gpu_id=-1, threads=threads).read(docs).numpy()
 
 
 def open_model(
@@ -72,11 +87,13 @@ def open_model(
             f"{name} can't annotate as it is. A sentence encoder or an NLI model needs --labels, "
             "and another encoder must first learn from labelled texts, in a run."
         )
-    factory, *others = pipeline or offer.factories[:1]
+    if offer.kinds and pipeline and set(pipeline) | {"senter"} != {*offer.factories, "senter"}:
+        raise ConfigError(f"--pipeline: {name} gives all of {', '.join(offer.factories)} at once.")
+    factory, *others = offer.factories[:1] if offer.kinds else pipeline or offer.factories[:1]
     if others or factory not in offer.factories:
         raise ConfigError(f"--pipeline: {name} gives one of {', '.join(offer.factories)}.")
     with config_errors(f"A tokenizer for --lang {lang}"):
-        nlp = spacy.blank(lang or "en")
+        nlp = spacy.blank(lang or offer.lang or "en")
     enlarge_cache(nlp)
     labels = label_descriptions(run)
     return offer.open(

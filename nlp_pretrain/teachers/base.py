@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
 
 from spacy.language import Language
 from spacy.tokens import Doc
@@ -18,6 +19,12 @@ from ..training.task import Runtime
 
 # The last two are for lack of time.
 FitOutcome = Literal["done", "cut_short", "not_started"]
+
+
+class Accuracy(NamedTuple):
+    value: float
+    # How many it was measured on.
+    texts: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +79,8 @@ class Teacher(Protocol):
     lang: str | None
     # The pipeline whose vocab its Docs are on, and whose scorers suit them.
     nlp: Language
+    # From `fit` on: for each `textcat` on which it was cross-validated, what it is expected to have on new texts.
+    accuracies: Mapping[str, Accuracy] = {}
     # Whether it has time for only a part of most corpora, and so gains from shorter texts and a longer stage.
     is_slow: bool = False
     # Whether a place where it finds no entity may still have one.
@@ -83,6 +92,11 @@ class Teacher(Protocol):
     def size(self) -> int:
         """Of its weights, in bytes."""
 
+    @property
+    def cached_words(self) -> int:
+        """Of those that it has annotated: how many it did not have to read, since an earlier run had."""
+        return 0
+
     def fit(self, stage: StageContext) -> FitOutcome:
         """Collective: learn from the labels."""
 
@@ -92,6 +106,10 @@ class Teacher(Protocol):
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         """New Docs of the same texts. Their tokens may differ."""
+
+    def save(self, folder: Path) -> bool:
+        """Write it to an empty folder, unless it has learned nothing that the model which it was given lacks."""
+        return False
 
     def finish(self) -> None:
         """Report what it could not annotate."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from spacy.tokens import Doc
 
@@ -14,7 +14,7 @@ from ..errors import ConfigError, needs_transformers
 from ..events import Notice
 from ..stages import StageContext, StageOutput
 from ..utils.files import digest
-from .base import FitOutcome, Teacher, TeacherRequest
+from .base import Accuracy, FitOutcome, Teacher, TeacherRequest
 
 if TYPE_CHECKING:
     from .frozen.classifier import FrozenClassifier
@@ -23,6 +23,8 @@ needs_extra = partial(needs_transformers, "A teacher", "teacher")
 # Fewer scored texts could not show that fine-tuning beats the frozen encoder.
 _MIN_SCORED_TEXTS = 200
 _MIN_EPOCHS = 3
+# Cross-validation trains on about 70% of the labels, and the error falls by about their number to the power 0.3.
+_ERROR_WITH_ALL_LABELS = 0.9
 
 
 def check_encoder(name: str) -> None:
@@ -58,11 +60,13 @@ class EncoderTeacher(Teacher):
         # Settings of fine-tuning ask for all of it.
         self._may_freeze = request.may_freeze and not (settings.epochs or settings.learn_rate)
         if self._may_freeze and all(kind.is_classifier for kind in kinds):
-            self._frozen = classifier.FrozenClassifier(settings, kinds, **device)
-            self._frozen_key = [classifier.VERSION, self._frozen.key, request.held_out_digest, request.max_raw_words]
+            self._frozen = classifier.FrozenClassifier.of(request.run, kinds, is_cached=True, **device)
+            pooling = self._frozen.vectors.key
+            self._frozen_key = [classifier.VERSION, pooling, request.held_out_digest, request.max_raw_words]
             self.fit_title = "Fitting the teacher"
         # Loaded only if something is left to annotate.
-        self._weights: bytes | None = None
+        self._weights = b""
+        self._is_loaded = False
         self._key = ""
 
     def fit(self, stage: StageContext) -> FitOutcome:
@@ -103,13 +107,28 @@ class EncoderTeacher(Teacher):
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         if self._frozen:
             return self._frozen.annotate(docs)
-        if self._weights is not None:
+        if not self._is_loaded:
             self._tuned.load(self._weights)
-            self._weights = None
+            self._is_loaded = True
         return self._tuned.annotate(docs)
 
+    @property
+    def cached_words(self) -> int:
+        return self._frozen.cached_words if self._frozen else 0
+
+    def save(self, folder: Path) -> bool:
+        from .saving import save_fine_tuned, save_frozen
+
+        if self._frozen:
+            pipes: Any = {kind: self.nlp.get_pipe(name) for name, kind in self.kinds.items()}
+            thresholds = {kind: pipe.cfg["threshold"] for kind, pipe in pipes.items()}
+            save_frozen(folder, self._frozen, thresholds, self.origin, self.nlp.lang)
+        else:
+            save_fine_tuned(folder, self._tuned, self._weights, self._docs, self.nlp.lang)
+        return True
+
     def close(self) -> None:
-        self._weights = None
+        self._weights = b""
         self._tuned.close()
         if self._frozen:
             self._frozen.close()
@@ -153,7 +172,10 @@ class EncoderTeacher(Teacher):
         for name, kind in self.kinds.items():
             head = heads[kind]
             metric = "accuracy"
-            if kind.factory != "textcat":
+            if kind.factory == "textcat":
+                error = (1 - head["score"]) * _ERROR_WITH_ALL_LABELS
+                self.accuracies = {**self.accuracies, name: Accuracy(1 - error, len(self._docs))}
+            else:
                 metric, self.nlp.get_pipe(name).cfg["threshold"] = "macro F", head["threshold"]  # type: ignore[attr-defined]
             spread = f", with the labels spread to {output.details['pool']:,} raw texts" if head["is_spread"] else ""
             spread += ", and the texts' words are features too" if output.details["tfidf_texts"] else ""

@@ -77,10 +77,12 @@ def files(tmp_path_factory):
 @pytest.fixture
 def init(files, monkeypatch):
     monkeypatch.chdir(files)
+    # These tests' models have no head, and are not on the hub.
+    monkeypatch.setattr(teachers, "find_offer", lambda *arguments: None)
 
-    def init(**options):
+    def init(train=None, **options):
         events = []
-        text = make_config(InitOptions(**options), events.append)
+        text = make_config(InitOptions(train=[train] if train else [], **options), events.append)
         settings = load_settings(load_config_from_str(text), {})
         said = "\n".join(event.text for event in events)
         return SimpleNamespace(text=text, config=settings.config, run=settings.run, said=said)

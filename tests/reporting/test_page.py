@@ -4,14 +4,18 @@ import os
 import shutil
 
 import pytest
+import spacy
 import srsly
 from playwright.sync_api import sync_playwright
 from spacy.tokens import Doc, Span
+from spacy.training import Example
 
 import nlp_pretrain
 from nlp_pretrain import InputError
+from nlp_pretrain.annotation import kind_named
 from nlp_pretrain.evaluation.curve import summarise_curve
 from nlp_pretrain.reporting.page import write_report
+from nlp_pretrain.scoring.errors import find_errors
 
 from ..commands import run_program
 from ..support import objective
@@ -121,6 +125,27 @@ def test_an_evaluated_pipeline_run_is_drawn_and_its_labels_stay_text(tmp_path, p
     for width in (380, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".errors li").count() == len(result["errors"]["errors"]) > 0
+
+
+@pytest.mark.slow
+def test_errors_are_marked_and_filtered_by_label(project, page):
+    project.write("out/log.jsonl", '{"nr_word": 9, "epoch_loss": 5.0}')
+    nlp = spacy.blank("en")
+    words = [MARKUP, "met", "Bo", "Lee", "in", "Oslo"]
+    reference = Doc(nlp.vocab, words, ents=[f"B-{MARKUP}", "O", "B-WHO", "I-WHO", "O", "B-WHERE"])
+    predicted = Doc(nlp.vocab, words, ents=["O", "O", "B-WHO", "O", "O", "B-WHO"])
+    srsly.write_json(project.out / "errors.json", find_errors([Example(predicted, reference)], [kind_named("ner")], []))
+    page.goto(nlp_pretrain.report(project.out).as_uri())
+    assert page.locator("img, script").count() == 0
+    assert "WHO, with other bounds" in page.locator("table.confusions").inner_text()
+    for label, marked in {
+        "WHO: 2": ["Bo Lee", "Oslo"],
+        f"{MARKUP}: 1": [MARKUP],
+        "every label": [MARKUP, "Bo Lee", "Oslo"],
+    }.items():
+        page.locator(".errors select").select_option(label=label)
+        assert page.locator(".errors li:visible mark").all_inner_texts() == marked
 
 
 def test_an_earlier_releases_evaluation_is_shown(project):

@@ -15,7 +15,7 @@ from spacy.tokens import Doc
 import nlp_pretrain
 from nlp_pretrain.annotation import kind_named
 from nlp_pretrain.commands.stored_run import open_run
-from nlp_pretrain.config.schema import TeacherSettings
+from nlp_pretrain.config.schema import RunSettings, TeacherSettings
 from nlp_pretrain.huggingface.loading import load_model
 from nlp_pretrain.huggingface.sentences import SentenceEncoder, sentence_config
 from nlp_pretrain.teachers.frozen.classifier import FrozenClassifier
@@ -108,7 +108,7 @@ def test_words_are_features_where_the_encoder_misses_them(tmp_path):
     for doc in docs:
         doc.cats = {name: float(doc[0].text == name) for name in "αβ"}
     kind = replace(kind_named("textcat"), categories=("α", "β"))
-    settings = TeacherSettings(model=save_tiny(tmp_path, "wordpiece"), precision="fp32")
-    trained, loaded = (FrozenClassifier(settings, [kind], gpu_id=-1, threads=1) for _ in range(2))
+    run = RunSettings(teacher=TeacherSettings(model=save_tiny(tmp_path, "wordpiece"), precision="fp32"))
+    trained, loaded = (FrozenClassifier.of(run, [kind], is_cached=False, gpu_id=-1, threads=1) for _ in range(2))
     loaded.load(trained.train(docs[:40], [], [], math.inf, lambda done: None), docs[:40])
     assert all(doc.cats[doc[0].text] > 0.5 for doc in loaded.annotate(docs[40:]))

@@ -8,7 +8,7 @@ from ..context import Context
 from ..records import Record
 from . import columns
 from .answers import are_spans, to_records
-from .model_labels import FIELDS, MODEL_LABELLED
+from .model_labels import FIELDS, MODEL_LABELLED, PREDICTION
 from .rows import Fields, Table, as_list
 
 NAME = "doccano's export"
@@ -52,6 +52,8 @@ def read(table: Table, context: Context) -> Iterator[Record]:
 
 def to_import(tasks: Sequence[Fields]) -> list[Fields]:
     """For a project of text classification, of sequence labelling, or of intent detection, which has both."""
+    # It has one answer for a text, which is a model's where no person has given one.
+    tasks = [task.get(PREDICTION, {}) | task for task in tasks]
     has_both = any("label" in task for task in tasks) and any("spans" in task for task in tasks)
     found = []
     for task in tasks:

@@ -10,7 +10,7 @@ from ..context import Context
 from ..records import Place, Record
 from .answers import Answer, to_records
 from .columns import LABEL_COLUMNS, SPAN_COLUMNS, holds_spans, is_categorical, text_getter
-from .model_labels import FIELDS, MODEL_LABELLED, is_marked
+from .model_labels import FIELDS, MODEL_LABELLED, PREDICTION, is_marked
 from .rows import Fields, Row, Table, as_list, objects, parsed
 
 NAME = "Label Studio's export"
@@ -206,30 +206,33 @@ def _has_choices(table: Table, column: str) -> bool:
 
 def to_import(tasks: Sequence[Fields]) -> list[Fields]:
     """For a project whose Text is named "text", and whose Labels or Choices "label". Beside Labels, "category"."""
-    choices_name = "category" if any("spans" in task for task in tasks) else "label"
+    answers = [answer for task in tasks for answer in (task, task.get(PREDICTION, {}))]
+    choices_name = "category" if any("spans" in answer for answer in answers) else "label"
     found = []
     for task in tasks:
-        text = task["text"]
-        results = [
-            _result("label", "labels", span.get("score"), [span["label"]], start=start, end=end, text=text[start:end])
-            for span in task.get("spans") or ()
-            for start, end in [(span["start"], span["end"])]
-        ]
-        if label := task.get("label"):
-            score = (
-                min((task["cats"][name] for name in as_list(label)), default=None)
-                if FIELDS in task and "cats" in task
-                else None
-            )
-            results.append(_result(choices_name, "choices", score, as_list(label)))
-        answer = {"result": [{"id": f"r{index}", **result} for index, result in enumerate(results)]}
-        data = {**task.get(FIELDS, {}), "text": text}
-        if MODEL_LABELLED in task:
-            is_answered = task.get("spans") is not None or task.get("label") is not None
-            found.append({"data": data | {MODEL_LABELLED: True}, "predictions": [answer] if is_answered else []})
-        else:
-            found.append({"data": data, "annotations": [answer] if task.keys() & {"spans", "label"} else []})
+        mark = {MODEL_LABELLED: True} if MODEL_LABELLED in task else {}
+        own = _answers(task, task["text"], choices_name)
+        predictions = _answers(task.get(PREDICTION, {}), task["text"], choices_name, has_scores=True)
+        lists = {"annotations": [] if mark else own, "predictions": predictions or (own if mark else [])}
+        data = {**task.get(FIELDS, {}), "text": task["text"], **mark}
+        # A task with neither list would not be known as Label Studio's.
+        found.append({"data": data} | ({key: each for key, each in lists.items() if each} or {"annotations": []}))
     return found
+
+
+def _answers(answer: Fields, text: str, choices_name: str, *, has_scores: bool = False) -> list[Fields]:
+    """One, or none if the text is not annotated."""
+    if answer.get("spans") is None and answer.get("label") is None:
+        return []
+    results = [
+        _result("label", "labels", span.get("score"), [span["label"]], start=start, end=end, text=text[start:end])
+        for span in answer.get("spans") or ()
+        for start, end in [(span["start"], span["end"])]
+    ]
+    if labels := as_list(answer.get("label") or []):
+        score = min(answer["cats"][name] for name in labels) if has_scores and "cats" in answer else None
+        results.append(_result(choices_name, "choices", score, labels))
+    return [{"result": [{"id": f"r{index}", **result} for index, result in enumerate(results)]}]
 
 
 def _result(control: str, kind: str, score: float | None, labels: list[str], **region: Any) -> Fields:

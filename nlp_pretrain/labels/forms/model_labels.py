@@ -11,6 +11,8 @@ from .rows import Fields, Row, Table, objects, parsed
 MODEL_LABELLED = "model_labelled"
 # The input's own keys, where they are kept apart from the answer.
 FIELDS = "fields"
+# For an annotation tool: an answer that a person is to check, and which is no annotation until they have.
+PREDICTION = "prediction"
 _PREFIX = "predicted_"
 # An annotation tool adds these once a person has answered.
 _TOOL_KEYS = ("annotation_id", "Comments", "_annotator_id")
@@ -26,7 +28,7 @@ def is_marked(fields: Fields) -> bool:
     return str(fields.get(MODEL_LABELLED)).strip().lower() in ("true", "1", "1.0") and not is_answered
 
 
-def with_answer(fields: Fields, answer: Fields) -> Fields:
+def with_answer(fields: Fields, answer: Fields, *, marks: bool = True) -> Fields:
     """The record with a model's answer. Nothing of it is replaced, but for the answer of an earlier model."""
     record = dict(fields)
     if is_marked(fields):
@@ -37,8 +39,7 @@ def with_answer(fields: Fields, answer: Fields) -> Fields:
         while key in record:
             key = _PREFIX + key
         record[key] = value
-    record[MODEL_LABELLED] = True
-    return record
+    return record | {MODEL_LABELLED: True} if marks else record
 
 
 def settled_table(table: Table) -> tuple[Table, list[bool]]:

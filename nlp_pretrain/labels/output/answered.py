@@ -12,7 +12,7 @@ from ...data.readers.rows import Row
 from ...errors import ConfigError
 from ...events import Emit, Notice
 from ...utils.json_text import to_json
-from ..forms.model_labels import FIELDS, MODEL_LABELLED, with_answer
+from ..forms.model_labels import FIELDS, MODEL_LABELLED, PREDICTION, with_answer
 from ..forms.rows import Fields
 from .files import Output
 from .predictions import Outputs, answers
@@ -22,6 +22,8 @@ from .predictions import Outputs, answers
 class AnswerEncoder:
     output: Output
     outputs: Outputs
+    # Otherwise they are for a person to check.
+    is_marked: bool = True
 
     def check(self, emit: Emit) -> None:
         """Refuse a form that holds none of the answers, and name what another lacks."""
@@ -35,7 +37,7 @@ class AnswerEncoder:
 
     def encode(self, rows: Sequence[Row], docs: Sequence[Doc]) -> bytes:
         if self.output.takes_docs:
-            for row, doc in zip(rows, docs, strict=True):
+            for row, doc in zip(rows, docs, strict=True) if self.is_marked else ():
                 fields = {key: each for key, each in (row.fields | _skipped(row)).items() if each is not row.record}
                 doc.user_data[MODEL_LABELLED] = True
                 doc.user_data[FIELDS] = json.loads(to_json(fields), parse_int=_small_integer)
@@ -49,11 +51,12 @@ class AnswerEncoder:
                 fields = fields | {"text": doc.text}
             if self.output.tool:
                 text = row.record if isinstance(row.record, str) else doc.text
-                records.append({**answer, "text": text, FIELDS: fields | _skipped(row), MODEL_LABELLED: True})
+                own = {MODEL_LABELLED: True} if self.is_marked else {}
+                records.append({**own, "text": text, FIELDS: fields | _skipped(row), PREDICTION: answer})
                 continue
             for key in answer.keys() & {"spans", "tokens"} if is_table else ():
                 answer[key] = None if answer[key] is None else to_json(answer[key]).decode()
-            records.append(with_answer(fields, answer | _skipped(row)))
+            records.append(with_answer(fields, answer | _skipped(row), marks=self.is_marked))
         return self.output.encode_records(records)
 
     def _losses(self) -> Iterator[str]:

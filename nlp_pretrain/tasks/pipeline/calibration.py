@@ -10,11 +10,15 @@ from spacy.training import Example
 from thinc.api import Model
 
 from ...annotation.scores import CALIBRATION, score_of
-from ...scoring.calibration import Calibration, fit_platt, fit_temperature, logit
+from ...scoring.calibration import Calibration, fit_platt, fit_temperature, logit, slope_for_accuracy
+from ...teachers.base import Accuracy
 from .student import Student
 
-# The priors' deviations. A classifier on a few labels may be off by a factor of several.
-_LOG_TEMPERATURE = 0.7
+# The deviation of log(slope), and the slope. A classifier on a few labels may be off by a factor of several.
+_Prior = tuple[float, float]
+_TEMPERATURE: _Prior = (0.7, 1.0)
+_CLOSE_AGREEMENT = 0.8
+# The deviations of the slope and the shift.
 _MULTILABEL = (0.3, 0.7)
 # A model that is trained on hard labels is far too sure of its spans.
 _SPAN_PRIOR = Calibration(0.5, 0.0)
@@ -25,14 +29,21 @@ _FROM_AGREEMENT_DEVIATIONS = (0.1, 0.5)
 
 
 def fit_calibrations(
-    student: Student, labelled: Sequence[Example], annotated: Callable[[], Sequence[Example]]
+    student: Student,
+    labelled: Sequence[Example],
+    annotated: Callable[[], Sequence[Example]],
+    accuracies: Mapping[str, Accuracy],
 ) -> dict[str, Calibration]:
-    """By component. The examples have the student's predictions, and a person's labels or a model's annotations."""
+    """By component. The examples have the student's predictions, and a person's labels or a model's annotations.
+
+    `accuracies` are those of the teacher that made the annotations.
+    """
     found = {}
     for name in student.roles.trained:
         pipe = student.nlp.get_pipe(name)
         if isinstance(pipe, TextCategorizer) and _output_layer(pipe.model):
-            found[name] = _fit_categories(pipe, labelled, keeps_threshold=name not in student.tunable)
+            prior = _temperature_prior(pipe, annotated(), accuracies[name]) if name in accuracies else None
+            found[name] = _fit_categories(pipe, labelled, prior, keeps_threshold=name not in student.tunable)
         elif isinstance(pipe, EntityRecognizer | SpanCategorizer):
             found[name] = _fit_spans(pipe, labelled, annotated())
     return found
@@ -69,15 +80,32 @@ def _in_order(model: Model) -> Iterator[Any]:
         yield model
 
 
-def _fit_categories(pipe: TextCategorizer, examples: Sequence[Example], *, keeps_threshold: bool) -> Calibration:
+def _temperature_prior(pipe: TextCategorizer, annotated: Sequence[Example], teacher: Accuracy) -> _Prior | None:
+    """A close copy of the teacher is as accurate as that, which was measured on far more texts than are held out."""
+    scores, truth = _scores_and_truth(pipe, annotated)
+    is_known = np.isfinite(scores).all(axis=1) & np.isfinite(truth).all(axis=1)
+    if not is_known.any() or (scores.argmax(axis=1) == truth.argmax(axis=1))[is_known].mean() < _CLOSE_AGREEMENT:
+        return None
+    # The standard error of an accuracy, as a change in log(slope).
+    return float(np.hypot(1.2 / teacher.texts**0.5, 0.05)), slope_for_accuracy(scores[is_known], teacher.value)
+
+
+def _scores_and_truth(pipe: TextCategorizer, examples: Sequence[Example]) -> tuple[Any, Any]:
     scores, truth = (
         np.array([[doc.cats.get(label, np.nan) for label in pipe.labels] for doc in docs]).reshape(-1, len(pipe.labels))
         for docs in ([each.predicted for each in examples], [each.reference for each in examples])
     )
+    return scores, truth
+
+
+def _fit_categories(
+    pipe: TextCategorizer, examples: Sequence[Example], prior: _Prior | None, *, keeps_threshold: bool
+) -> Calibration:
+    scores, truth = _scores_and_truth(pipe, examples)
     is_known = np.isfinite(scores) & np.isfinite(truth)
     if not isinstance(pipe, MultiLabel_TextCategorizer):
         usable = (is_known & (truth == 1)).any(axis=1)
-        return fit_temperature(scores[usable], np.nan_to_num(truth[usable]).argmax(axis=1), _LOG_TEMPERATURE)
+        return fit_temperature(scores[usable], np.nan_to_num(truth[usable]).argmax(axis=1), *prior or _TEMPERATURE)
     if not keeps_threshold:
         return fit_platt(logit(scores[is_known]), truth[is_known], Calibration(), _MULTILABEL)
     # The user's own threshold must divide the texts as it did.

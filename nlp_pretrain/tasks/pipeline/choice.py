@@ -14,7 +14,7 @@ USEFUL_LEAD = 0.02
 _TOLERATED_LOSS = 0.01
 # A small pipeline usually ends within this of its teacher.
 _USUAL_GAP = 0.1
-_USUAL_AGREEMENT = 0.7
+USUAL_AGREEMENT = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +27,10 @@ class Judge:
     def choose(self, student: Fit) -> Fit:
         """An earlier fit must lead by more than the standard error, since the student is usually far better."""
         better = self._better_fit(student)
-        return better if better and self._leads(better.estimate, student.estimate) else student
+        return better if better and self.leads(better.estimate, student.estimate) else student
 
     def is_worse_than_source(self, student: Estimate, source: Estimate | None) -> bool:
-        return bool(source and self.scorer.lead(source, student) > _TOLERATED_LOSS and self._leads(source, student))
+        return bool(source and self.scorer.lead(source, student) > _TOLERATED_LOSS and self.leads(source, student))
 
     def warnings(self, student: Fit, chosen: Fit, source: Estimate | None, changes: LabelChanges) -> dict[str, str]:
         """By their keys in `summary.json`."""
@@ -52,7 +52,7 @@ class Judge:
             yield "teacher_not_used", f"{teacher.rejection} It was not used. {advice}"
         elif teacher.untaught:
             yield "teacher_not_used", f"The teacher was not used for {some_names(teacher.untaught)}. {advice}"
-        elif self._has_weak_teacher():
+        elif self.has_weak_teacher():
             yield "weak_teacher", f"The teacher has learned little: it is no clear gain on the labels alone. {advice}"
         elif gap := self._gap(teacher.estimate, chosen.estimate):
             yield (
@@ -64,11 +64,9 @@ class Judge:
     def _gap(self, teacher: Estimate | None, pipeline: Estimate) -> str | None:
         if self.scored_on == "annotations" and pipeline.metrics:
             agreement = pipeline.weighted(self.scorer.weights(pipeline))
-            return f"they agree to {100 * agreement:.0f}%" if agreement < _USUAL_AGREEMENT else None
+            return f"they agree to {100 * agreement:.0f}%" if agreement < USUAL_AGREEMENT else None
         is_far = teacher and teacher.metrics and self.scorer.lead(teacher, pipeline) > _USUAL_GAP
-        return (
-            f"by {self._points(teacher, pipeline)}" if teacher and is_far and self._leads(teacher, pipeline) else None
-        )
+        return f"by {self.points(teacher, pipeline)}" if teacher and is_far and self.leads(teacher, pipeline) else None
 
     def _of_student(
         self, student: Fit, chosen: Fit, source: Estimate | None, changes: LabelChanges
@@ -77,7 +75,7 @@ class Judge:
             remedy = "A lower run.student.learn_rate" if source else "More time or more raw text"
             yield (
                 "student_not_used",
-                f"The student ended {self._points(chosen.estimate, student.estimate)} below {chosen.description}, "
+                f"The student ended {self.points(chosen.estimate, student.estimate)} below {chosen.description}, "
                 f"so that is the pipeline that you get. {remedy} may change this.",
             )
             return
@@ -86,16 +84,16 @@ class Judge:
             (source if source and self.scorer.lead(source, student.estimate) > _TOLERATED_LOSS else None, "its source"),
         ]
         for estimate, description in others:
-            if estimate and self._leads(estimate, student.estimate):
+            if estimate and self.leads(estimate, student.estimate):
                 yield (
                     "below_source",
-                    f"The pipeline ended {self._points(estimate, student.estimate)} below {description}, which lacks "
+                    f"The pipeline ended {self.points(estimate, student.estimate)} below {description}, which lacks "
                     "the new components. Lower run.student.learn_rate, or give those their own tok2vec.",
                 )
             elif estimate:
                 yield (
                     "unclear_lead",
-                    f"The student ended {self._points(estimate, student.estimate)} below {description}. "
+                    f"The student ended {self.points(estimate, student.estimate)} below {description}. "
                     "So few texts can't tell them apart, so it is kept. To be sure, give a larger --paths.dev.",
                 )
         if lost := [label for labels in lost_labels(changes).values() for label in labels]:
@@ -112,17 +110,17 @@ class Judge:
         leader = max(fits, key=lambda fit: self.scorer.lead(fit.estimate, student.estimate))
         return None if leader is student else leader
 
-    def _has_weak_teacher(self) -> bool:
+    def has_weak_teacher(self) -> bool:
         teacher, baseline = self.results.teacher, self.results.baseline
         if not (teacher and teacher.estimate and baseline) or teacher.rejection:
             return False
         error = self.scorer.error_of_lead(teacher.estimate, baseline.estimate)
         return error is not None and self.scorer.lead(teacher.estimate, baseline.estimate) + error < USEFUL_LEAD
 
-    def _leads(self, first: Estimate, second: Estimate) -> bool:
+    def leads(self, first: Estimate, second: Estimate) -> bool:
         """By more than the standard error."""
         error = self.scorer.error_of_lead(first, second)
         return error is not None and self.scorer.lead(first, second) > error
 
-    def _points(self, first: Estimate, second: Estimate) -> str:
+    def points(self, first: Estimate, second: Estimate) -> str:
         return f"{format_score(self.scorer.lead(first, second), self.scorer.error_of_lead(first, second))} points"

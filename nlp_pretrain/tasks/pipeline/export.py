@@ -1,5 +1,7 @@
 """Writing the best pipeline so far, with its scores and its origin."""
 
+import json
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,17 +10,20 @@ from pathlib import Path
 from spacy.training import Example
 
 from ... import __version__
-from ...checkpoint.exporter import ORIGIN_KEY
-from ...checkpoint.folder import PIPELINE
+from ...checkpoint.exporter import ORIGIN_KEY, replace_export
+from ...checkpoint.folder import ERRORS, PIPELINE, TEACHER
 from ...checkpoint.results import StageSummary, TaskSummary
+from ...events import Notice
 from ...optim.base import StateDict
 from ...scoring import SCORE, Estimate, Findings, LabelChanges, jackknife_error, label_changes, labels_of
 from ...scoring.calibration import Calibration
+from ...utils.files import write_file
 from ..corpora import corpus_summary
 from . import scoring
 from .calibration import calibrate, fit_calibrations
 from .choice import Judge
 from .inputs import Inputs
+from .next_step import next_step
 from .packaging import rebuild_student, write_pipeline
 from .results import Fit, Results
 from .student import Student
@@ -59,6 +64,10 @@ class PipelineExporter:
             self._source_findings = scorer.coverage.unscored(predicted)
         self._agreement = scorer.score([])
         self._findings: Findings = {}
+        self._saved_teacher = results.teacher.saved if results.teacher else None
+        # The chosen one's predictions of the labels that the run chooses by, and a scorer with its thresholds.
+        self._predicted: list[Example] = []
+        self._error_scorer = scorer
         self._speed: float | None = None
         self._best: Fit | None = None
         self._chosen: Fit | None = None
@@ -73,7 +82,7 @@ class PipelineExporter:
         student.load_values(state_dict)
         try:
             self._best = best = self._measure(student)
-            self._calibrations = self._fit_calibrations(student, self._task.predict)
+            self._learn_from_predictions(student, self._task.predict)
         finally:
             student.load_values(present)
         is_worse = self._judge.is_worse_than_source(best.estimate, self._source)
@@ -81,7 +90,7 @@ class PipelineExporter:
         if self._chosen is not best:
             copy = self._build(self._chosen, is_clean=False)
             annotate = scoring.annotate_with(copy.nlp, self._inputs.inference)
-            self._calibrations = self._fit_calibrations(copy, partial(scoring.predict, annotate))
+            self._learn_from_predictions(copy, partial(scoring.predict, annotate))
         self.has_changed = True
 
     @property
@@ -114,6 +123,18 @@ class PipelineExporter:
         write_pipeline(nlp, folder, self._inputs.settings)
         self.has_changed = False
 
+    def write_beside(self, output_dir: Path) -> None:
+        if saved := self._saved_teacher:
+            copy = partial(shutil.copytree, saved, dirs_exist_ok=True)
+            replace_export(output_dir / TEACHER, copy, self._inputs.runtime.emit)
+            self._inputs.runtime.emit(Notice(f"The teacher is saved in {output_dir / TEACHER}"))
+            self._saved_teacher = None
+        if self._predicted:
+            errors = self._error_scorer.errors(self._predicted)
+            write_file(output_dir / ERRORS, json.dumps(errors, indent=2).encode())
+        else:
+            (output_dir / ERRORS).unlink(missing_ok=True)
+
     def add_results(self, summary: TaskSummary) -> None:
         results = self._results
         chosen = self._chosen.estimate if self._chosen else self._scorer.score([])
@@ -143,6 +164,7 @@ class PipelineExporter:
         summary["source_changes"] = self._source_changes()
         summary["stages"] = self._stages
         summary["warnings"] = self._warnings()
+        summary["next_step"] = next_step(self._inputs, results, self._judge, chosen)
         summary["pipeline"] = {
             "source": self._chosen.name if self._chosen else STUDENT,
             "scored_on": self._scored_on,
@@ -205,10 +227,12 @@ class PipelineExporter:
             estimate=estimate,
         )
 
-    def _fit_calibrations(
-        self, student: Student, predict: Callable[[Sequence[Example]], list[Example]]
-    ) -> dict[str, Calibration]:
-        return fit_calibrations(student, predict(self._labels.valid), lambda: predict(self._task.held_out_annotations))
+    def _learn_from_predictions(self, student: Student, predict: Callable[[Sequence[Example]], list[Example]]) -> None:
+        self._predicted = predict(self._labels.valid)
+        self._error_scorer = self._scorer.with_thresholds_of(student.nlp)
+        accuracies = self._inputs.teacher.accuracies if self._inputs.teacher else {}
+        annotated = partial(predict, self._task.held_out_annotations)
+        self._calibrations = fit_calibrations(student, self._predicted, annotated, accuracies)
 
     def _with_source(self, best: Fit) -> Fit | None:
         """The sourced components as they were, with the student's new ones. None if those listen to a sourced one."""

@@ -95,6 +95,7 @@ def open_inputs(
     tokenized: Mapping[str, Path] | None = None,
     *,
     reads_text: bool = True,
+    opens_teacher: bool = True,
 ) -> Iterator[Inputs]:
     """Collective. `tokenized` has the corpora's folders, if they are read already. Leaving it frees the teacher."""
     comm, emit = runtime.comm, runtime.emit
@@ -130,7 +131,7 @@ def open_inputs(
         if tokenized:
             read_text = cache(partial(open_corpus, settings, nlp, store, tokenized))
         teacher = None
-        if name := settings.run.teacher.model:
+        if (name := settings.run.teacher.model) and opens_teacher:
             emit(Notice(f"Loading the teacher, {name}"))
             request = TeacherRequest(
                 name=name,
@@ -156,9 +157,8 @@ def open_inputs(
             )
             teacher = resources.enter_context(closing(open_teacher(request)))
             _check_teacher(teacher, nlp, components, labelled, emit)
-        roles = assign_roles(
-            components, {*labelled, *(teacher.kinds if teacher else ())}, has_raw_text=has_text, emit=emit
-        )
+        taught = teacher.kinds if teacher else kinds if name else {}
+        roles = assign_roles(components, {*labelled, *taught}, has_raw_text=has_text or not opens_teacher, emit=emit)
         corpus = read_text() if has_text else None
 
         width = None if tok2vec is None else tok2vec.maybe_get_dim("nO")

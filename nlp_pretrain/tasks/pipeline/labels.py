@@ -130,16 +130,25 @@ def _hold_out(labels: Labels, share: float, kinds: Sequence[Kind]) -> Labels:
     )
 
 
+def label_paths(settings: Settings) -> tuple[list[str], str | None]:
+    """Those of training and of development, where their corpora have spaCy's own reader."""
+    found = []
+    for key in ("train_corpus", "dev_corpus"):
+        block = _reader_block(where := settings.config["training"][key], settings)
+        path = block.get("path") if block.get("@readers") == "spacy.Corpus.v1" else None
+        found.append([str(each) for each in (path if isinstance(path, list) else [path]) if each])
+    if len(found[1]) > 1:
+        raise ConfigError(f"{where}.path takes one file, folder or glob. Only the training labels may be a list.")
+    return found[0], next(iter(found[1]), None)
+
+
 def _read_corpora(settings: Settings, nlp: Language, kinds: Sequence[Kind], emit: Emit) -> list[list[Example]]:
     """Those of training and of development. spaCy's own reader is given any form of label file."""
     names = [settings.config["training"][key] for key in ("train_corpus", "dev_corpus")]
     blocks = [_reader_block(name, settings) for name in names]
     is_stock = [block.get("@readers") == "spacy.Corpus.v1" for block in blocks]
     is_unset = ["path" in block and not block["path"] for block in blocks]
-    train, dev = (
-        str(block["path"]) if stock and block.get("path") else None
-        for block, stock in zip(blocks, is_stock, strict=True)
-    )
+    train, dev = label_paths(settings)
     # A validation split can take the place only of files that are not given.
     found = read_labels(
         train, dev, nlp, settings.run, emit, kinds=kinds, dev_splits=("dev", "test") if is_stock[1] else ()
@@ -182,8 +191,8 @@ def _read_own(where: str, block: Section, settings: Settings, nlp: Language) -> 
 
 
 def _to_examples(where: str, block: Section, docs: list[Doc], nlp: Language, emit: Emit) -> list[Example]:
-    # The reader refuses to be made with no path, as for a validation split.
-    reader = resolve({**block, "path": block["path"] or "."}, where)
+    # The reader refuses to be made with a list of paths, or with none, as for a validation split.
+    reader = resolve({**block, "path": "."}, where)
     docs = docs[: reader.limit or None]
     examples = list((reader.make_examples_gold_preproc if reader.gold_preproc else reader.make_examples)(nlp, docs))
     if dropped := sum(map(len, docs)) - sum(len(example.reference) for example in examples):

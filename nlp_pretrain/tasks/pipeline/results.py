@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ...annotation.store import AnnotatedCorpus
 from ...config.trained import Origin
@@ -38,6 +39,8 @@ class TeacherReport:
     rejection: str | None
     # The components for which it is worse than what the run has without it, and which it therefore doesn't teach.
     untaught: Sequence[str] = ()
+    # On rank 0, for `run.teacher.save`: a temporary folder that holds it.
+    saved: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

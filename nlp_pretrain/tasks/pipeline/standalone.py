@@ -1,7 +1,7 @@
 """Parts of a pipeline run for use outside one: a quick fit, and a stored run's teacher and annotations."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
@@ -18,6 +18,8 @@ from ...distributed.communicator import Communicator
 from ...errors import InputError, Interrupted
 from ...events import ignore
 from ...stages import Stage, StageContext, StageRunner
+from ...stages.context import find_output
+from ...stages.record import Record
 from ...teachers import Teacher
 from ...training.budget import Budget
 from ...training.state import TrainerState
@@ -46,13 +48,29 @@ def open_inputs(
     return run_inputs.open_inputs(settings.with_run(threads=1), runtime, previous, reads_text=reads_text)
 
 
-def fit(inputs: Inputs, examples: Sequence[Example], weights: bytes | None, seed: int) -> Language:
+def inputs_without_teacher(settings: Settings) -> AbstractContextManager[Inputs]:
+    """On the run's own threads, for fits to the labels."""
+    runtime = Runtime(comm=Communicator(), gpu_id=-1, started_at=clock.now(), emit=ignore)
+    return run_inputs.open_inputs(settings, runtime, PreviousRun(), reads_text=False, opens_teacher=False)
+
+
+def fit(
+    inputs: Inputs,
+    examples: Sequence[Example],
+    weights: bytes | None,
+    seed: int,
+    *,
+    components: Collection[str] | None = None,
+    max_words: int = _MAX_WORDS,
+) -> Language:
     """The pipeline after its last step on these labels, from a tok2vec's `weights` if there are any."""
     labels = Labels(train=list(examples), valid=[], valid_source=None, augmenter=inputs.labels.augmenter)
-    words = min(max(_EPOCHS * labels.words, _MIN_WORDS), _MAX_WORDS)
+    words = min(max(_EPOCHS * labels.words, _MIN_WORDS), max_words)
     pretraining = inputs.settings.pretraining.model_copy(update={"max_epochs": math.ceil(words / labels.words)})
-    settings = replace(inputs.settings, seed=seed, pretraining=pretraining)
-    student = build_student(settings, inputs.roles.on_labels_alone(inputs.labelled), labels.train, inputs.nlp.vocab)
+    limits = {"max_minutes": None, "max_steps": None, "max_words": words if words == max_words else None, "workers": 1}
+    settings = replace(inputs.settings, seed=seed, pretraining=pretraining).with_run(**limits)
+    roles = inputs.roles.on_labels_alone(components or inputs.labelled)
+    student = build_student(settings, roles, labels.train, inputs.nlp.vocab)
     if weights:
         student.load_tok2vec(weights, "the weights")
     runtime = replace(inputs.runtime, comm=Communicator())
@@ -98,6 +116,13 @@ def stored_annotations(folder: RunFolder, settings: Settings) -> Iterator[Annota
     with open_inputs(settings, -1, identity, reads_text=True) as inputs:
         runner = StageRunner(settings, inputs.runtime, inputs.cache, identity.stages)
         yield runner.run(Stage("annotation", None, 1.0, lambda stage: stored_annotation(inputs, stage)))
+
+
+def stored_pretraining(folder: RunFolder, inputs: Inputs) -> bytes | None:
+    """The tok2vec's weights before the run gave it any label, if the cache still has them."""
+    stages = next((metadata.identity.stages for metadata in folder.all_metadata()), {})
+    found = find_output(inputs.cache, Record.decode(stages).keys.get("pretraining", ""))
+    return found.content if found else None
 
 
 def _identity(folder: RunFolder) -> RunIdentity:

@@ -29,7 +29,14 @@ from ...annotation.scores import CALIBRATION
 from ...annotation.store import is_raw_text
 from ...config.functions import config_errors
 from ...config.load import Settings
-from ...config.pipeline import Pipeline, find_pipeline, has_static_vectors, require_vectors, sample_docs
+from ...config.pipeline import (
+    Pipeline,
+    clear_label_lists,
+    find_pipeline,
+    has_static_vectors,
+    require_vectors,
+    sample_docs,
+)
 from ...config.tree import inline_references, lookup
 from ...engines.corrections import correct_gradients
 from ...engines.parameters import Parameters
@@ -220,6 +227,7 @@ def _student_config(settings: Settings) -> Config:
     config.pop("run", None)
     config["pretraining"] = {}
     config["initialize"]["init_tok2vec"] = None
+    clear_label_lists(config)
     return config
 
 

@@ -34,5 +34,8 @@ class TransformerExporter:
         self._values = {}
         self.has_changed = False
 
+    def write_beside(self, output_dir: Path) -> None:
+        pass
+
     def warnings(self) -> list[str]:
         return []

@@ -40,9 +40,10 @@ class FineTuner:
             raise ConfigError("Fine-tuning a teacher needs run.teacher.model, and a component that it can teach.")
         # spaCy counts an empty Doc as having every annotation.
         docs = [doc for doc in docs if words_of(doc)]
-        kinds = select_kinds(kinds, docs)
+        self.kinds = kinds = select_kinds(kinds, docs)
         with seeded(0, torch.device("cpu")):
             loaded = load_model(settings.model, settings.layers, partial(default_depth, kinds))
+        self.name, self.layer = settings.model, loaded.layer
         # In bytes, in fp32.
         self.size = sum(parameter.nbytes for parameter in loaded.model.parameters())
         width = loaded.model.config.hidden_size

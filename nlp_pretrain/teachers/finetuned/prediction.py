@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from spacy.tokens import Doc, Span
 
+from ...annotation.scores import set_score
 from ...data.lexicon import Ids
 from .subwords import words_of
 
@@ -27,6 +28,8 @@ class Prediction:
         self.is_start: NDArray[np.bool_] = np.diff(self.doc_ids, prepend=-1) > 0
         # By spaCy's attribute name, for each token: strings, or the integers of `Doc.from_array`.
         self.columns: dict[str, NDArray[np.object_] | Ids] = {}
+        # For each token, the probability of its entity tag.
+        self.tag_scores = np.ones(self.offsets[-1])
         # By key: each span's first word, last word and label.
         self.spans: dict[str, list[tuple[int, int, str]]] = {}
         self.cats: list[dict[str, float]] = [{} for _ in docs]
@@ -47,6 +50,9 @@ class Prediction:
                 ]
                 table: Any = np.stack(columns, axis=1)
                 doc.from_array(list(self.columns), table)
+            for span in doc.ents if "ENT_IOB" in self.columns else ():
+                score = float(self.tag_scores[start + span.start : start + span.end].prod())
+                set_score(doc, span.start_char, span.end_char, span.label_, score)
             doc.cats = cats
             docs.append(doc)
         for key, spans in self.spans.items():

@@ -1,8 +1,7 @@
 """A frozen encoder with its heads, from start to end: choose a layer, read the texts, fit, annotate."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,15 @@ from torch import Tensor
 
 from ...annotation import Kind
 from ...annotation.store import FINAL_CATS
-from ...config.schema import TeacherSettings
-from ...huggingface.loading import load_model
-from ...huggingface.sentences import SentenceConfig, SentenceEncoder, sentence_config
+from ...config.schema import RunSettings
+from ...huggingface.sentences import sentence_config
 from ...huggingface.transformer import torch_threads
 from ...stages import StageOutput
 from ...utils import clock
-from ...utils.files import digest
 from .head import fit_heads, validate
 from .linear import Linear, probabilities
 from .tfidf import Tfidf
+from .vectors import TextVectors
 
 # Raise it with any change to this package that alters the annotations.
 VERSION = 2
@@ -37,26 +35,22 @@ _COMPARED_TEXTS = 1000
 
 
 class FrozenClassifier:
-    def __init__(self, settings: TeacherSettings, kinds: Sequence[Kind], *, gpu_id: int, threads: int) -> None:
-        self._settings = settings
-        self._name = str(settings.model)
+    def __init__(self, vectors: TextVectors, kinds: Sequence[Kind], threads: int) -> None:
+        self.vectors = vectors
+        # Of the texts that it has annotated.
+        self.cached_words = 0
         self._kinds = kinds
-        self._device = gpu_id, threads
-        self._config = sentence_config(self._name)
-        self._encoder: SentenceEncoder | None = None
-        self._layer: int | None = settings.layers
-        self._sample: list[str] = []
+        self._threads = threads
         self._tensors: dict[str, Tensor] = {}
         # If the heads have a text's words as features too.
         self._tfidf: Tfidf | None = None
-        # By the text's digest: what `train` has read, so that `annotate` need not.
-        self._vectors: dict[str, Tensor] = {}
 
-    @property
-    def key(self) -> str:
-        """A digest of how a sentence encoder pools, which its weights' fingerprint doesn't cover."""
-        config = self._config and replace(self._config, dense=())
-        return digest(config, *(each[0].numpy().tobytes() for each in (self._config.dense if self._config else ())))
+    @classmethod
+    def of(
+        cls, run: RunSettings, kinds: Sequence[Kind], *, is_cached: bool, gpu_id: int, threads: int
+    ) -> "FrozenClassifier":
+        config = sentence_config(str(run.teacher.model))
+        return cls(TextVectors(run, config, is_cached=is_cached, gpu_id=gpu_id, threads=threads), kinds, threads)
 
     def train(
         self,
@@ -74,14 +68,14 @@ class FrozenClassifier:
             return used
 
         docs = _shuffled(docs)
-        self._sample = [doc.text for doc in docs]
+        self.vectors.sample = [doc.text for doc in docs]
         self._choose_layer(_first(docs))
         n_read = 0
         while n_read < len(docs) and (not n_read or time_used() < 0.8):
-            n_read += len(self._read(docs[n_read : n_read + _BLOCK_TEXTS]))
+            n_read += len(self.vectors.read(docs[n_read : n_read + _BLOCK_TEXTS]))
         labelled = [*docs[:n_read], *held_out]
-        vectors = self._read(labelled)
-        with torch_threads(self._device[1]):
+        vectors = self.vectors.read(labelled)
+        with torch_threads(self._threads):
             self._tfidf = self._words_that_help(docs[:n_read], vectors[:n_read])
         read = [(vectors, self._words(labelled))]
         n_words, is_unlimited = sum(map(len, labelled)), n_read == len(docs)
@@ -90,23 +84,27 @@ class FrozenClassifier:
                 is_unlimited := is_unlimited and time_used() < 0.9
             ):
                 break
-            read.append((self._read(chunk), self._words(chunk)))
+            read.append((self.vectors.read(chunk), self._words(chunk)))
             n_words += sum(map(len, chunk))
-        with torch_threads(self._device[1]):
+        with torch_threads(self._threads):
             details = self._fit(labelled, n_read, *(torch.cat(each) for each in zip(*read, strict=True)))
         return StageOutput(
             content=safetensors.torch.save(self._tensors),
             words=n_words,
             seconds=clock.now() - started_at,
             details=details
-            | {"layer": self._layer, "is_complete": n_read == len(docs), "tfidf_texts": n_read if self._tfidf else 0},
+            | {
+                "layer": self.vectors.layer,
+                "is_complete": n_read == len(docs),
+                "tfidf_texts": n_read if self._tfidf else 0,
+            },
             is_unlimited=is_unlimited,
         )
 
     def try_out(self, docs: Sequence[Doc]) -> Tensor:
         """The cross-validated loss of each of some of these Docs, to compare encoders by. It is closed afterwards."""
         tried = _first(_shuffled(docs))
-        self._sample = [doc.text for doc in tried]
+        self.vectors.sample = [doc.text for doc in tried]
         losses = self._choose_layer(tried)
         self.close()
         return losses
@@ -114,10 +112,29 @@ class FrozenClassifier:
     def load(self, output: StageOutput, docs: Sequence[Doc]) -> None:
         """What `train` gave for these `docs`, perhaps in another process."""
         self._tensors = safetensors.torch.load(output.content)
-        self._layer = output.details["layer"]
+        self.vectors.layer = output.details["layer"]
         docs = _shuffled(docs)
-        self._sample = [doc.text for doc in docs]
-        self._tfidf = Tfidf(docs[:count]) if (count := output.details["tfidf_texts"]) else None
+        self.vectors.sample = [doc.text for doc in docs]
+        self._tfidf = Tfidf.of(docs[:count]) if (count := output.details["tfidf_texts"]) else None
+
+    def read(self, docs: Sequence[Doc]) -> Tensor:
+        """Labelled texts' features, from the layer that suits their labels. It is closed afterwards."""
+        tried = _first(_shuffled(docs))
+        self.vectors.sample = [doc.text for doc in tried]
+        self._choose_layer(tried)
+        features = _self_standardised(self.vectors.read(docs))
+        self.close()
+        return features
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """All that `restore` needs, as JSON and tensors. Each classifier has its last head."""
+        tensors = {key: each for key, each in self._tensors.items() if ".final." not in key}
+        tensors |= {key.replace(".final.", ".scored."): each for key, each in self._tensors.items() if ".final." in key}
+        return {"tfidf": self._tfidf and self._tfidf.words}, tensors
+
+    def restore(self, details: Mapping[str, Any], tensors: dict[str, Tensor]) -> None:
+        self._tensors = tensors
+        self._tfidf = None if details["tfidf"] is None else Tfidf(details["tfidf"])
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         annotated = [
@@ -125,7 +142,8 @@ class FrozenClassifier:
         ]
         if not docs:
             return []
-        features = self._features(self._read(docs, keeps=False), self._words(docs))
+        features = self._features(self.vectors.read(docs, keeps=False), self._words(docs))
+        self.cached_words += self.vectors.cached_words(docs)
         for number, kind in enumerate(self._kinds):
             for name in ("scored", "final"):
                 if (weight := self._tensors.get(f"{number}.{name}.weight")) is not None:
@@ -138,34 +156,34 @@ class FrozenClassifier:
         return annotated
 
     def close(self) -> None:
-        self._vectors = {}
-        if self._encoder:
-            self._encoder.close()
-            self._encoder = None
+        self.vectors.close()
 
     def _choose_layer(self, docs: Sequence[Doc]) -> Tensor:
         """A sentence encoder is used whole. Of another, the lowest layer that is as good as any, within the noise.
 
         It returns each Doc's loss with that layer.
         """
-        encoder = self._open()
-        depth = self._layer or 1
-        is_given = self._config or self._settings.layers
+        is_given = self.vectors.config or self.vectors.layer
+        self.vectors.open()
+        depth = self.vectors.layer or 1
         layers = [depth] if is_given else sorted({math.ceil(share * depth) for share in _DEPTHS})
-        vectors = torch.from_numpy(encoder.encode([doc.text for doc in docs], [*layers[:-1], -1]))
-        with torch_threads(self._device[1]):
+        if len(layers) == 1:
+            vectors = self.vectors.read(docs)[:, None]
+        else:
+            vectors = self.vectors.encode([doc.text for doc in docs], [*layers[:-1], -1])
+        with torch_threads(self._threads):
             losses = [self._losses(docs, _self_standardised(each)) for each in vectors.unbind(dim=1)]
         chosen = first_as_good(losses)
         if layers[chosen] != depth:
             self.close()
-            self._layer = layers[chosen]
-        else:
-            self._vectors = {digest(doc.text): row.half() for doc, row in zip(docs, vectors[:, chosen], strict=True)}
+            self.vectors.layer = layers[chosen]
+        elif len(layers) > 1:
+            self.vectors.add(docs, vectors[:, chosen])
         return losses[chosen]
 
     def _words_that_help(self, docs: Sequence[Doc], vectors: Tensor) -> Tfidf | None:
         """None unless they lower the cross-validated loss by more than the noise."""
-        tfidf, tried = Tfidf(docs), docs[:_COMPARED_TEXTS]
+        tfidf, tried = Tfidf.of(docs), docs[:_COMPARED_TEXTS]
         plain = _self_standardised(vectors[:_COMPARED_TEXTS])
         losses = [self._losses(tried, each) for each in (plain, _joined(plain, tfidf.encode(tried)))]
         return tfidf if first_as_good(losses) else None
@@ -189,7 +207,7 @@ class FrozenClassifier:
     def _fit(self, docs: Sequence[Doc], n_scored: int, vectors: Tensor, words: Tensor) -> dict[str, Any]:
         """The rows are of `docs`, and then of the raw texts."""
         # A sentence encoder's dimensions are on the scale that its training gave them.
-        deviation = torch.ones(vectors.shape[1]) if self._config else vectors.std(dim=0, correction=0)
+        deviation = torch.ones(vectors.shape[1]) if self.vectors.config else vectors.std(dim=0, correction=0)
         self._tensors = {"mean": vectors.mean(dim=0), "deviation": deviation}
         features, pool = self._features(vectors, words).tensor_split([len(docs)])
         found = []
@@ -203,27 +221,6 @@ class FrozenClassifier:
                 }
             found.append({"score": heads[0].score, "threshold": heads[0].threshold, "is_spread": heads[0].is_spread})
         return {"heads": found, "pool": len(pool)}
-
-    def _open(self) -> SentenceEncoder:
-        if self._encoder is None:
-            loaded = load_model(self._name, self._layer, lambda depth: depth)
-            self._layer = loaded.layer
-            self._encoder = SentenceEncoder(
-                loaded, self._config or SentenceConfig(), self._settings.precision, *self._device
-            )
-            self._encoder.calibrate(self._sample)
-        return self._encoder
-
-    def _read(self, docs: Sequence[Doc], *, keeps: bool = True) -> Tensor:
-        """(n_docs, width). They are rounded to fp16 in any case, so that keeping them changes nothing."""
-        texts = {digest(text): text for text in (doc.text for doc in docs)}
-        new = [key for key in texts if key not in self._vectors]
-        rows = torch.from_numpy(self._open().encode([texts[key] for key in new]))[:, 0].half() if new else ()
-        found = dict(zip(new, rows, strict=True))
-        self._vectors |= found if keeps else {}
-        keys = (digest(doc.text) for doc in docs)
-        vectors = torch.stack([found[key] if key in found else self._vectors[key] for key in keys]).float()
-        return torch.nn.functional.normalize(vectors) if self._config else vectors
 
 
 def first_as_good(losses: Sequence[Tensor]) -> int:

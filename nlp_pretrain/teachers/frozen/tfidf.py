@@ -12,11 +12,16 @@ _MAX_WORDS = 2048
 
 
 class Tfidf:
-    def __init__(self, docs: Sequence[Doc]) -> None:
+    def __init__(self, words: Sequence[tuple[int, float]]) -> None:
+        """Each word's key, and its inverse document frequency."""
+        self.words = words
+        self._columns = {word: (column, weight) for column, (word, weight) in enumerate(words)}
+
+    @classmethod
+    def of(cls, docs: Sequence[Doc]) -> "Tfidf":
         """It knows the commonest words of those that are in several of these Docs."""
         counts = Counter(word for doc in docs for word in sorted({token.lower for token in doc}))
-        common = [(word, count) for word, count in counts.most_common(_MAX_WORDS) if count > 1]
-        self._columns = {word: (column, math.log(len(docs) / count)) for column, (word, count) in enumerate(common)}
+        return cls([(word, math.log(len(docs) / count)) for word, count in counts.most_common(_MAX_WORDS) if count > 1])
 
     def encode(self, docs: Sequence[Doc]) -> torch.Tensor:
         """(n_docs, n_words) in fp16: rows of (1 + log(count)) * log(n_texts / n_texts with the word), of length 1."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from spacy.language import Language
 from spacy.tokens import Doc
 
+from ...annotation import Kind
 from ...config.schema import RunSettings
 from ...config.trained import Origin
 from ...events import Emit
@@ -28,6 +30,8 @@ class ModelRequest:
     labels: Mapping[str, str]
     # The user's labelled texts, if there are any.
     examples: Sequence[Doc] = ()
+    # Otherwise it is for `apply`, whose texts are not cached.
+    is_teacher: bool = False
     run: RunSettings
     threads: int
     gpu_id: int
@@ -40,6 +44,9 @@ class Offer:
 
     # What it can give. The first is the default.
     factories: tuple[str, ...]
+    # If it has several heads: what they give, all at once, each with its labels.
+    kinds: Mapping[Kind, Sequence[str]] = field(default_factory=dict)
+    lang: str | None = None
     # Empty if it is told them.
     own_labels: tuple[str, ...] = ()
     # Whether it is a Hugging Face model, which can be fine-tuned instead, and has word vectors.
@@ -49,6 +56,17 @@ class Offer:
     # Whether a few examples of each label make a better teacher of it than their names do.
     prefers_examples: bool = False
     open: Callable[[ModelRequest], "Model"] = field(compare=False)
+
+    def gives(self, kind: Kind) -> bool:
+        keys = [own.spans_key for own in self.kinds if own.factory == kind.factory]
+        return kind.factory in self.factories and (not keys or kind.spans_key in keys)
+
+    def labels_of(self, kind: Kind) -> list[str]:
+        """Of one of its several heads."""
+        place = kind.factory, kind.spans_key
+        return [
+            label for own, labels in self.kinds.items() if (own.factory, own.spans_key) == place for label in labels
+        ]
 
 
 class Model:
@@ -73,6 +91,11 @@ class Model:
     # Whether a place where it finds nothing may still have an entity.
     is_partial = False
 
+    @property
+    def cached_words(self) -> int:
+        """As a teacher's."""
+        return 0
+
     def preview(self, texts: Chunks) -> None:
         """For `apply`, which has no `fit`: it may read the input before it annotates it."""
 
@@ -87,6 +110,10 @@ class Model:
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         """It may change the Docs that it is given."""
         raise NotImplementedError
+
+    def save(self, folder: Path) -> bool:
+        """As a teacher's."""
+        return False
 
     def finish(self) -> None:
         """Report what it could not annotate."""

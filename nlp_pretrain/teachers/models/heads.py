@@ -24,7 +24,7 @@ from .names import respelt
 # In subwords. A head was trained on texts of up to this length.
 _WINDOW = 512
 # The same for any input, so that a text's answer doesn't depend on the others.
-_CALIBRATION_TEXT = (
+CALIBRATION_TEXT = (
     "On 3 May 2021, Maria Weber of the Northern Rail Company told reporters in Lisbon that its new service was not "
     'as good as she had hoped. "We love the trains, but they\'re always late!" Prices rose by 12.5% (to $40), and '
     "nobody knows why. Can you tell me how to get my money back? It was a wonderful, quiet film about a terrible year. "
@@ -50,7 +50,7 @@ class HubModel(Model):
     def transformer(self) -> Transformer:
         """Converting it takes seconds, which a run that has its annotations need not spend."""
         if not self._is_calibrated:
-            self._transformer.calibrate(self._subwords([_CALIBRATION_TEXT])[0])
+            self._transformer.calibrate(self._subwords([CALIBRATION_TEXT])[0])
             self._is_calibrated = True
         return self._transformer
 

@@ -3,11 +3,29 @@
 from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
+from ...checkpoint.exporter import read_origin
 from ...labels.tags import tag_scheme, with_position
 from ..encoder import needs_extra
 from .base import CLASSIFIERS, Offer
 from .names import are_among, entailment_class, named
+
+
+def offer_saved(name: str, labels: Sequence[str], encoding: str | None) -> Offer | None:
+    if "teacher_format" not in (meta := read_origin(Path(name)) or {}):
+        return None
+    with needs_extra():
+        from .saved import SavedModel, saved_kinds
+    kinds = saved_kinds(name, meta)
+    return Offer(
+        factories=tuple(dict.fromkeys(kind.factory for kind in kinds)),
+        kinds=kinds,
+        lang=meta["lang"],
+        own_labels=tuple(label for own in kinds.values() for label in own),
+        is_encoder=True,
+        open=partial(SavedModel, meta=meta),
+    )
 
 
 def offer_hub_model(name: str, labels: Sequence[str], encoding: str | None) -> Offer | None:

@@ -24,7 +24,7 @@ _ENOUGH_EXAMPLES = 3
 
 def serves_as_it_is(offer: Offer, request: TeacherRequest) -> bool:
     """Otherwise a Hugging Face model is an encoder, which learns the labels."""
-    offered = [name for name, kind in request.kinds.items() if kind.factory in offer.factories]
+    offered = [name for name, kind in request.kinds.items() if offer.gives(kind)]
     if not offer.is_encoder or any(name not in request.labelled for name in offered):
         return True
     settings = request.settings
@@ -38,12 +38,11 @@ def serves_as_it_is(offer: Offer, request: TeacherRequest) -> bool:
 
 
 class ModelTeacher(Teacher):
-    lang = None
     is_slow = True
 
     def __init__(self, request: TeacherRequest, offer: Offer) -> None:
-        """It teaches one component: the first that it can, of those with no labels if there are any."""
-        offered = [name for name, kind in request.kinds.items() if kind.factory in offer.factories]
+        """With one head it teaches one component: the first that it can, of those with no labels if any have none."""
+        offered = [name for name, kind in request.kinds.items() if offer.gives(kind)]
         if not offered:
             raise ConfigError(
                 f"The teacher {request.name} can teach none of the components ({', '.join(request.kinds)}).\n"
@@ -63,6 +62,7 @@ class ModelTeacher(Teacher):
                 factory=kind.factory,
                 labels=labels,
                 examples=examples,
+                is_teacher=True,
                 run=request.run,
                 threads=request.threads,
                 gpu_id=request.runtime.gpu_id,
@@ -71,12 +71,13 @@ class ModelTeacher(Teacher):
         )
         self.nlp, self.origin, self.fingerprint = request.nlp, model.origin, model.fingerprint
         self.setup, self.fit_title, self.is_partial = model.setup, model.fit_title, model.is_partial
-        self.kinds, self.lacks = {name: kind}, {}
+        self.kinds = {each: request.kinds[each] for each in (offered if offer.kinds else [name])}
+        self.lang, self.lacks = offer.lang, {}
         self._maps: list[LabelMap] = []
         if model.is_partial and examples:
             self.lacks = {name: sorted(_labels_of(examples, kind))}
-        elif offer.own_labels:
-            own = {name: model.labels}
+        elif offer.own_labels or offer.kinds:
+            own = {each: offer.labels_of(kind) if offer.kinds else model.labels for each, kind in self.kinds.items()}
             self.kinds, self.lacks, self._maps = map_labels(request, self.kinds, own, self._annotate, warns=False)
         self._fitted = b""
         if isinstance(model, ChatModel):
@@ -115,6 +116,13 @@ class ModelTeacher(Teacher):
             for doc in annotated:
                 label_map.apply(doc)
         return annotated
+
+    @property
+    def cached_words(self) -> int:
+        return self._model.cached_words
+
+    def save(self, folder: Path) -> bool:
+        return self._model.save(folder)
 
     def finish(self) -> None:
         self._model.finish()

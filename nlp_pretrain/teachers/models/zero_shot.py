@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -13,11 +14,14 @@ from transformers import AutoModelForSequenceClassification
 
 from ...annotation import kind_named
 from ...errors import ConfigError
+from ...huggingface.sentences import sentence_config
 from ...stages import StageOutput
 from ...utils import clock
 from ...utils.files import digest
 from ..frozen.linear import Linear, fit_linear, probabilities
 from ..frozen.named import NamedClassifier
+from ..frozen.vectors import TextVectors
+from ..saving import save_frozen
 from .base import Chunks, Model, ModelRequest, in_words, outputs_of
 from .heads import HubModel
 from .names import entailment_class
@@ -48,13 +52,12 @@ class SimilarityModel(Model):
         self.nlp, self.labels = request.nlp, list(request.labels)
         self.outputs = outputs_of(request.factory, self.labels)
         self._request = request
-        self._classifier = NamedClassifier(
-            request.run.teacher.model_copy(update={"model": request.name}),
-            replace(kind_named(request.factory), categories=tuple(self.labels)),
-            [in_words(*each) for each in request.labels.items()],
-            gpu_id=request.gpu_id,
-            threads=request.threads,
-        )
+        self._kind = replace(kind_named(request.factory), categories=tuple(self.labels))
+        config = sentence_config(request.name)
+        device = {"gpu_id": request.gpu_id, "threads": request.threads}
+        vectors = TextVectors(request.run.with_teacher(request.name), config, is_cached=request.is_teacher, **device)
+        names = [in_words(*each) for each in request.labels.items()]
+        self._classifier = NamedClassifier(vectors, self._kind, names, request.threads)
         self.origin, self.size, fingerprint = self._classifier.describe()
         self.fingerprint = digest(fingerprint, request.factory, list(request.labels.items()))
 
@@ -69,6 +72,14 @@ class SimilarityModel(Model):
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         return self._classifier.annotate(docs)
+
+    @property
+    def cached_words(self) -> int:
+        return self._classifier.cached_words
+
+    def save(self, folder: Path) -> bool:
+        save_frozen(folder, self._classifier, {self._kind: 0.5}, self.origin, self.nlp.lang)
+        return True
 
     def close(self) -> None:
         self._classifier.close()

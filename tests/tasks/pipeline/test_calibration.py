@@ -7,7 +7,14 @@ import pytest
 import spacy
 
 import nlp_pretrain
-from nlp_pretrain.scoring.calibration import Calibration, calibration_error, fit_platt, fit_temperature, logit
+from nlp_pretrain.scoring.calibration import (
+    Calibration,
+    calibration_error,
+    fit_platt,
+    fit_temperature,
+    logit,
+    slope_for_accuracy,
+)
 
 from . import toy
 from .trial import BAG, ensemble
@@ -61,3 +68,12 @@ def test_a_model_that_is_too_sure_is_calibrated(tmp_path, factory, model):
         after = nlp.evaluate(toy.examples(nlp, noisy(toy.unseen(300, vocab=nlp.vocab), 0)))
         assert after["cats_macro_f"] == pytest.approx(summary["scores"]["cats_macro_f"])
     assert 0.65 < np.mean(scores) < 0.85
+
+
+def test_a_teachers_accuracy_outweighs_a_few_held_out_labels():
+    scores = np.tile([0.6, 0.3, 0.1], (20, 1))
+    slope = slope_for_accuracy(scores, 0.9)
+    classes = np.arange(20) % 2
+    confident, plain = (fit_temperature(scores, classes, *prior).slope for prior in [(0.08, slope), (0.7, 1.0)])
+    assert 0.6**slope / (scores[0] ** slope).sum() == pytest.approx(0.9, abs=0.01)
+    assert plain < 1 < 0.7 * slope < confident < slope

@@ -90,7 +90,7 @@ def test_a_teacher_that_others_need_is_kept_from_the_component_that_it_harms(tmp
     for doc, full in zip(docs, toy.sentences(60), strict=True):
         doc.cats = full.cats
     project = toy.PipelineProject(tmp_path, toy.config(["tagger", "textcat"]), docs)
-    summary = project.run({"run.teacher.model": contrary(trained, tmp_path / "contrary")})
+    summary = project.run({"run.teacher.model": contrary(trained, tmp_path / "contrary"), "run.max_words": 5000})
     assert "not used for textcat" in summary["warnings"]["teacher_not_used"]
     scores = toy.evaluate(project.pipeline)
     assert min(scores["tag_acc"], scores["cats_macro_f"]) > 0.9

@@ -25,7 +25,7 @@ def with_head(tiny, tmp_path):
     def save(task, labels, **config):
         transformers.set_seed(0)
         kind = getattr(transformers, f"AutoModelFor{task}Classification")
-        config |= {'id2label': dict(enumerate(labels)), 'label2id': {name: n for n, name in enumerate(labels)}}
+        config |= {"id2label": dict(enumerate(labels)), "label2id": {name: n for n, name in enumerate(labels)}}
         model = kind.from_pretrained(tiny, **config)
         for name, weights in model.named_parameters():
             if weights.ndim > 1:

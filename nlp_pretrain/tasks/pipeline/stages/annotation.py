@@ -1,6 +1,7 @@
 """The stage in which models annotate the raw text, a chunk at a time, with the chunks divided among the ranks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from itertools import islice
 
 from ....annotation.store import AnnotatedCorpus, AnnotatedText, decode_texts
@@ -50,9 +51,14 @@ def annotate(inputs: Inputs, results: Results, stage: StageContext) -> Annotated
             tally.add(texts)
             yield texts
 
-    annotated = AnnotatedCorpus.of(annotator.corpus, decoded(), _reader(file))
-    # No rank reads a chunk before its machine has written them all.
-    comm.barrier()
+    def found_by_teacher() -> int:
+        return inputs.teacher.cached_words if inputs.teacher else 0
+
+    found_before = found_by_teacher()
+    with closing(annotator):
+        annotated = AnnotatedCorpus.of(annotator.corpus, decoded(), _reader(file))
+    # This is a barrier too: no rank reads a chunk before its machine has written them all.
+    cached_words += sum(comm.all_gather_object(annotator.cached_words + found_by_teacher() - found_before))
     if inputs.teacher:
         inputs.teacher.finish()
         inputs.teacher.close()
@@ -99,8 +105,7 @@ def _chunks(
         stored, may_annotate = comm.run_on_main(lambda: ([file.read(number) for number, _ in group], has_time()))
         own = None
         if may_annotate and comm.rank < len(group) and stored[comm.rank] is None:
-            number, spans = group[comm.rank]
-            own = annotator.annotate(spans, number)
+            own = annotator.annotate(group[comm.rank][1])
         for (number, _), old, new in zip(group, stored, comm.all_gather_object(own), strict=False):
             if (chunk := old or new) is None:
                 return

@@ -5,14 +5,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.tokens import Span as DocSpan
 
 from ....annotation import Kind, kind_named
+from ....annotation.cache import AnnotationCache
 from ....annotation.raw_text import RawText
 from ....annotation.store import AnnotatedText, encode_texts
+from ....config.schema import RunSettings
 from ....data.corpus import Span
 from ....inference.annotator import PipelineAnnotator, bounded_vocab
 from ....stages.chunks import Chunk
@@ -41,25 +42,49 @@ class Annotator:
 
 
 class ChunkAnnotator:
-    def __init__(self, raw: RawText, annotators: Sequence[Annotator]) -> None:
-        """The first annotator may tokenise anew, and the rest follow it."""
+    def __init__(self, raw: RawText, annotators: Sequence[Annotator], run: RunSettings, *, keeps_texts: bool) -> None:
+        """The first annotator may tokenise anew, and the rest follow it.
+
+        If it `keeps_texts`, each text's annotation is cached by itself, for a run whose chunks are other ones.
+        """
         self.raw = raw
         self.corpus = raw.corpus
+        # The words that it has found in that cache.
+        self.cached_words = 0
         self._annotators = annotators
-        self.key = digest(raw.key, [[each.key, each.kinds, sorted(each.entity_labels)] for each in annotators])
+        models = [[each.key, each.kinds, sorted(each.entity_labels)] for each in annotators]
+        self.key = digest(raw.key, models)
+        self._cache = AnnotationCache(raw, models, run.cache_dir) if keeps_texts else None
 
-    def annotate(self, spans: Sequence[Span], number: int) -> Chunk:
+    def annotate(self, spans: Sequence[Span]) -> Chunk:
+        """Its seconds include those that the cached texts once took."""
         started_at = clock.now()
-        random = np.random.default_rng(number)
+        known = self._cache.find(spans) if self._cache else {}
+        new = [index for index in range(len(spans)) if index not in known]
+        annotated = self._annotate_spans([spans[index] for index in new])
+        seconds = clock.now() - started_at
+        if self._cache:
+            self._cache.add([spans[index] for index in new], annotated, seconds)
+        self.cached_words += sum(len(text) for texts, _ in known.values() for text in texts)
+        by_span = dict(zip(new, annotated, strict=True)) | {index: texts for index, (texts, _) in known.items()}
+        seconds += sum(own for _, own in known.values())
+        return Chunk(encode_texts([text for index in range(len(spans)) for text in by_span[index]]), seconds)
+
+    def close(self) -> None:
+        if self._cache:
+            self._cache.close()
+
+    def _annotate_spans(self, spans: Sequence[Span]) -> list[list[AnnotatedText]]:
         with ExitStack() as zones:
             vocabs = [self.corpus.lexicon.vocab, *(annotator.nlp.vocab for annotator in self._annotators)]
             for vocab in {id(vocab): vocab for vocab in vocabs}.values():
                 zones.enter_context(bounded_vocab(vocab))
-            texts = list(self.raw.cut(spans, random))
-            pieces = list(self._annotate(texts, random)) if texts else []
-        return Chunk(encode_texts(pieces), clock.now() - started_at)
+            cuts = self.raw.cut(spans)
+            pieces = self._annotate([text for texts in cuts for text in texts])
+            return [[piece for _ in texts for piece in next(pieces)] for texts in cuts]
 
-    def _annotate(self, texts: list[AnnotatedText], random: np.random.Generator) -> Iterator[AnnotatedText]:
+    def _annotate(self, texts: list[AnnotatedText]) -> Iterator[list[AnnotatedText]]:
+        """Each text in one or more pieces, or in none if a language model's answer was of no use."""
         plain = [text.doc(self.corpus) for text in texts]
         outputs: list[list[Doc]] = []
         for annotator in self._annotators:
@@ -78,17 +103,20 @@ class ChunkAnnotator:
                     with_entities = doc if kind.factory == "ner" else with_entities
                     if kind.splits_sentences and (kind.factory == "parser" or not sentence_starts):
                         sentence_starts = [token.i for token in doc if token.is_sent_start]
-            # A language model's answer may have been of no use.
-            if not text.is_annotated:
-                continue
-            yield from text.split([start for start in sentence_starts if random.random() < _SPLIT_PROBABILITY])
+            if len(sentence_starts) > 1:
+                random = self.raw.random(Span(self.corpus.train[text.part], text.start, text.stop))
+                sentence_starts = [start for start in sentence_starts if random.random() < _SPLIT_PROBABILITY]
+            yield list(text.split(sentence_starts)) if text.is_annotated else []
 
 
 def chunk_annotator(inputs: Inputs, results: Results) -> ChunkAnnotator:
     assert inputs.corpus
     annotators = list(_annotators(inputs, results))
     kinds = [kind for annotator in annotators for kind in annotator.kinds]
-    return ChunkAnnotator(raw_text(inputs.corpus, inputs.labels, kinds, inputs.teacher), annotators)
+    raw = raw_text(inputs.corpus, inputs.labels, kinds, inputs.teacher)
+    # A first fit starts from a tok2vec that was pretrained on this corpus, so with another none of its work holds.
+    keeps_texts = not (results.first_fit and results.pretraining)
+    return ChunkAnnotator(raw, annotators, inputs.settings.run, keeps_texts=keeps_texts)
 
 
 def _annotators(inputs: Inputs, results: Results) -> Iterator[Annotator]:

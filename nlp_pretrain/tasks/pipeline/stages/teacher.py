@@ -1,12 +1,14 @@
 """The stage that scores the teacher, and decides whether it annotates."""
 
 from functools import cache
+from pathlib import Path
 
 from ....errors import some_names
-from ....events import RunWarning
+from ....events import Notice, RunWarning
 from ....scoring import Estimate, Scorer
 from ....stages import StageContext
 from ....teachers import Teacher
+from ....utils.files import writing
 from ....utils.stats import format_score
 from .. import scoring
 from ..choice import USEFUL_LEAD
@@ -41,12 +43,23 @@ def judge_teacher(inputs: Inputs, teacher: Teacher, results: Results, stage: Sta
             return [name for name in names if _is_below(scorer.score(predict(), [name]), rival(), scorer, 0)]
 
         untaught = [] if rejection else stage.choose("untaught", harmed)
+    is_saved = inputs.settings.run.teacher.save and results.fine_tuning != "not_started" and stage.runtime.comm.is_main
+    saved = _save(teacher, stage) if is_saved else None
     if rejection:
         teacher.close()
         stage.runtime.emit(RunWarning(f"{rejection} So it annotates nothing, and the other stages get its time."))
     elif untaught:
         stage.runtime.emit(RunWarning(f"The teacher would harm {some_names(untaught)}, so it teaches only the rest."))
-    return TeacherReport(origin=teacher.origin, estimate=estimate, rejection=rejection, untaught=untaught)
+    return TeacherReport(origin=teacher.origin, estimate=estimate, rejection=rejection, untaught=untaught, saved=saved)
+
+
+def _save(teacher: Teacher, stage: StageContext) -> Path | None:
+    """The run's folder is not written to until it is known to be this run's."""
+    with writing(folder := stage.cache.scratch()):
+        if teacher.save(folder):
+            return folder
+    stage.runtime.emit(Notice("The teacher is used as it was given, so there is nothing to save"))
+    return None
 
 
 def _rival(inputs: Inputs, results: Results, scorer: Scorer) -> Estimate | None:

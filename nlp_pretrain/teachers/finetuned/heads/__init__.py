@@ -1,6 +1,7 @@
 """A head for each kind of annotation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from spacy.tokens import Doc
 
@@ -30,19 +31,23 @@ def select_kinds(kinds: Sequence[Kind], docs: Sequence[Doc]) -> list[Kind]:
     return [SENTENCES, *others] if any(kind.splits_sentences for kind in kinds) else others
 
 
-# By the kind's factory. Each is made from the kind, the Docs that have it, and the encoder's width.
-_HEADS: dict[str, Callable[[Kind, Sequence[Doc], int], Head]] = {
-    "tagger": lambda kind, docs, width: TagHead(kind.attributes, docs, width),
-    "morphologizer": lambda kind, docs, width: TagHead(kind.attributes, docs, width),
-    "trainable_lemmatizer": lambda kind, docs, width: LemmaHead(docs, width),
-    "senter": lambda kind, docs, width: SentenceHead(width),
-    "parser": lambda kind, docs, width: ParserHead(docs, width),
-    "ner": lambda kind, docs, width: EntityHead(docs, width),
-    "spancat": lambda kind, docs, width: SpanHead(kind.spans_key, docs, width),
+# By the kind's factory.
+HEADS: dict[str, type[Head]] = {
+    "tagger": TagHead,
+    "morphologizer": TagHead,
+    "trainable_lemmatizer": LemmaHead,
+    "senter": SentenceHead,
+    "parser": ParserHead,
+    "ner": EntityHead,
+    "spancat": SpanHead,
     "textcat": CategoryHead,
     "textcat_multilabel": CategoryHead,
 }
 
 
+def inventory_of(kind: Kind, docs: Sequence[Doc]) -> Any:
+    return HEADS[kind.factory].inventory(kind, [doc for doc in docs if kind.is_in(doc) and words_of(doc)])
+
+
 def build_head(kind: Kind, docs: Sequence[Doc], width: int) -> Head:
-    return _HEADS[kind.factory](kind, [doc for doc in docs if kind.is_in(doc)], width)
+    return HEADS[kind.factory](kind, inventory_of(kind, docs), width)

@@ -8,6 +8,7 @@ from spacy.tokens import Doc, Token
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ....annotation import Kind
 from ..prediction import Prediction
 
 # A target that is not annotated.
@@ -16,6 +17,14 @@ MISSING = -1
 
 class Head(nn.Module):
     """Learns and predicts one kind of annotation from `states`, (n_words, width), in which texts follow one another."""
+
+    def __init__(self, kind: Kind, inventory: Any, width: int) -> None:
+        super().__init__()
+
+    @classmethod
+    def inventory(cls, kind: Kind, docs: Sequence[Doc]) -> Any:
+        """What its outputs stand for, from the Docs that have its kind. A saved teacher stores it as JSON."""
+        return None
 
     def targets(self, doc: Doc, words: Sequence[Token]) -> NDArray[Any]:
         """(n_words, n_columns), for a Doc that has it. Rows must keep their meaning if cut apart and joined."""

@@ -1,6 +1,7 @@
 """A text's categories."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,9 +22,13 @@ _TEMPERATURE = 2.0
 class CategoryHead(Head):
     """A softmax, or a sigmoid for each category, on the mean of a text's states."""
 
-    def __init__(self, kind: Kind, docs: Sequence[Doc], width: int) -> None:
-        super().__init__()
-        self._categories = list(kind.categories) or sorted({name for doc in docs for name in doc.cats})
+    @classmethod
+    def inventory(cls, kind: Kind, docs: Sequence[Doc]) -> Any:
+        return list(kind.categories) or sorted({name for doc in docs for name in doc.cats})
+
+    def __init__(self, kind: Kind, inventory: Any, width: int) -> None:
+        super().__init__(kind, inventory, width)
+        self._categories: list[str] = inventory
         self._is_exclusive = kind.factory == "textcat"
         if self._is_exclusive and len(self._categories) < 2:
             raise InputError(

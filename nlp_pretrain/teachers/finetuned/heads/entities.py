@@ -1,11 +1,13 @@
 """Named entities."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from spacy.tokens import Doc, Token
 from torch import Tensor
 
+from ....annotation import Kind
 from ....data.lexicon import Ids
 from ..decoding import viterbi_iob
 from ..prediction import Prediction
@@ -18,9 +20,13 @@ _INSIDE, _OUTSIDE, _BEGIN = 1, 2, 3
 class EntityHead(Head):
     """A softmax over IOB tags. No entity crosses a predicted sentence boundary, as none of spaCy's can."""
 
-    def __init__(self, docs: Sequence[Doc], width: int) -> None:
-        super().__init__()
-        self._types = sorted({token.ent_type_ for doc in docs for token in doc if token.ent_iob} - {""})
+    @classmethod
+    def inventory(cls, kind: Kind, docs: Sequence[Doc]) -> Any:
+        return sorted({token.ent_type_ for doc in docs for token in doc if token.ent_iob} - {""})
+
+    def __init__(self, kind: Kind, inventory: Any, width: int) -> None:
+        super().__init__(kind, inventory, width)
+        self._types: list[str] = inventory
         self._begin_tags = {name: 1 + 2 * index for index, name in enumerate(self._types)}
         self.output = output_layer(width, 1 + 2 * len(self._types))
 
@@ -41,7 +47,9 @@ class EntityHead(Head):
         return cross_entropy(self.output(states), targets[:, 0])
 
     def predict(self, states: Tensor, prediction: Prediction) -> None:
-        tags = viterbi_iob(self.output(states).log_softmax(dim=1).cpu().numpy(), prediction.is_start)
+        log_probabilities = self.output(states).log_softmax(dim=1).cpu().numpy()
+        tags = viterbi_iob(log_probabilities, prediction.is_start)
+        prediction.tag_scores[prediction.positions] = np.exp(log_probabilities[np.arange(len(tags)), tags])
         iob = np.full(prediction.offsets[-1], _OUTSIDE, np.int64)
         types = np.full(len(iob), "", object)
         for word in np.flatnonzero(tags):

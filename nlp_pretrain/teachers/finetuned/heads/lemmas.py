@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from spacy.tokens import Doc, Token
 from torch import Tensor
 
+from ....annotation import Kind
 from ....data.lexicon import Ids
 from ..prediction import Prediction
 from ..subwords import words_of
@@ -49,9 +50,13 @@ _UNCHANGED = Rule(False, "", "", "", "", True)
 class LemmaHead(Head):
     """A softmax over the rules that apply to the word. A labelled word chooses among the lemmas that it had."""
 
-    def __init__(self, docs: Sequence[Doc], width: int) -> None:
-        super().__init__()
-        pairs = sorted({(word.text, word.lemma_) for doc in docs for word in words_of(doc) if word.lemma})
+    @classmethod
+    def inventory(cls, kind: Kind, docs: Sequence[Doc]) -> Any:
+        return sorted({(word.text, word.lemma_) for doc in docs for word in words_of(doc) if word.lemma})
+
+    def __init__(self, kind: Kind, inventory: Any, width: int) -> None:
+        super().__init__(kind, inventory, width)
+        pairs = [(form, lemma) for form, lemma in inventory]
         rules = [Rule.between(form, lemma) for form, lemma in pairs]
         self._rules = sorted({_UNCHANGED, *rules})
         rule_ids = {rule: index for index, rule in enumerate(self._rules)}

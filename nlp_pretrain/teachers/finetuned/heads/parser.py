@@ -1,6 +1,7 @@
 """Dependency trees, by a biaffine parser (Dozat and Manning, 2017)."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from spacy.tokens import Doc, Token
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ....annotation import Kind
 from ....data.lexicon import Ids
 from ....huggingface.hardware import has_bf16
 from ..decoding import eisner
@@ -35,10 +37,14 @@ class ParserHead(Head):
     scores word i as the root. The label is linear in [d'_i, h'_j, d'_i * h'_j], from two more MLPs.
     """
 
-    def __init__(self, docs: Sequence[Doc], width: int) -> None:
-        super().__init__()
+    @classmethod
+    def inventory(cls, kind: Kind, docs: Sequence[Doc]) -> Any:
         labels = {token.dep_ for doc in docs for token in doc if token.head.i != token.i and not token.text.isspace()}
-        self._labels = sorted(labels - {"", _ROOT}) or [_UNSPECIFIED]
+        return sorted(labels - {"", _ROOT}) or [_UNSPECIFIED]
+
+    def __init__(self, kind: Kind, inventory: Any, width: int) -> None:
+        super().__init__(kind, inventory, width)
+        self._labels: list[str] = inventory
         self._ids = {label: index for index, label in enumerate(self._labels)}
         self.features = nn.Sequential(nn.Linear(width, 4 * _HIDDEN), nn.GELU(), nn.Dropout(_DROPOUT))
         self.bilinear = output_layer(_HIDDEN, _HIDDEN)

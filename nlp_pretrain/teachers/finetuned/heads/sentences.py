@@ -1,6 +1,7 @@
 """Sentence boundaries."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from spacy.tokens import Doc, Token
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ....annotation import Kind
 from ....data.lexicon import Ids
 from ..decoding import sentence_starts
 from ..prediction import Prediction
@@ -38,8 +40,8 @@ def read_starts(doc: Doc, words: Sequence[Token]) -> Ids:
 class SentenceHead(Head):
     """Whether a word starts a sentence, from its state and that of the word before."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
+    def __init__(self, kind: Kind, inventory: Any, width: int) -> None:
+        super().__init__(kind, inventory, width)
         self.layers = nn.Sequential(nn.Linear(2 * width, _HIDDEN), nn.GELU(), output_layer(_HIDDEN, 1))
 
     def _logits(self, states: Tensor) -> Tensor:

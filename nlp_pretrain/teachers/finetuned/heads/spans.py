@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from spacy.tokens import Doc, Token
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ....annotation import Kind
 from ....data.lexicon import Ids
 from ....errors import InputError
 from ..prediction import Prediction
@@ -30,21 +32,26 @@ class SpanHead(Head):
 
     label_sets: Tensor
 
-    def __init__(self, key: str, docs: Sequence[Doc], width: int) -> None:
-        super().__init__()
-        self._key = key
-        spans = [span for doc in docs for span in self._read(doc, words_of(doc)).items()]
+    @classmethod
+    def inventory(cls, kind: Kind, docs: Sequence[Doc]) -> Any:
+        key = kind.spans_key
+        spans = [span for doc in docs for span in _read(doc, key, words_of(doc)).items()]
         if not spans:
             raise InputError(f'The teacher can\'t learn the spancat: no text has a labelled span in spans["{key}"].')
-        self._labels = sorted({label for _, labels in spans for label in labels})
-        self._longest = max(size for (_, size), _ in spans)
-        if self._longest > LONGEST_SENTENCE:
+        if (longest := max(size for (_, size), _ in spans)) > LONGEST_SENTENCE:
             raise InputError(
                 f'The teacher learns spans of up to {LONGEST_SENTENCE} words, and spans["{key}"] has one of '
-                f"{self._longest}. Split or remove such spans, or train without a teacher."
+                f"{longest}. Split or remove such spans, or train without a teacher."
             )
+        return {"longest": longest, "label_sets": sorted({(), *(labels for _, labels in spans)})}
+
+    def __init__(self, kind: Kind, inventory: Any, width: int) -> None:
+        super().__init__(kind, inventory, width)
+        self._key = kind.spans_key
+        self._longest: int = inventory["longest"]
         # A target is the id of a set of labels. The first is the empty set.
-        sets = sorted({(), *(labels for _, labels in spans)})
+        sets = list(map(tuple, inventory["label_sets"]))
+        self._labels = sorted({label for labels in sets for label in labels})
         self._set_ids = {labels: index for index, labels in enumerate(sets)}
         table = torch.tensor([[label in labels for label in self._labels] for labels in sets], dtype=torch.float32)
         self.register_buffer("label_sets", table, persistent=False)
@@ -52,16 +59,6 @@ class SpanHead(Head):
         self.length = nn.Parameter(torch.zeros(self._longest, _HIDDEN))
         self.output = output_layer(_HIDDEN, len(self._labels))
         nn.init.constant_(self.output.bias, _PRIOR_LOGIT)
-
-    def _read(self, doc: Doc, words: Sequence[Token]) -> dict[tuple[int, int], tuple[str, ...]]:
-        """The labels of each span, by its first word and its number of words."""
-        positions = [word.i for word in words]
-        spans = defaultdict(set)
-        for span in doc.spans[self._key]:
-            start, stop = bisect_left(positions, span.start), bisect_left(positions, span.end)
-            if stop > start and span.label_:
-                spans[start, stop - start].add(span.label_)
-        return {place: tuple(sorted(labels)) for place, labels in spans.items()}
 
     def _logits(self, states: Tensor, lengths: Sequence[int]) -> tuple[Tensor, Tensor]:
         """[first word, size - 1, label], and whether each span lies within one text, (n_words, longest)."""
@@ -78,7 +75,7 @@ class SpanHead(Head):
 
     def targets(self, doc: Doc, words: Sequence[Token]) -> Ids:
         targets = np.zeros((len(words), self._longest), np.int64)
-        for (start, size), labels in self._read(doc, words).items():
+        for (start, size), labels in _read(doc, self._key, words).items():
             targets[start, size - 1] = self._set_ids[labels]
         return targets
 
@@ -91,3 +88,14 @@ class SpanHead(Head):
         logits, fits = self._logits(states, prediction.lengths)
         found = ((logits > 0) & fits[..., None]).nonzero().tolist()
         prediction.spans[self._key] = [(first, first + extra, self._labels[label]) for first, extra, label in found]
+
+
+def _read(doc: Doc, key: str, words: Sequence[Token]) -> dict[tuple[int, int], tuple[str, ...]]:
+    """The labels of each span, by its first word and its number of words."""
+    positions = [word.i for word in words]
+    spans = defaultdict(set)
+    for span in doc.spans[key]:
+        start, stop = bisect_left(positions, span.start), bisect_left(positions, span.end)
+        if stop > start and span.label_:
+            spans[start, stop - start].add(span.label_)
+    return {place: tuple(sorted(labels)) for place, labels in spans.items()}

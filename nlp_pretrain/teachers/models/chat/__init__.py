@@ -2,7 +2,6 @@
 
 prompts  what it is asked, and checking what it answers
 client   requests, and what their errors mean
-answers  the cache of its replies
 model    annotating with it
 """
 

@@ -8,12 +8,13 @@ from typing import NoReturn
 
 from spacy.tokens import Doc
 
+from ....config.cache_kinds import ANSWERS_KIND
 from ....config.schema import TeacherSettings
+from ....data.text_cache import TextCache
 from ....errors import ConfigError, MissingExtra, PretrainError, install_extra
 from ....events import Notice, RunWarning
 from ....utils.files import digest
 from ..base import Chunks, Model, ModelRequest, outputs_of
-from .answers import Answers
 from .prompts import BadAnswer, Prompt
 
 PREFIX = "openai:"
@@ -44,7 +45,7 @@ class ChatModel(Model):
         self.origin = {"name": request.name, "revision": None, "digest": self.fingerprint, "license": None}
         # Two servers may each have a model of this name.
         self.setup = digest(self._client.address)
-        self._answers = Answers(request.run.cache_dir, [self.fingerprint, self.setup], request.emit)
+        self._answers = TextCache(request.run.cache_dir, ANSWERS_KIND, [self.fingerprint, self.setup])
         self._n_answers = self._n_sent = 0
         # By the text's digest.
         self._problems: dict[str, str] = {}
@@ -83,7 +84,7 @@ class ChatModel(Model):
                 by_text.setdefault(digest(doc.text), []).append(doc)
         known = self._answers.find(by_text)
         for key, reply in known.items():
-            self._take(key, by_text[key], *reply)
+            self._take(key, by_text[key], *json.loads(reply))
         pending = [key for key in reversed(by_text) if key not in known]
         limit = self._request.run.teacher.parallel_requests
         running: dict[Future[tuple[str, str]], str] = {}
@@ -116,7 +117,7 @@ class ChatModel(Model):
 
     def _ask(self, key: str, text: str) -> tuple[str, str]:
         reply = self._client.ask(self._prompt.messages(text))
-        self._answers.add(key, *reply)
+        self._answers.add({key: json.dumps(reply).encode()})
         return reply
 
     def _take(self, key: str, docs: Sequence[Doc], content: str, problem: str) -> None:

@@ -153,5 +153,3 @@ def _ranks(features: tuple[Array, ...], is_positive: Array, weights: Array) -> A
         scores[folds == fold] = logits[folds == fold]
     ranks = np.searchsorted(np.sort(scores[is_positive]), scores) / is_positive.sum()
     return np.where(is_positive, 1.0, ranks * (weights > 0))
-
-
