@@ -1,6 +1,7 @@
 """For a classifier: the texts that are most worth labelling, and the labels that are most likely wrong."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ _CANDIDATES = 4
 _KMEANS_STEPS = 10
 # Texts are clustered, and judged by each other, in blocks of at most this many. The time is cubic in it.
 _BLOCK = 4000
-_TEMPERATURES = np.geomspace(1, 100, 41)
+_OUTPUT_WEIGHTS = (1, 2, 3, 5, 7, 10, 15)
+_CLOSENESS_WEIGHTS = (0, 1, 2, 3, 4.5, 6, 9)
 
 
 class Doubt(NamedTuple):
@@ -59,13 +61,9 @@ def doubts(docs: Sequence[Doc], classifier: Classifier, encoded: Rows | None) ->
         own = [docs[index] for index in block]
         # An encoder's vectors say more than the words do.
         dense = [mean_vectors(own)] if encoded is None else [encoded[block]] * 2
-        similarities = kernel([each for each in (tfidf(own), *dense) if each is not None])
-        is_trusted = np.ones(len(block), bool)
-        for _ in range(2):
-            scores = _probabilities(similarities, targets[block], is_trusted, classifier.is_exclusive)
-            suspicions, is_other = _judge(scores, targets[block], classifier.is_exclusive)
-            # A wrong label would vouch for others like it, and cast doubt on its neighbours.
-            is_trusted = ~is_other | (suspicions < 0.98)
+        features = [each for each in (tfidf(own), *dense) if each is not None]
+        scores = (_softmax if classifier.is_exclusive else _sigmoids)(features, targets[block])
+        suspicions, is_other = _judge(scores, targets[block], classifier.is_exclusive)
         for row in np.flatnonzero(is_other).tolist():
             yield Doubt(int(block[row]), float(suspicions[row]), _answer(scores[row], names, classifier.is_exclusive))
 
@@ -97,21 +95,33 @@ def _central(cosines: Array, count: int) -> Array:
     return np.array(seeds)
 
 
-def _probabilities(similarities: Array, targets: Array, is_trusted: Array, is_exclusive: bool) -> Array:
+def _sigmoids(features: Sequence[Rows], targets: Array) -> Array:
     is_known = np.isfinite(targets)
     means = np.nansum(targets, axis=0) / np.maximum(1, is_known.sum(axis=0))
-    outputs = left_out(similarities, np.where(is_known, targets, means), is_trusted)
-    if not is_exclusive:
-        slope, shift = fit_platt(outputs[is_known], targets[is_known], Calibration(8, -4), (4, 2))
-        return np.asarray(1 / (1 + np.exp(-slope * outputs - shift)))
+    outputs = left_out(kernel(features), np.where(is_known, targets, means))
+    slope, shift = fit_platt(outputs[is_known], targets[is_known], Calibration(8, -4), (4, 2))
+    return np.asarray(1 / (1 + np.exp(-slope * outputs - shift)))
 
-    def softmax(temperature: float) -> Array:
-        exponents = np.exp(temperature * (outputs - outputs.max(axis=1, keepdims=True)))
+
+def _softmax(features: Sequence[Rows], targets: Array) -> Array:
+    """The regression tells close classes apart. Of the far ones it says nothing, so their closeness is added."""
+    outputs = left_out(kernel(features), targets)
+    cosines = np.mean([rows @ rows.T for rows in features], axis=0).clip(0)
+    np.fill_diagonal(cosines, 0)
+    others = targets.sum(axis=0) - targets
+    closeness = np.log(cosines**3 @ targets / others.clip(1) + 1e-6) / 3
+    # Nothing is known against the label of a text that is alone in its class.
+    closeness = np.where((others < 1) & (targets > 0), closeness.max(axis=1, keepdims=True), closeness)
+
+    def softmax(weights: tuple[float, float]) -> Array:
+        logits = weights[0] * outputs + weights[1] * closeness
+        exponents = np.exp(logits - logits.max(axis=1, keepdims=True))
         return np.asarray(exponents / exponents.sum(axis=1, keepdims=True))
 
     # The floor is for the wrong labels, which would otherwise flatten every score.
     floor = 0.05 / targets.shape[1]
-    return max(map(softmax, _TEMPERATURES), key=lambda each: np.log((each * targets).sum(axis=1) + floor).sum())
+    tried = map(softmax, product(_OUTPUT_WEIGHTS, _CLOSENESS_WEIGHTS))
+    return max(tried, key=lambda each: np.log((each * targets).sum(axis=1) + floor).sum())
 
 
 def _judge(scores: Array, targets: Array, is_exclusive: bool) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Kernel ridge regression. Leaving out each text in turn takes one inverse: with G = (K + diag(noise))^-1,
+"""Kernel ridge regression. Leaving out each text in turn takes one inverse: with G = (K + noise I)^-1,
 
 prediction_i = y_i - (G y)_i / G_ii
 """
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .features import Rows
 
 Array = NDArray[Any]
-_NOISE = 0.5
+_NOISE = 0.7
 # The kernel of two rows is exp(_SHARPNESS * (cosine - 1)).
 _SHARPNESS = 1.0
 
@@ -23,8 +23,8 @@ def kernel(features: Sequence[Rows]) -> Array:
     return np.asarray(sum(each / max(1 - each.mean(), 1e-3) for each in kernels)) / len(features)
 
 
-def left_out(kernel: Array, targets: Array, is_trusted: Array) -> Array:
-    """Each text's (n_classes,), from the trusted texts but itself."""
-    inverse = np.linalg.inv(kernel + np.diag(np.where(is_trusted, _NOISE, 100 * _NOISE).astype(kernel.dtype)))
+def left_out(kernel: Array, targets: Array) -> Array:
+    """Each text's (n_classes,), from all the other texts."""
+    inverse = np.linalg.inv(kernel + _NOISE * np.eye(len(kernel), dtype=kernel.dtype))
     predictions: Array = targets - inverse @ targets / np.diag(inverse)[:, None]
     return predictions
