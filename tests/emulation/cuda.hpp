@@ -3,10 +3,7 @@
 // Between barriers, a fiber runs alone, and every other block takes its threads in reverse. So a kernel that lacks
 // a barrier gives a wrong result, and one whose threads disagree about a barrier is reported.
 
-// The checked longjmp refuses to change stacks. swapcontext would do, but makes a system call each time.
-#undef _FORTIFY_SOURCE
 #include <math.h>
-#include <setjmp.h>
 #include <ucontext.h>
 
 #include <bit>
@@ -19,21 +16,27 @@
 
 struct Index { unsigned x; };
 static Index threadIdx, blockIdx;
+// Only the kernels that `launch_alone` runs read these.
+constexpr Index blockDim = {1}, gridDim = {1};
 
 namespace emulation {
 constexpr unsigned MAX_THREADS = 1024, WARP = 32;
 
-struct Fiber { jmp_buf place; bool is_made, is_done; char stack[1 << 15]; };
+// For the compiler's own setjmp, which is far quicker than the C library's or than swapcontext.
+typedef void* Place[5];
+struct Fiber { Place place; bool is_made, is_done; char stack[1 << 15]; };
 struct Barrier { unsigned arrived, round; };
 
 static Fiber fibers[MAX_THREADS];
 static Barrier block_barrier, warp_barriers[MAX_THREADS / WARP];
 static unsigned exchanged[2][MAX_THREADS], n_threads;
 static bool has_progressed;
-static jmp_buf scheduler;
+static Place scheduler;
 static std::function<void()> kernel;
 
-static void give_way() { if (!_setjmp(fibers[threadIdx.x].place)) _longjmp(scheduler, 1); }
+// It must not be in the function that calls setjmp.
+[[gnu::noinline]] static void jump_to(Place place) { __builtin_longjmp(place, 1); }
+static void give_way() { if (!__builtin_setjmp(fibers[threadIdx.x].place)) jump_to(scheduler); }
 
 static void wait_at(Barrier& barrier, unsigned size) {
     unsigned round = barrier.round;
@@ -51,8 +54,8 @@ static void serve() {
 }
 
 static void resume(Fiber& fiber) {
-    if (_setjmp(scheduler)) return;
-    if (fiber.is_made) _longjmp(fiber.place, 1);
+    if (__builtin_setjmp(scheduler)) return;
+    if (fiber.is_made) jump_to(fiber.place);
     static ucontext_t context;
     getcontext(&context);
     context.uc_stack.ss_sp = fiber.stack, context.uc_stack.ss_size = sizeof fiber.stack;
@@ -75,15 +78,24 @@ static bool run_block(bool is_reversed) {
     return true;
 }
 
-// Like cuLaunchKernel, it takes a pointer to each argument. Returns false if threads are left waiting.
+// Like cuLaunchKernel, it takes a pointer to each argument.
+template <class... Arguments> void call(void (*function)(Arguments...), void** arguments) {
+    [&]<size_t... I>(std::index_sequence<I...>) {
+        function(*static_cast<Arguments*>(arguments[I])...);
+    }(std::index_sequence_for<Arguments...>{});
+}
+
+// For a kernel with a grid-stride loop, whose result is the same for any grid.
+template <class Function> bool launch_alone(Function function, unsigned, unsigned, void** arguments) {
+    call(function, arguments);
+    return true;
+}
+
+// Returns false if threads are left waiting.
 template <class... Arguments>
 bool launch(void (*function)(Arguments...), unsigned n_blocks, unsigned size, void** arguments) {
     static unsigned blocks_run;
-    kernel = [=] {
-        [&]<size_t... I>(std::index_sequence<I...>) {
-            function(*static_cast<Arguments*>(arguments[I])...);
-        }(std::index_sequence_for<Arguments...>{});
-    };
+    kernel = [=] { call(function, arguments); };
     n_threads = size;
     for (blockIdx.x = 0; blockIdx.x < n_blocks; blockIdx.x++) {
         if (run_block(blocks_run++ % 2)) continue;
@@ -107,6 +119,8 @@ template <class Value> Value __shfl_xor_sync(unsigned, Value value, int step) {
     return std::bit_cast<Value>(values[threadIdx.x ^ step]);
 }
 
+template <class A, class B> auto min(A a, B b) { return a < b ? a : b; }
+template <class A, class B> auto max(A a, B b) { return a > b ? a : b; }
 static void atomicAdd(unsigned long long* sum, unsigned long long value) { *sum += value; }
 static unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 static unsigned short half_bits(float value) { return std::bit_cast<unsigned short>(_Float16(value)); }

@@ -1,16 +1,21 @@
-"""The part of CuPy that we use, and Thinc's ops to go with it."""
+"""A stand-in for CuPy, and giving it to Thinc and spaCy, so that Thinc's own `CupyOps` runs on it."""
 
 import ctypes
 import sys
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-from thinc.api import NumpyOps, set_current_ops
+import spacy.util
+import thinc.types
+import thinc.util
+from srsly.msgpack import _msgpack_numpy
+from thinc.backends import _custom_kernels, cupy_ops
 
-from nlp_pretrain.engines import device
+from nlp_pretrain.events import StepFinished
 
-from .kernels import DeviceArray, RawModule
+from . import arrays
+from .arrays import FUNCTIONS, LINALG, ndarray, on_device, wait
+from .kernels import RawKernel, RawModule
 
 FP32, FP16, BF16 = 0, 2, 14
 
@@ -40,50 +45,102 @@ def _gemm(
     _by_column(c, FP32, m, n, ldc).view("f")[...] = product
 
 
-def _on_device(make, *arguments, **options):
-    return np.asarray(make(*arguments, **options)).view(DeviceArray)
+class _Random:
+    """As on a GPU, the draws are not those of NumPy's global generator."""
 
-
-def _empty(shape, dtype):
-    """Full of what would show if it were read."""
-    array = _on_device(np.empty, shape, dtype)
-    array.view(np.uint8).fill(0xFF)
-    return array
-
-
-class _Ops(NumpyOps):
     def __init__(self):
-        super().__init__("gpu", use_blis=False)
+        self.seed(0)
 
-    def alloc1f(self, size, **options):
-        return _on_device(super().alloc1f, size, **options)
+    def seed(self, seed=None):
+        assert 0 <= seed < 2**64
+        self._generator = np.random.default_rng(seed)
 
-    def to_numpy(self, data, **options):
-        return super().to_numpy(np.array(data), **options)
+    def uniform(self, low=0.0, high=1.0, size=None, dtype=float):
+        return on_device(self._generator.uniform(low, high, size)).astype(dtype)
+
+    def normal(self, loc=0.0, scale=1.0, size=None, dtype=float):
+        return on_device(self._generator.normal(loc, scale, size)).astype(dtype)
+
+
+def _stream(non_blocking=False):
+    return SimpleNamespace(ptr=0, synchronize=wait)
+
+
+def _adam(gradient, rate, one_minus_beta1, one_minus_beta2, eps, weights, mom1, mom2):
+    """Thinc's `ElementwiseKernel`, whose arrays must have one type."""
+    assert len({each.dtype for each in (gradient, weights, mom1, mom2)}) == 1
+    mom1 += float(one_minus_beta1) * (gradient - mom1)
+    mom2 += float(one_minus_beta2) * (gradient * gradient - mom2)
+    weights -= float(rate) * mom1 / (FUNCTIONS["sqrt"](mom2) + float(eps))
+
+
+def _within_range(values, lower, upper):
+    """Thinc's `ReductionKernel`."""
+    return ((values >= lower) & (values < upper)).all()
 
 
 def emulate(monkeypatch, capability="90"):
     """From here on, GPU 0 is emulated. Returns the stand-in for CuPy."""
-    gpu = SimpleNamespace(compute_capability=capability, cublas_handle=1, mem_info=(2**33, 2**33))
+    gpu = SimpleNamespace(compute_capability=capability, cublas_handle=1, mem_info=(2**33, 2**33), use=int)
     cupy = SimpleNamespace(
-        **{
-            name: partial(_on_device, getattr(np, name))
-            for name in ("zeros", "arange", "where", "isfinite", "multiply", "concatenate")
-        },
-        asarray=partial(_on_device, np.array),
-        empty=_empty,
+        **FUNCTIONS,
+        ndarray=ndarray,
+        float64=np.float64,
+        linalg=SimpleNamespace(**LINALG),
+        random=_Random(),
+        cublas=SimpleNamespace(nrm2=lambda x: LINALG["norm"](x)),
+        RawKernel=RawKernel,
         RawModule=RawModule,
+        get_array_module=lambda *args: cupy if any(type(each) is ndarray for each in args) else np,
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int),
         cuda=SimpleNamespace(
             Device=lambda: gpu,
-            Event=lambda disable_timing: SimpleNamespace(record=int, synchronize=int),
+            Event=lambda disable_timing: SimpleNamespace(record=int, synchronize=wait),
             alloc_pinned_memory=bytearray,
             get_allocator=lambda: None,
+            get_current_stream=_stream,
             cublas=SimpleNamespace(gemmEx=_gemm),
+            device=SimpleNamespace(Device=lambda device: gpu),
             runtime=SimpleNamespace(getDeviceCount=lambda: 1),
         ),
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setitem(sys.modules, "cupy.cublas", cupy.cuda.cublas)
-    monkeypatch.setattr(device, "require_gpu", lambda gpu_id: set_current_ops(_Ops()))
+    monkeypatch.setitem(sys.modules, "cupy.cublas", cupy.cublas)
+    for owner, values in _as_imported_with(cupy):
+        for name, value in values.items():
+            # Only srsly leaves a name unset without CuPy.
+            monkeypatch.setattr(owner, name, value, raising=owner is not _msgpack_numpy)
+    arrays.waits.clear()
     return cupy
+
+
+def _as_imported_with(cupy):
+    """What the libraries would have set up when they were imported, had they found CuPy and a GPU."""
+    kernels = RawModule(code=_custom_kernels.KERNELS_SRC, name_expressions=_custom_kernels.KERNELS_LIST)
+    lazy_kernels = [each for each in vars(_custom_kernels).values() if isinstance(each, _custom_kernels.LazyKernel)]
+    return [
+        (thinc.util, {"cupy": cupy, "has_cupy": True, "has_cupy_gpu": True, "has_gpu": True}),
+        (thinc.types, {"get_array_module": cupy.get_array_module}),
+        (cupy_ops, {"cupy": cupy, "cublas": cupy.cublas, "adam_kernel": _adam}),
+        (cupy_ops.CupyOps, {"xp": cupy, "_xp2": SimpleNamespace(scatter_add=arrays.scatter_add)}),
+        (
+            _custom_kernels,
+            {"cupy": cupy, "has_cupy_gpu": True, "KERNELS": kernels, "_values_within_range": _within_range},
+        ),
+        *((each, {"_kernel": None}) for each in lazy_kernels),
+        (spacy.util, {"cupy": cupy, "CudaStream": _stream}),
+        (_msgpack_numpy, {"cupy": cupy, "has_cupy": True}),
+    ]
+
+
+def waits_in_steps(project, overrides):
+    """For each step of a run on the emulated GPU, the host's waits. The first step's include those of starting."""
+    steps = []
+
+    def observe(event):
+        if isinstance(event, StepFinished):
+            steps.append(arrays.waits.copy())
+            arrays.waits.clear()
+
+    project.run(overrides, observe=observe, gpu_id=0)
+    return steps

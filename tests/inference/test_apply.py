@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 import spacy
 import srsly
+from spacy.tokens import DocBin
 
 import nlp_pretrain
 from nlp_pretrain import ConfigError, InputError, PretrainError
@@ -189,3 +190,16 @@ def test_the_command_says_what_is_fused(trained, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Fused, in fp32: tok2vec, tagger" in done.stdout and "Through spaCy: span_ruler" in done.stdout
     assert "1 texts of 5 words" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_gpu_gives_the_cpus_answers(apply, gpu):
+    texts = [{"text": text} for text in (GOOD, "", BAD)]
+    expected, fused = apply(texts), apply.result["fused"]
+    for actual, record in zip(apply(texts, output="gpu.jsonl", gpu_id=0), expected, strict=True):
+        assert (actual["tokens"], actual["cats"]) == (record["tokens"], pytest.approx(record["cats"], abs=1e-3))
+        assert actual["spans"] == [pytest.approx(span, abs=1e-3) for span in record["spans"]]
+    assert apply.result["fused"] == fused
+    # Its Docs have their tensors on the GPU.
+    stored = DocBin().from_disk(apply(texts, output="gpu.spacy", gpu_id=0))
+    assert [doc.text for doc in stored.get_docs(spacy.blank("en").vocab)] == [GOOD, "", BAD]

@@ -8,7 +8,7 @@ import spacy
 from spacy.lang.en import English
 from spacy.pipeline import Tagger
 from spacy.tokens import DocBin
-from thinc.api import Adam
+from thinc.api import Adam, CupyOps, use_ops
 
 import nlp_pretrain
 from nlp_pretrain import ConfigError
@@ -62,6 +62,17 @@ def test_it_follows_its_weights_as_they_are_trained(tmp_path):
         nlp.update(toy.examples(nlp, toy.sentences(4, vocab=nlp.vocab)), sgd=Adam(0.1))
     assert abs(nlp(TEXTS[0]).tensor - before.tensor).max() > 0.1
     assert_same([nlp(TEXTS[0])], [English.__call__(nlp, TEXTS[0])])
+
+
+@pytest.mark.slow
+def test_after_require_gpu_it_runs_there(trained, expected, gpu):
+    with use_ops("numpy"):
+        spacy.require_gpu()
+        nlp = nlp_pretrain.load(trained, precision="fp32")
+        docs = list(nlp.pipe(TEXTS[-5:]))
+    assert isinstance(nlp.get_pipe("tok2vec").model.ops, CupyOps) and isinstance(docs[0].tensor, gpu.ndarray)
+    assert_same(docs, expected[-5:])
+    assert docs[0].ents[0]._.score
 
 
 def test_bad_arguments_are_named(trained):

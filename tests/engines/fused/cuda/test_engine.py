@@ -11,7 +11,7 @@ from nlp_pretrain.engines.fused.cuda import device as cuda_device
 from nlp_pretrain.engines.fused.cuda.device import CudaDevice, Readback
 from nlp_pretrain.engines.fused.cuda.ops import CudaOps
 
-from ....emulation.cupy import emulate
+from ....emulation.cupy import emulate, waits_in_steps
 from ....support import (
     interrupt,
     metrics,
@@ -70,7 +70,7 @@ def test_the_generic_engine_runs_on_a_gpu_with_none_of_our_kernels(project, gpu,
     assert "has no effect" in project.warnings and losses(project.out)[-1] < losses(project.out)[1]
 
 
-def test_the_host_reads_nothing_until_it_has_queued_more_work(project, gpu, monkeypatch):
+def test_the_host_reads_nothing_until_it_has_queued_more_work(project, emulated, monkeypatch):
     calls = []
 
     def noted(method):
@@ -78,7 +78,7 @@ def test_the_host_reads_nothing_until_it_has_queued_more_work(project, gpu, monk
 
     for owner, name in [(Readback, "send"), (Readback, "read"), (CudaOps, "add_gradients")]:
         monkeypatch.setattr(owner, name, noted(getattr(owner, name)))
-    project.run({"run.max_steps": 3}, gpu_id=0)
+    assert waits_in_steps(project, {"run.max_steps": 3})[1:] == [["synchronize", "synchronize"]] * 2
     # The loss is sent, and read after the backward pass with the last step's norm. Then this step's norm is sent.
     assert " ".join(["send add_gradients read read send"] * 2) in " ".join(calls)
 
