@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from thinc.api import Model, NumpyOps
+from thinc.api import Model, NumpyOps, to_numpy
+from thinc.backends import ParamServer
 
 from ..jit.arrays import MAX_LANES, Floats, aligned_zeros, round_up
 from .fused.cuda.device import CudaDevice
@@ -44,11 +45,34 @@ class Tensor:
         return flat[self.span].reshape(self.shape)
 
 
+class _HostCopies(ParamServer):
+    """Holds the parameters of a layer on the host. One that has changed on the GPU is copied when it is next read."""
+
+    def __init__(self, node: Model) -> None:
+        super().__init__(
+            {(node.id, key): node.get_param(key) for key in filter(node.has_param, node.param_names)},
+            {(node.id, key): node.get_grad(key) for key in node.grad_names},
+        )
+        # By their key: the views on the GPU that are newer than their copies.
+        self.changed: dict[str, Floats] = {}
+        # Thinc has no public way to give a layer another server.
+        node._params = self
+
+    def get_param(self, model_id: int, name: str) -> Any:
+        if (view := self.changed.get(name)) is not None:
+            self.set_param(model_id, name, to_numpy(view))
+        return super().get_param(model_id, name)
+
+    def set_param(self, model_id: int, name: str, value: Any) -> None:
+        super().set_param(model_id, name, value)
+        self.changed.pop(name, None)
+
+
 class Parameters:
     """Every parameter in one flat array, and its gradient in another. The Thinc layers hold views.
 
-    On a GPU, a layer that Thinc keeps on the host, such as a bag of words, holds a copy. Whatever changes `values`
-    must then call `update_host_layers`.
+    On a GPU, a layer that spaCy keeps on the host, such as a bag of words or a parser's upper layer, holds a copy.
+    Whatever changes `values` must then call `update_host_layers`.
     """
 
     def __init__(
@@ -77,7 +101,9 @@ class Parameters:
         self.gradients = self.zeros()
         # Whether each tensor has had a gradient. As in Thinc, one that has not is left alone, even by weight decay.
         self.reached = np.zeros(len(self.tensors), bool)
-        self._on_host = [each for each in self.tensors if each.node.ops.device_type != self.ops.device_type]
+        on_host = [each for each in self.tensors if each.node.ops.device_type != self.ops.device_type and not is_copy]
+        copies = {node: _HostCopies(node) for node in {tensor.node for tensor in on_host}}
+        self._on_host = [(tensor, copies[tensor.node]) for tensor in on_host]
         self.copy_from_layers()
 
     def layer_sizes(self) -> dict[str, int]:
@@ -103,8 +129,9 @@ class Parameters:
         self.update_host_layers()
 
     def update_host_layers(self) -> None:
-        for tensor in self._on_host:
-            tensor.node.set_param(tensor.key, self.ops.to_numpy(tensor.view(self.values)))
+        """Nothing is copied until a layer reads its parameters, so one that our kernels stand in for costs no wait."""
+        for tensor, copies in self._on_host:
+            copies.changed[tensor.key] = tensor.view(self.values)
 
     def host_twin(self) -> "Parameters":
         """A store of zeros on the host, with the same layout. No layer reads it."""

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import spacy
 
 from nlp_pretrain import PretrainError
 from nlp_pretrain.engines.device import use_device
@@ -13,7 +14,9 @@ from nlp_pretrain.engines.fused.cuda.device import CudaDevice
 from nlp_pretrain.engines.fused.cuda.ops import CudaOps
 from nlp_pretrain.optim.cuda_adam import CudaAdam
 
-from ...support import interrupt, snapshot
+from ...emulation.arrays import waits
+from ...emulation.cupy import waits_in_steps
+from ...support import EMBED, interrupt, json_lines, snapshot
 from . import toy
 from .trial import BAG, ensemble
 
@@ -141,6 +144,57 @@ def test_a_run_on_a_gpu_learns_and_resumes_exactly(tmp_path, gpu, monkeypatch):
     interrupt(project, 5, settings, gpu_id=0)
     project.run(settings, gpu_id=0)
     assert snapshot(project.pipeline) == snapshot(tmp_path / "whole" / "pipeline")
+
+
+@pytest.mark.parametrize(("engine", "table"), [("fused", "default"), ("generic", "floret")])
+def test_every_stage_runs_with_every_kind_of_component(tmp_path, gpu, vectors, engine, table):
+    """The pipeline that it leaves has, through stock spaCy on a CPU, the scores that were measured on the GPU."""
+    config = pipeline(
+        **{name: (name, {}, {}) for name in ("tagger", "ner", "spancat")},
+        parser=("parser", {}, {"min_action_freq": 1}),
+        textcat=("textcat", ensemble(is_exclusive=True, ngram_size=2), {}),
+    )
+    project, dev = toy.PipelineProject(tmp_path, config, toy.sentences(10)), toy.sentences(8, seed=3)
+    project.corpus.write_text(json_lines(toy.paragraphs(6)))
+    settings = {"paths.vectors": vectors[table], f"{EMBED}.include_static_vectors": True, "run.engine": engine}
+    settings |= {"paths.dev": project.write_labels("dev.spacy", dev), "run.student.batch_words": 40}
+    settings |= {"run.max_words": 200, "run.student.pretrain_words": 100}
+    interrupt(project, 2, settings, gpu_id=0)
+    warnings = project.warnings
+    summary = project.run(settings, gpu_id=0)
+    assert "which is slower" not in warnings + project.warnings
+    assert summary["engine"] == engine and {"pretraining", "first_fit", "annotation"} <= summary["stages"].keys()
+    nlp = spacy.load(project.pipeline)
+    scores = nlp.evaluate(toy.examples(nlp, toy.sentences(8, seed=3, vocab=nlp.vocab)))
+    for metric in ("tag_acc", "dep_las", "ents_f", "spans_sc_f", "cats_macro_f"):
+        assert scores[metric] == pytest.approx(summary["scores"][metric]), metric
+    assert scores["tag_acc"] > 0.5 and scores["dep_las"] > 0.3
+
+
+def test_a_step_makes_no_blocking_copy(tmp_path, emulated):
+    """spaCy keeps the upper layer of a parser and of a recognizer on the host, but no step reads it there."""
+    project = toy.PipelineProject(tmp_path, toy.config(["tagger", "parser", "ner", "spancat"]), toy.sentences(20))
+    settings = {"paths.raw_text": None, "paths.dev": project.labels, "run.engine": "fused"}
+    steps = waits_in_steps(project, settings | {"run.max_steps": 3, "run.student.batch_words": 20})
+    # For the loss, and for the last step's norm.
+    assert steps[1:] == [["synchronize", "synchronize"]] * 2
+
+
+def test_a_layer_on_the_host_reads_the_present_weights_and_copies_them_once(trial, emulated):
+    each = trial(toy.config(["ner"]), gpu_id=0)
+    upper = each.student.nlp.get_pipe("ner").model.get_ref("upper")
+    for value in (1, 2):
+        waits.clear()
+        each.parameters.values.fill(value)
+        each.parameters.update_host_layers()
+        assert not waits
+        assert all(type(weights) is np.ndarray and (weights == value).all() for weights in map(upper.get_param, "WW"))
+        assert waits == ["copy"]
+    # Weights that are loaded into the layer are newer than the store's.
+    each.parameters.update_host_layers()
+    upper.set_param("b", np.full_like(upper.get_param("W")[:, 0], 3))
+    each.parameters.copy_from_layers()
+    assert (each.parameters.find(upper, "b").view(each.values()) == 3).all()
 
 
 def test_an_adapted_tok2vec_learns_the_cloze_loss_on_the_gpu(trained, tmp_path, gpu, monkeypatch):

@@ -65,3 +65,4 @@ def restoring(parameters: Parameters) -> Iterator[None]:
             yield
     finally:
         parameters.values[...] = values
+        parameters.update_host_layers()
