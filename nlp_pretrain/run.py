@@ -3,6 +3,8 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 
 from .checkpoint.folder import TRAIN_CONFIG
 from .checkpoint.identity import differences
@@ -22,16 +24,12 @@ from .distributed.launcher import spawn_ranks
 from .errors import PretrainError
 from .events import Emit, Event, RunAborted, RunFinished, RunWarning
 from .reporting.dispatch import Reporters
-from .tasks import pipeline, tok2vec, transformer
 from .tasks.vectors import with_vectors
 from .training.budget import CacheFillTimer, short_run_warning
 from .training.build import build_trainer
 from .training.final_evaluation import score_test_corpus
 from .training.task import Runtime
 from .utils import clock
-
-# Each has an `open_task`.
-_TASKS = {"tok2vec": tok2vec, "pipeline": pipeline, "transformer": transformer}
 
 
 @clock.excluding_suspensions()
@@ -68,7 +66,7 @@ def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statis
     unlimited = settings.with_run(max_minutes=None)
     with memory_errors(settings):
         try:
-            task = transformer if settings.run.task == "transformer" else tok2vec
+            task = _task_module("transformer" if settings.run.task == "transformer" else "tok2vec")
             with with_vectors(unlimited, runtime, PreviousRun(), None) as prepared:
                 return task.prepare(prepared.settings, runtime, n_samples), settings
         except NoTok2Vec:
@@ -76,6 +74,11 @@ def prepare(options: RunOptions, n_samples: int, observer: Emit) -> tuple[Statis
             if settings.run.task != "pipeline":
                 raise
         return tokenise_and_describe(unlimited, n_samples, emit), settings
+
+
+def _task_module(name: str) -> ModuleType:
+    """It has an `open_task`. A run need not wait for the others' imports."""
+    return import_module(f".tasks.{name}", __package__)
 
 
 def _train(options: RunOptions, settings: Settings, comm: Communicator, reporters: Reporters) -> Summary:
@@ -89,7 +92,7 @@ def _train(options: RunOptions, settings: Settings, comm: Communicator, reporter
         options.output_dir, start_options, settings, comm, emit, skip_last=options.skip_last
     )
     check_same_settings(comm, settings)
-    open_task = _TASKS[settings.run.task].open_task
+    open_task = _task_module(settings.run.task).open_task
     with memory_errors(settings), checkpoints, ExitStack() as resources:
         previous = checkpoints.previous_run()
         prepared = resources.enter_context(with_vectors(settings, runtime, previous, options.output_dir))

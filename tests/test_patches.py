@@ -7,6 +7,7 @@ the library has changed, and the change can probably go. The engines' own are te
 import csv
 import inspect
 import json
+import os
 import re
 import subprocess
 import sys
@@ -122,7 +123,7 @@ def test_the_tokenizers_cache_size_has_no_setting_but_is_an_attribute():
     assert not inspect.signature(registry.tokenizers.get("spacy.Tokenizer.v1")).parameters
     nlp = spacy.blank("xx")
     assert nlp.tokenizer.max_cache_size == 10_000
-    tokenise_chunk(nlp, 0, [])
+    tokenise_chunk(nlp, 0, os.getpid(), [])
 
     # A word that is in the cache is not matched against the rules again.
     matched = []

@@ -15,12 +15,11 @@ from ..checkpoint.folder import CONFIG, PIPELINE, TRAIN_CONFIG, RunFolder
 from ..config.handoff import VECTORS
 from ..config.load import Settings, complete_config, load_settings
 from ..config.schema import RunSettings, validate
-from ..config.trained import is_trained_pipeline, load_trained_pipeline
+from ..config.trained import is_chat_model, is_trained_pipeline, load_trained_pipeline
 from ..config.tree import lookup
 from ..errors import InputError
 from ..tasks.pipeline.standalone import stored_annotations, stored_teacher
 from ..teachers import Teacher
-from ..teachers.models.chat import is_chat_model
 
 
 @dataclass(frozen=True, kw_only=True)

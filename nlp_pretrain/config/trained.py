@@ -1,4 +1,4 @@
-"""Trained spaCy pipelines that a config or an option names."""
+"""Trained spaCy pipelines, and other models, that a config or an option names."""
 
 import os
 import re
@@ -14,7 +14,12 @@ from ..utils.files import digest, file_digest
 
 # A model's `name`, `revision`, `digest` and `license`, for `meta.json`.
 Origin = dict[str, str | None]
+CHAT_PREFIX = "openai:"
 _PACKAGE_NAME = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_[a-z]+_(sm|md|lg|trf)")
+
+
+def is_chat_model(name: str) -> bool:
+    return name.startswith(CHAT_PREFIX)
 
 
 def is_trained_pipeline(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -150,7 +151,7 @@ class FileCorpus:
         dropped: dict[str, int] = {}
         is_truncated = self._limit != reader.limit
         results = map_in_workers(
-            partial(tokenise_chunk, nlp, reader.min_length),
+            partial(tokenise_chunk, nlp, reader.min_length, os.getpid()),
             chunks(self._records(dropped), CHUNK_CHARACTERS),
             workers=self._context.workers,
             portable_task=partial(PortableTokenizer.of, nlp, reader.min_length),

@@ -1,12 +1,14 @@
 """The vocabulary of a run's corpora. A word is a distinct pair of a token's text and its norm."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from spacy.attrs import LANG
 from spacy.strings import get_string_id
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
@@ -68,15 +70,25 @@ class Lexicon:
         """All word ids, in blocks."""
         return (np.arange(start, min(start + _BLOCK, len(self))) for start in range(0, len(self), _BLOCK))
 
-    def table(self, kind: str, key: Any, dtype: DTypeLike, rows_of: Callable[[Doc], ArrayLike]) -> NDArray[Any]:
-        """A cached, memory-mapped (n_words, width) table. `key` must cover what else `rows_of` depends on."""
+    def table(
+        self,
+        kind: str,
+        key: Any,
+        dtype: DTypeLike,
+        rows_of: Callable[[Doc], ArrayLike],
+        attributes: Collection[int] | None = None,
+    ) -> NDArray[Any]:
+        """A cached, memory-mapped (n_words, width) table. `key` must cover what else `rows_of` depends on.
+
+        It is built sooner if `attributes` names the only ones that `rows_of` reads.
+        """
         emit = self._cache.emit if len(self) >= _MANY_WORDS else ignore
         title = f"Looking up the {kind} of {len(self):,} distinct words"
 
         def build(folder: Path) -> dict[str, Any]:
             with (folder / "rows").open("wb") as file:
                 for words in self.blocks():
-                    with self.vocab.memory_zone():
+                    with self._transient_words(attributes):
                         rows = rows_of(self.doc(words))
                     file.write(np.asarray(rows, dtype).tobytes())
                     emit(StageProgress(title=title, done=int(words[-1] + 1) / len(self), run_seconds_left=None))
@@ -84,3 +96,20 @@ class Lexicon:
             return {}
 
         return self._cache.get(kind, [self._key, key], build).array("rows", dtype).reshape(len(self), -1)
+
+    @contextmanager
+    def _transient_words(self, attributes: Collection[int] | None) -> Iterator[None]:
+        vocab: Any = self.vocab
+        getters = vocab.lex_attr_getters
+        try:
+            if attributes is not None:
+                keep_attributes(vocab, attributes)
+            with vocab.memory_zone():
+                yield
+        finally:
+            vocab.lex_attr_getters = getters
+
+
+def keep_attributes(vocab: Any, attributes: Collection[int]) -> None:
+    """Words that are added from now on get no other lexical attributes. The vocab itself reads the language's."""
+    vocab.lex_attr_getters = {key: each for key, each in vocab.lex_attr_getters.items() if key in (*attributes, LANG)}

@@ -4,6 +4,7 @@ internals    every import of Numba and llvmlite
 compiling    the `kernel` and `inlined` decorators
 pipelines    which of LLVM's passes run on them
 cache        compiled kernels on disk
+parallel     compiling several at once
 target       the features of the processor that is compiled for
 intrinsics   defining kernel functions by emitting LLVM IR
 simd         SIMD vectors as values

@@ -6,6 +6,7 @@ Numba hands a cached object file to LLVM as it is, and a damaged one aborts the 
 import hashlib
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,21 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
         return pickle.loads(content) if _is_intact(content) else None
 
 
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    def is_empty(self) -> bool:
+        with suppress(OSError):
+            return not self._cache_file._load_index()
+        return False
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports and registers all that it can compile, of which a compiled kernel needs nothing."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def checked_cache(function: Callable[..., Any]) -> Any:
     """For a dispatcher's `_cache`. Raises `RuntimeError` if there is no folder that can be written."""
-    cache = FunctionCache(function)
+    cache = _KernelCache(function)
     stamp = cache._impl.locator.get_source_stamp()
     cache._cache_file = _CheckedFiles(cache.cache_path, cache._impl.filename_base, stamp)
     return cache

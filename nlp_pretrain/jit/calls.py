@@ -17,6 +17,7 @@ from .compiling import inlined, kernel, source_checksum
 from .internals import cgutils, ir, njit, types
 from .intrinsics import Builder, Value, emits_ir
 from .memory import array_at
+from .parallel import call_or_defer
 
 # A call's record holds the address of an entry function, and then the arguments.
 _RECORD_BYTES = 4096
@@ -108,7 +109,7 @@ def recorded(function: Callable[..., None]) -> Callable[..., Call]:
 
     def record(*arguments: object) -> Call:
         call = Call(np.zeros(_RECORD_BYTES // 8, np.int64), arguments)
-        fill_record(call.record, arguments)
+        call_or_defer(fill_record, call.record, arguments)
         return call
 
     return record

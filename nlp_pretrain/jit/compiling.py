@@ -4,7 +4,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, wraps
+from functools import cache, update_wrapper
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
@@ -39,30 +39,38 @@ def inlined(function: Callable[..., Any]) -> Any:
     return register_jitable(forceinline=True, pipeline_class=InlinedPipeline, **_OPTIONS)(function)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls."""
-    # Numba's cache only notices changes to the kernel's own file, but it is also keyed by this name.
-    function.__qualname__ += f"_{source_checksum(function):x}"
-    uncached = njit(pipeline_class=KernelPipeline, **_OPTIONS)(function)
-    compiled = njit(pipeline_class=KernelPipeline, **_OPTIONS)(function)
-    with suppress(RuntimeError):
-        compiled._cache = checked_cache(function)
+class Kernel:
+    """A function that Python calls. It is compiled on its first call."""
 
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        nonlocal compiled
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # Numba's cache only notices changes to the kernel's own file, but it is also keyed by this name.
+        function.__qualname__ += f"_{source_checksum(function):x}"
+        update_wrapper(self, function)
+        self._function = function
+        self._dispatcher = njit(pipeline_class=KernelPipeline, **_OPTIONS)(function)
+        self._cache = None
+        with suppress(RuntimeError):
+            self._cache = self._dispatcher._cache = checked_cache(function)
+
+    def __call__(self, *arguments: Any) -> Any:
         try:
-            return compiled(*arguments)
+            return self._dispatcher(*arguments)
         except Exception as error:
             modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
             if not any(name.startswith("numba.") for name in modules):
                 # For example from a signal handler. The kernel has run, and must not run again.
                 raise
             # The cache can't be read, or its disk is full.
-            compiled = uncached
-            return compiled(*arguments)
+            self._dispatcher, self._cache = njit(pipeline_class=KernelPipeline, **_OPTIONS)(self._function), None
+            return self._dispatcher(*arguments)
 
-    return call
+    def awaits_cache(self) -> bool:
+        """Whether it has never been compiled, and there is a cache to keep the result in."""
+        return self._cache is not None and not self._dispatcher.overloads and self._cache.is_empty()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    return Kernel(function)
 
 
 @contextmanager
@@ -89,11 +97,11 @@ def _compilation_message() -> Event:
         checked_cache(kernel)
     except RuntimeError:
         return RunWarning(
-            "Compiling for this processor, which takes about half a minute. Every run will have to, since neither "
+            "Compiling for this processor, which takes up to half a minute. Every run will have to, since neither "
             "the package's folder nor the cache folder in your home can be written.\n"
             "To keep the result, set the environment variable NUMBA_CACHE_DIR to a folder that can be."
         )
-    return Notice("Compiling for this processor. It takes about half a minute, and is done only once.")
+    return Notice("Compiling for this processor. It takes up to half a minute, and is done only once.")
 
 
 def check_once(check: Callable[..., None], *arguments: object) -> None:

@@ -11,6 +11,7 @@ from numba.core import cgutils, config, event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
@@ -25,6 +26,7 @@ __all__ = [
     "config",
     "cpu_target",
     "event",
+    "global_compiler_lock",
     "intrinsic",
     "ir",
     "lower_builtin",

@@ -1,5 +1,6 @@
 """Numba compiler pipelines that spend LLVM's time only where it makes a kernel faster."""
 
+import gc
 from typing import Any
 
 from .internals import Compiler, JITCodeLibrary, binding, config
@@ -44,6 +45,16 @@ class _Pipeline(Compiler):  # type: ignore[misc]
 
 class KernelPipeline(_Pipeline):
     library_class = _KernelLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        """Nearly all of the compiler's objects live until it ends, so the collector would scan them for nothing."""
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 class InlinedPipeline(_Pipeline):

@@ -10,13 +10,12 @@ from spacy.util import get_lang_class
 
 from ..annotation import Kind
 from ..config.functions import config_errors
-from ..config.trained import load_trained_pipeline
+from ..config.trained import is_chat_model, load_trained_pipeline
 from ..errors import ConfigError, install_extra
 from ..events import Emit, Notice, RunWarning, ignore
 from ..teachers import encoder
 from ..teachers.models import find_offer
 from ..teachers.models.base import Offer
-from ..teachers.models.chat import is_chat_model
 from .components import FACTORIES, Component, components_of, stock_component
 from .options import InitOptions
 from .transformer import names_model

@@ -21,14 +21,13 @@ from ..checkpoint.manager import PreviousRun
 from ..config.handoff import VECTORS
 from ..config.load import Settings
 from ..config.pipeline import build_nlp, require_vectors
-from ..config.trained import is_trained_pipeline, load_trained_pipeline
+from ..config.trained import is_chat_model, is_trained_pipeline, load_trained_pipeline
 from ..config.tree import function_calls
 from ..data.cache import Cache
 from ..data.corpus import Corpus
 from ..errors import ConfigError, InputError, needs_transformers
 from ..events import StageFinished
 from ..stages import Stage, StageContext, StageOutput, StageRunner
-from ..teachers.models.chat import is_chat_model
 from ..training.task import Runtime
 from ..utils.files import replacing_folder
 from ..utils.processes import available_cpus

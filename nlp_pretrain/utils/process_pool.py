@@ -1,5 +1,6 @@
 """An ordered parallel map over worker processes, for tasks that run spaCy."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -133,6 +134,8 @@ def _ignore_fork_warning() -> Iterator[None]:
 def _initialize_worker(task: Task[Any, Any]) -> None:
     global _task
     _task = task
+    # Its tasks make many small objects with no cycles, which the collector would scan again and again.
+    gc.set_threshold(100_000)
     # The parent handles the terminal's signals. A worker exits when the parent does, even if the parent is killed.
     set_stop_handler(signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

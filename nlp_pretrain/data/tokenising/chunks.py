@@ -1,5 +1,6 @@
 """Grouping records into chunks, and tokenising a chunk in this process or a worker."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,11 +8,13 @@ from functools import cached_property
 from typing import Any, TypeGuard
 
 import spacy
+from spacy.attrs import NORM
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
 
 from ...config.functions import is_stock
 from ...errors import InputError
+from ..lexicon import keep_attributes
 from ..readers.records import BadLine, Record, Text
 from .fingerprint import RULES, describe_tokenizer
 from .tokenise import Tokens, tokenise
@@ -56,8 +59,12 @@ def enlarge_cache(nlp: Language) -> None:
         nlp.tokenizer.max_cache_size = _TOKENIZER_CACHE_SIZE
 
 
-def tokenise_chunk(nlp: Language, min_length: int, chunk: Chunk) -> Tokens:
+def tokenise_chunk(nlp: Language, min_length: int, owner: int | None, chunk: Chunk) -> Tokens:
+    """`owner` is the id of the process that has other uses for `nlp`, if there is one."""
     enlarge_cache(nlp)
+    # Making a new word's other attributes takes a third of the time. Another tokenizer may need them.
+    if os.getpid() != owner and type(nlp.tokenizer) is Tokenizer:
+        keep_attributes(nlp.vocab, [NORM])
     return tokenise(nlp, [record for record in chunk if has_text(record)], min_length)
 
 
@@ -84,7 +91,7 @@ class PortableTokenizer:
         return portable if describe_tokenizer(portable._build()) == describe_tokenizer(nlp) else None
 
     def __call__(self, chunk: Chunk) -> Tokens:
-        return tokenise_chunk(self._nlp, self.min_length, chunk)
+        return tokenise_chunk(self._nlp, self.min_length, None, chunk)
 
     @cached_property
     def _nlp(self) -> Language:

@@ -23,7 +23,8 @@ class Features:
         # ID is a word's row among the vectors.
         key = [spec.attributes, self._seeds_and_sizes, vectors.fingerprint if ID in spec.attributes else None]
         # (words, tables, 4): the rows to sum. The entries for a positional attribute mean nothing.
-        self.table_rows = lexicon.table("features", key, np.uint32, self._rows_of).reshape(len(lexicon), -1, 4)
+        table = lexicon.table("features", key, np.uint32, self._rows_of, spec.attributes)
+        self.table_rows = table.reshape(len(lexicon), -1, 4)
         if IDX in spec.attributes:
             self._lengths = lexicon.table("features", [[LENGTH], None], np.uint64, lambda doc: doc.to_array([LENGTH]))
 

@@ -1,5 +1,6 @@
 """Tokenising in worker processes."""
 
+import os
 import re
 
 import numpy as np
@@ -49,7 +50,7 @@ def test_spawned_workers_give_the_same_tokens_or_are_not_used(monkeypatch, chang
 
     def task(chunk):
         done_here.append(chunk)
-        return chunks.tokenise_chunk(nlp, 1, chunk)
+        return chunks.tokenise_chunk(nlp, 1, os.getpid(), chunk)
 
     for name, value in {"START_METHOD": "spawn", "ITEMS_BEFORE_SPAWNING": 2, "ITEMS_PER_WORKER": 3}.items():
         monkeypatch.setattr(process_pool, name, value)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ....data.batch import Batch
 from ....jit.arrays import Ints
 from ....jit.calls import Call, Phase
+from ....jit.parallel import compiling_together
 from ....jit.thread_pool import ThreadPool
 from ....objectives import Targets, TrainingData
 from ....objectives.mix import joint_targets
@@ -97,14 +98,18 @@ class CpuEngine:
         self._layers = [LAYER_OPS[type(layer)](layer, context) for layer in spec.layers]
         self._heads = {name: HEAD_OPS[type(head)](head, context, targets[name]) for name, head in spec.heads.items()}
 
-        self._unfolded = self._build_program(targets, is_folded=False)
         self._foldings = {name: head.folding for name, head in self._heads.items() if head.folding}
         self._folded = None
-        if self._foldings:
-            folded_targets = {name: folding.targets for name, folding in self._foldings.items()}
-            self._folded = self._build_program(dict(targets) | folded_targets, is_folded=True)
-            unfolded_only = [each for each in self._unfolded.packed if each not in self._folded.packed]
-            self._unfolded_packing = Phase(self._packer.packing_tasks(unfolded_only))
+        with compiling_together():
+            self._unfolded = self._build_program(targets, is_folded=False)
+            if self._foldings:
+                folded_targets = {name: folding.targets for name, folding in self._foldings.items()}
+                self._folded = self._build_program(dict(targets) | folded_targets, is_folded=True)
+                unfolded_only = [each for each in self._unfolded.packed if each not in self._folded.packed]
+                self._unfolded_packing = Phase(self._packer.packing_tasks(unfolded_only))
+            # A first shard, so that all the kernels are known.
+            self._reserve(0, _WARM_UP_TOKENS, _MIN_SHARD_TOKENS)
+            self._phases(self._unfolded, 1)
 
     def warm_up(self, batch: Batch) -> None:
         """Load or compile the kernels now, so that no step's time includes that."""

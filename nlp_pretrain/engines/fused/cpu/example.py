@@ -96,7 +96,9 @@ class _MemoryLexicon(Lexicon):
         texts = [self._texts[word] for word in words]
         return Doc(self.vocab, words=texts, spaces=None if spaces is None else spaces.tolist())
 
-    def table(self, kind: str, key: Any, dtype: DTypeLike, rows_of: Callable[[Doc], Any]) -> NDArray[Any]:
+    def table(
+        self, kind: str, key: Any, dtype: DTypeLike, rows_of: Callable[[Doc], Any], attributes: Any = None
+    ) -> NDArray[Any]:
         return np.asarray(rows_of(self.doc(np.arange(len(self)))), dtype).reshape(len(self), -1)
 
 

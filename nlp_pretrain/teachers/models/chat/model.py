@@ -10,6 +10,7 @@ from spacy.tokens import Doc
 
 from ....config.cache_kinds import ANSWERS_KIND
 from ....config.schema import TeacherSettings
+from ....config.trained import CHAT_PREFIX
 from ....data.text_cache import TextCache
 from ....errors import ConfigError, MissingExtra, PretrainError, install_extra
 from ....events import Notice, RunWarning
@@ -17,7 +18,6 @@ from ....utils.files import digest
 from ..base import Chunks, Model, ModelRequest, outputs_of
 from .prompts import BadAnswer, Prompt
 
-PREFIX = "openai:"
 _DEFAULT_MAX_WORDS = 200_000
 # Fewer answers can't show that most are bad, unless they are all that there are.
 _MIN_JUDGED = 20
@@ -40,7 +40,7 @@ class ChatModel(Model):
         self.outputs = outputs_of(request.factory, self.labels, has_scores=False)
         self._request = request
         self._prompt = Prompt(request.factory, request.labels, request.examples)
-        self._client = ChatClient(request.name.removeprefix(PREFIX), self._prompt.schema)
+        self._client = ChatClient(request.name.removeprefix(CHAT_PREFIX), self._prompt.schema)
         self.fingerprint = digest(request.name, self._prompt.messages(""), self._prompt.schema)
         self.origin = {"name": request.name, "revision": None, "digest": self.fingerprint, "license": None}
         # Two servers may each have a model of this name.

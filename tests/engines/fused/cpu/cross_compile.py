@@ -64,6 +64,7 @@ def arm_kernel(function):
                 cross(*arguments)
         return run(*arguments)
 
+    call.awaits_cache = lambda: False
     return call
 
 

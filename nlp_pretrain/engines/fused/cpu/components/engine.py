@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .....annotation.columns import LabelledBatch
 from .....jit.arrays import Floats, Ints
 from .....jit.calls import Call, Phase
+from .....jit.parallel import compiling_together
 from .....jit.thread_pool import ThreadPool
 from .....objectives import Targets, TrainingData
 from ....parameters import Parameters
@@ -98,13 +99,16 @@ class CpuComponentEngine:
             self._cloze_losses = Losses(self._cloze_targets, data.corpus.lexicon, pool.size)
             self._cloze_op = HEAD_OPS[type(head)](head, context, self._cloze_targets)
             self._packed += self._cloze_op.packed_for(self._cloze_targets)
-        self._packing = Phase(packer.packing_tasks(self._packed))
         self._recordings: list[_Recording] = []
         # By the number of shards.
         self._phases: dict[int, _Phases] = {}
         # For each shard, its tokens' positions in the current batch.
         self._positions: list[Ints] = []
         self._loss = 0.0
+        with compiling_together():
+            self._packing = Phase(packer.packing_tasks(self._packed))
+            # A first shard, so that all the kernels are known.
+            self._reserve(0, n_rows=2 * _MIN_SHARD_TOKENS, n_tokens=_MIN_SHARD_TOKENS)
 
     def forward(self, batch: LabelledBatch) -> None:
         self._pool.run(self._packing, meanwhile=lambda: self._plan(batch))
