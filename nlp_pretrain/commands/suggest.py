@@ -35,12 +35,12 @@ from ..labels.output.predictions import Outputs
 from ..scoring.categories import classifiers_of
 from ..suggestions import categories, pool, tokens
 from ..suggestions.categories import Doubt
-from ..suggestions.features import Rows
 from ..tasks.pipeline import standalone
 from ..tasks.pipeline.inputs import Inputs
 from ..tasks.pipeline.labels import label_paths
 from ..tasks.pipeline.training.fused import expected_engine
 from ..teachers import encoder_features
+from ..teachers.lexical.features import Rows
 from .stored_run import StoredRun, open_run
 
 # The size of the sample that is chosen from, for classifiers alone and otherwise. It grows with the count.

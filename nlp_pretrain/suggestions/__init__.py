@@ -1,8 +1,6 @@
 """Active learning and the search for wrong labels, from a finished pipeline run.
 
 pool        a sample of the raw texts that have no label
-features    vectors for whole texts, which need no labels
-ridge       kernel ridge regression, with each text left out in turn
 categories  for a classifier: the texts to label, and the wrong labels
 tokens      the same for entities and spans, and the texts to label for tags and trees
 """

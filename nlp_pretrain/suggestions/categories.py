@@ -10,8 +10,8 @@ from spacy.tokens import Doc
 
 from ..scoring.calibration import Calibration, fit_platt, logit
 from ..scoring.categories import Classifier
-from .features import Rows, mean_vectors, normalised, tfidf
-from .ridge import kernel, left_out
+from ..teachers.lexical.features import Rows, mean_vectors, normalised, tfidf
+from ..teachers.lexical.ridge import Ridge, similarities
 
 Array = NDArray[Any]
 # For each text that is chosen, so many of the least sure ones are clustered.
@@ -95,17 +95,21 @@ def _central(cosines: Array, count: int) -> Array:
     return np.array(seeds)
 
 
+def _left_out(features: Sequence[Rows], targets: Array) -> Array:
+    return Ridge(np.mean([similarities(rows, rows) for rows in features], axis=0), targets).left_out
+
+
 def _sigmoids(features: Sequence[Rows], targets: Array) -> Array:
     is_known = np.isfinite(targets)
     means = np.nansum(targets, axis=0) / np.maximum(1, is_known.sum(axis=0))
-    outputs = left_out(kernel(features), np.where(is_known, targets, means))
+    outputs = _left_out(features, np.where(is_known, targets, means))
     slope, shift = fit_platt(outputs[is_known], targets[is_known], Calibration(8, -4), (4, 2))
     return np.asarray(1 / (1 + np.exp(-slope * outputs - shift)))
 
 
 def _softmax(features: Sequence[Rows], targets: Array) -> Array:
     """The regression tells close classes apart. Of the far ones it says nothing, so their closeness is added."""
-    outputs = left_out(kernel(features), targets)
+    outputs = _left_out(features, targets)
     cosines = np.mean([rows @ rows.T for rows in features], axis=0).clip(0)
     np.fill_diagonal(cosines, 0)
     others = targets.sum(axis=0) - targets

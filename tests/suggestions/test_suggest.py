@@ -17,7 +17,8 @@ from nlp_pretrain.data.readers.records import Source
 from nlp_pretrain.events import ignore
 from nlp_pretrain.labels.holdout import text_key
 from nlp_pretrain.scoring.categories import Classifier
-from nlp_pretrain.suggestions import categories, pool, ridge, tokens
+from nlp_pretrain.suggestions import categories, pool, tokens
+from nlp_pretrain.teachers.lexical import ridge
 
 from ..tasks.pipeline import toy
 
@@ -99,9 +100,9 @@ def test_wrong_labels_come_first_with_their_place_and_are_read_back_as_they_were
 
 def test_each_text_is_predicted_as_if_it_were_left_out():
     rows, targets = np.random.default_rng(0).normal(size=(2, 12, 3))
-    kernel = ridge.kernel([rows / np.linalg.norm(rows, axis=1, keepdims=True)])
-    expected = kernel[0, 1:] @ np.linalg.solve(kernel[1:, 1:] + 0.7 * np.eye(11), targets[1:])
-    np.testing.assert_allclose(ridge.left_out(kernel, targets)[0], expected)
+    kernel = ridge.similarities(*[rows / np.linalg.norm(rows, axis=1, keepdims=True)] * 2)
+    expected = kernel[0, 1:] @ np.linalg.solve(kernel[1:, 1:] + 0.45 * np.eye(11), targets[1:])
+    np.testing.assert_allclose(ridge.Ridge(kernel, targets).left_out[0], expected)
 
 
 @pytest.mark.parametrize("is_exclusive", [True, False])

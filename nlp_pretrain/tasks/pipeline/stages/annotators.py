@@ -17,6 +17,7 @@ from ....config.schema import RunSettings
 from ....data.corpus import Span
 from ....inference.annotator import PipelineAnnotator, bounded_vocab
 from ....stages.chunks import Chunk
+from ....teachers.lexical.classifier import LexicalClassifier
 from ....utils import clock
 from ....utils.files import digest
 from ..identity import code_digest
@@ -27,6 +28,8 @@ from ..student import build_student
 
 # At each sentence boundary, so that the student learns from lone sentences and from paragraphs.
 _SPLIT_PROBABILITY = 0.5
+_LEXICAL_SHARE = 0.8
+_SAMPLE_WORDS = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +128,7 @@ def _annotators(inputs: Inputs, results: Results) -> Iterator[Annotator]:
     if inputs.teacher:
         yield teacher_annotator(inputs, results.baseline, results.teacher.untaught if results.teacher else ())
     if results.first_fit:
-        yield _fit_annotator(inputs, results.first_fit)
+        yield _self_annotator(inputs, results.first_fit)
     if names := [*inputs.roles.rehearsed, *(original.recognizers if original.kept_types else [])]:
         yield Annotator(
             annotate=original.running(names).annotate,
@@ -163,6 +166,31 @@ def _add_entities(doc: Doc, other: Doc) -> None:
     """Those of `other` that overlap none of the Doc's own."""
     spans = (DocSpan(doc, span.start, span.end, span.label_) for span in other.ents)
     doc.set_ents([span for span in spans if not any(token.ent_type for token in span)], default="unmodified")
+
+
+def _self_annotator(inputs: Inputs, fit: Fit) -> Annotator:
+    """A new `textcat`'s probabilities are mostly those of a classifier of words, which needs far fewer labels."""
+    fitted = _fit_annotator(inputs, fit)
+    kinds = [
+        kind.narrowed_to(fitted.nlp.get_pipe(name))
+        for name, kind in inputs.components.known_kinds(inputs.labelled).items()
+        if kind.factory == "textcat" and name not in inputs.components.sourced
+    ]
+    if not kinds:
+        return fitted
+
+    assert inputs.corpus
+    raw = [doc for docs in raw_text(inputs.corpus, inputs.labels, kinds, None).docs(_SAMPLE_WORDS) for doc in docs]
+    references = [example.reference for example in inputs.labels.train]
+    classifiers = list(filter(None, (LexicalClassifier.of(references, kind, raw) for kind in kinds)))
+
+    def annotate(docs: Sequence[Doc]) -> list[Doc]:
+        annotated = fitted.annotate(docs)
+        for classifier in classifiers:
+            classifier.blend(annotated, _LEXICAL_SHARE)
+        return annotated
+
+    return replace(fitted, annotate=annotate, key=[fitted.key, inputs.labels.train_digest, _LEXICAL_SHARE])
 
 
 def _fit_annotator(inputs: Inputs, fit: Fit) -> Annotator:

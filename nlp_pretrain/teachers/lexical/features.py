@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spacy.attrs import LOWER, ORTH
 from spacy.tokens import Doc
 
-from ..data.batch import splitmix64
+from ...data.batch import splitmix64
 
 Rows = NDArray[np.float32]
 # Of the hashed features. Their collisions add noise of 1 / sqrt(width) to a cosine.
@@ -24,8 +24,31 @@ def normalised(rows: NDArray[Any]) -> Rows:
     return np.asarray(rows / np.maximum(lengths, 1e-9), np.float32)
 
 
-def tfidf(docs: Sequence[Doc]) -> Rows:
+class Tfidf:
     """Of words, their pairs and their character n-grams: (1 + log(count)) * log(1 + n_texts / n_texts with it)."""
+
+    def __init__(self, docs: Sequence[Doc]) -> None:
+        self._n_texts = len(docs)
+        self._keys, self._counts = np.unique(_features(docs)[1], return_counts=True)
+
+    def encode(self, docs: Sequence[Doc]) -> Rows:
+        texts, keys, counts = _features(docs)
+        rows = np.zeros((len(docs), _WIDTH), np.float32)
+        if len(self._keys):
+            places = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+            n_texts = np.where(self._keys[places] == keys, self._counts[places], 1)
+            hashes = splitmix64(keys)
+            values = (1 + np.log(counts)) * np.log1p(self._n_texts / n_texts) * np.where(hashes >> np.uint64(63), 1, -1)
+            np.add.at(rows, (texts, (hashes % np.uint64(_WIDTH)).astype(np.int64)), values.astype(np.float32))
+        return normalised(rows)
+
+
+def tfidf(docs: Sequence[Doc]) -> Rows:
+    return Tfidf(docs).encode(docs)
+
+
+def _features(docs: Sequence[Doc]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """For each feature of each text: the text's number, the feature's hash, and its count."""
 
     @cache
     def grams(word: int) -> list[int]:
@@ -38,13 +61,7 @@ def tfidf(docs: Sequence[Doc]) -> Rows:
         spelt = np.array([gram for word in words.tolist() for gram in grams(word)], np.uint64)
         found.append(np.unique(np.concatenate([words, splitmix64(words[:-1]) + words[1:], spelt]), return_counts=True))
     keys, counts = map(np.concatenate, zip(*found, strict=True))
-    _, inverse, n_texts = np.unique(keys, return_inverse=True, return_counts=True)
-    hashes = splitmix64(keys)
-    values = (1 + np.log(counts)) * np.log1p(len(docs) / n_texts[inverse]) * np.where(hashes >> np.uint64(63), 1, -1)
-    rows = np.zeros((len(docs), _WIDTH), np.float32)
-    texts = np.repeat(np.arange(len(docs)), [len(own) for own, _ in found])
-    np.add.at(rows, (texts, (hashes % np.uint64(_WIDTH)).astype(np.int64)), values.astype(np.float32))
-    return normalised(rows)
+    return np.repeat(np.arange(len(docs)), [len(own) for own, _ in found]), keys, counts
 
 
 def mean_vectors(docs: Sequence[Doc]) -> Rows | None:
