@@ -24,7 +24,7 @@ from .calibration import calibrate, fit_calibrations
 from .choice import Judge
 from .inputs import Inputs
 from .next_step import next_step
-from .packaging import rebuild_student, write_pipeline
+from .packaging import credit_sources, rebuild_student, write_pipeline
 from .results import Fit, Results
 from .student import Student
 from .task import PipelineTask
@@ -108,10 +108,12 @@ class PipelineExporter:
         calibrate(copy, self._calibrations)
         nlp = copy.nlp
         teacher = self._results.teacher
+        teacher_origin = teacher.origin if teacher and not teacher.rejection and self._annotated_words else None
+        credit_sources(nlp.meta, self._inputs.original.origins, teacher_origin)
         nlp.meta["performance"] = self._chosen.estimate.scores
         nlp.meta[ORIGIN_KEY] = {
             "version": __version__,
-            "teacher": teacher.origin if teacher and not teacher.rejection and self._annotated_words else None,
+            "teacher": teacher_origin,
             "sources": self._inputs.original.origins,
             "human_labelled_words": self._human_labelled_words,
             "model_labelled_words": self._model_labelled_words,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from spacy.language import Language
 from spacy.pipeline import MultiLabel_TextCategorizer
@@ -14,6 +15,7 @@ from spacy.vocab import Vocab, create_vocab
 from ...annotation.store import is_raw_text
 from ...config.handoff import PATH_KEY, drop_raw_text
 from ...config.load import Settings
+from ...config.trained import Origin
 from ...config.tree import assign, config_text, leaves, lookup
 from .labels import Labels
 from .results import Fit
@@ -61,6 +63,27 @@ def _copies_on(vocab: Vocab, examples: Sequence[Example]) -> Iterator[Example]:
     for copy, original in zip(map(Example, predicted, references), examples, strict=True):
         copy.reference.user_data = original.reference.user_data
         yield copy
+
+
+def credit_sources(meta: dict[str, Any], adapted: Sequence[Origin], teacher: Origin | None) -> None:
+    """Fill in the keys that `spacy package` shows on a pipeline's card, unless the user's own code has set them."""
+    roles = [*((origin, "adapted") for origin in adapted), *([(teacher, "teacher")] if teacher else [])]
+    if not roles:
+        return
+    # The hub spells "MIT" as "mit".
+    licenses: dict[str, str] = {}
+    for origin, _ in roles:
+        if name := origin["license"]:
+            licenses.setdefault(name.casefold(), name)
+    terms = "; ".join(f"{origin['name']} ({role}): {origin['license'] or 'not stated'}" for origin, role in roles)
+    card = {
+        # As in SPDX, AND says that all of them apply.
+        "license": " AND ".join(licenses.values()),
+        "sources": [{"name": origin["name"], "license": origin["license"]} for origin, _ in roles],
+        "notes": f"Licences of the models that this pipeline learned from: {terms}. "
+        "Its training data and word vectors may have terms of their own.",
+    }
+    meta.update({key: value for key, value in card.items() if not meta.get(key)})
 
 
 def write_pipeline(nlp: Language, folder: Path, settings: Settings) -> None:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import spacy
+from spacy.cli.package import generate_readme
 from spacy.language import Language
 from spacy.tokens import Doc, Span
 from spacy.training import Example
@@ -38,6 +39,8 @@ def test_a_pipeline_teaches_with_no_labels_and_a_second_student_reuses_its_annot
     assert summary["pipeline"]["scored_on"] == "annotations"
     origin = project.origin
     assert (origin["teacher"]["name"], origin["teacher"]["license"]) == ("toy-pipeline", "CC0")
+    card = generate_readme(spacy.util.get_model_meta(project.pipeline))
+    assert "| **License** | `CC0` |" in card and "| **Sources** | toy-pipeline |" in card
     assert origin["human_labelled_words"] == 0
     assert 750 < origin["model_labelled_words"] < 900
     project.run({"run.teacher.model": str(trained), "run.max_steps": 1, "training.seed": 1}, out=tmp_path / "second")
@@ -236,6 +239,7 @@ def test_adapting_keeps_the_components_accuracy_and_all_that_is_not_trained(tmp_
         assert original[name] == adapted[name], name
     assert not [name for name, content in adapted.items() if str(trained.parent).encode() in content]
     assert project.origin["sources"][0]["name"] == "toy-pipeline"
+    assert spacy.util.get_model_meta(project.pipeline)["license"] == "CC0"
     # spaCy's hashes of the source's vectors differ in each process.
     assert b"hashes" not in adapted["meta.json"]
 
