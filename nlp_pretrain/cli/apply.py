@@ -44,12 +44,14 @@ def apply(
     code_paths: CodeOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", "--force", help="Replace OUTPUT if it exists.")] = False,
 ) -> None:
-    """Annotate texts with a model, and write each record with its answers and their scores.
+    """\b
+    Example:
+      nlp-pretrain apply out/pipeline new.csv answers.csv
 
-    For example: nlp-pretrain apply out/pipeline new.csv answers.csv
+    Annotate texts with a model, and write each record with its answers and their scores.
 
-    Its settings are --run.text_field, --run.encoding, --run.strict, --run.threads, --run.precision, --run.engine,
-    --run.cache_dir and those of --run.teacher.
+    It also takes the settings --run.text_field, --run.encoding, --run.strict, --run.threads, --run.precision,
+    --run.engine, --run.cache_dir and those of --run.teacher.
     """
     with exit_on_error():
         import_spacy(None, [], may_use_torch=bool(code_paths) or gpu_id != -1 or pipeline_may_need_torch(model))

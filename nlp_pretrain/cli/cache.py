@@ -18,7 +18,12 @@ def cache(
         bool, typer.Option("--clear", help="Delete its entries. They are built again when needed.")
     ] = False,
 ) -> None:
-    """Show where the cache is and how large, or clear it."""
+    """\b
+    Example:
+      nlp-pretrain cache
+
+    Show where the cache is and how large, or clear it.
+    """
     with exit_on_error():
         from ..config.cache_kinds import STAGE_KINDS
         from ..data.cache import DATA_KINDS, Cache, cache_root

@@ -15,9 +15,11 @@ def check(
     config: Annotated[str, typer.Argument(metavar="CONFIG", help="A spaCy config, or - for standard input.")],
     code_paths: CodeOption = None,
 ) -> None:
-    """Say whether weights fit a config, and whether spacy train would use them.
+    """\b
+    Example:
+      nlp-pretrain check out/model-best.bin out/train.cfg
 
-    The exit status is 2 if they don't fit.
+    Say whether weights fit a config, and whether spacy train would use them. The exit status is 2 if they don't fit.
     """
     with exit_on_error():
         load_spacy(ctx, config, code_paths)

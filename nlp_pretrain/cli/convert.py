@@ -42,9 +42,11 @@ def convert(
     encoding: EncodingOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", "--force", help="Replace OUTPUT if it exists.")] = False,
 ) -> None:
-    """Show how labels are read, and write them in another form.
+    """\b
+    Example:
+      nlp-pretrain convert labels.csv train.spacy
 
-    For example: nlp-pretrain convert export.json train.spacy
+    Show how labels are read. With OUTPUT, also write them in the format that its suffix names.
     """
 
     def show(event: Event) -> None:

@@ -45,9 +45,13 @@ def evaluate(
     gpu_id: GpuOption = -1,
     code_paths: CodeOption = None,
 ) -> None:
-    """Did it help? Compare the run's result with what you would otherwise use.
+    """\b
+    Example:
+      nlp-pretrain evaluate out --train labels.csv --dev test.csv
 
-    The pipeline is OUT/train.cfg, with any overrides. The scores go to OUT/evaluation.json.
+    Did it help? Compare the run's result with what you would otherwise use, such as training on the labels alone.
+
+    The alternatives are trained from OUT/train.cfg, with any overrides. The scores go to OUT/evaluation.json.
     """
     with exit_on_error():
         # Other pipelines may need torch, and "-" is a config that can't be searched for them.

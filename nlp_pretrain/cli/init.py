@@ -76,11 +76,17 @@ def init(
     overwrite: Annotated[bool, typer.Option("--overwrite", "--force", help="Replace NEW.cfg if it exists.")] = False,
     code_paths: CodeOption = None,
 ) -> None:
-    """Write a config with the best recipe that we know.
+    """\b
+    Example:
+      nlp-pretrain init config.cfg --train labels.csv
 
-    With labels (--train), a trained pipeline (--from) or a teacher that annotates, its run leaves a finished pipeline.
-    Otherwise it pretrains the tok2vec of a new pipeline (--lang, --pipeline), or of a config of yours (--from).
-    With a transformer's config or name (--from), it continues that model's pretraining.
+    Write a config with the best recipe that we know. What you give decides what its run will make:
+
+    \b
+      labels (--train), a teacher that annotates (--teacher),
+      or a trained pipeline (--from)                           a finished pipeline
+      a transformer's config or name (--from)                  that model, adapted
+      --lang and --pipeline, or your own config (--from)       tok2vec weights
     """
     is_piped = str(path) == "-"
 

@@ -20,9 +20,11 @@ def prepare(
     sample: Annotated[int, typer.Option(min=0, metavar="N", help="Show N texts as the model will see them.")] = 0,
     code_paths: CodeOption = None,
 ) -> None:
-    """Tokenise the corpus into the cache, and describe it.
+    """\b
+    Example:
+      nlp-pretrain prepare config.cfg --paths.raw_text texts.csv --sample 3
 
-    Give it the overrides that training will have, such as --paths.raw_text.
+    Tokenise the corpus into the cache, and describe it. Give it the overrides that training will have.
     """
     with exit_on_error():
         load_spacy(ctx, config, code_paths)

@@ -12,7 +12,12 @@ from .common import exit_on_error
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="OUT", help="The folders of the runs to plot together.")],
 ) -> None:
-    """Plot one or more runs in report.html, in the first folder."""
+    """\b
+    Example:
+      nlp-pretrain report out
+
+    Plot one or more runs in report.html, in the first folder.
+    """
     with exit_on_error():
         from ..reporting.page import write_report
 

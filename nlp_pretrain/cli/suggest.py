@@ -30,7 +30,9 @@ def suggest(
     code_paths: CodeOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", "--force", help="Replace OUTPUT if it exists.")] = False,
 ) -> None:
-    """For example: nlp-pretrain suggest out next.csv -n 200
+    """\b
+    Example:
+      nlp-pretrain suggest out next.csv -n 50
 
     Write the raw texts that are most worth labelling, each with the pipeline's answer. Correct them, and give the
     file to init as a further --train. Overrides change the run's config, as in --paths.train MOVED.csv.

@@ -45,14 +45,17 @@ def train(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-V", help="Also print each layer's size.")] = False,
 ) -> None:
-    """Train a spaCy pipeline, its tok2vec layer or its transformer on raw text.
+    """\b
+    Example:
+      nlp-pretrain init config.cfg --train labels.csv
+      nlp-pretrain config.cfg out --paths.raw_text texts.csv --run.max_minutes 10
+      nlp-pretrain apply out/pipeline new.csv answers.csv
 
-    Running the same command again continues an interrupted run. Any setting of the config can be
-    overridden as --section.key VALUE. With no config yet, begin with init:
+    Train a spaCy pipeline from a few labels and raw text, or pretrain its tok2vec layer or its transformer.
+    The example leaves a finished pipeline in out/pipeline, and uses it.
 
-    \b
-        nlp-pretrain init config.cfg --lang en --pipeline tagger,parser
-        nlp-pretrain config.cfg out --paths.raw_text texts.jsonl --run.max_minutes 10
+    Override any setting of the config with --section.key VALUE. To continue an interrupted run, give the same
+    command again.
     """
     started_at = clock.now()
     with exit_on_error(is_resumable=True), clock.excluding_suspensions():
