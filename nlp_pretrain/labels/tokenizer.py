@@ -13,6 +13,7 @@ from .docs import is_unspaced
 
 # Shares of what is annotated. Treebanks for English differ from spaCy's tokenizer by about 1%.
 NEGLIGIBLE = 0.01
+# Above these, the difference shows in the scores, and then makes the pipeline useless on plain text.
 _NOTABLE = 0.05
 TOO_MANY = 0.3
 _SAMPLE_WORDS = 20_000

@@ -34,7 +34,7 @@ _PRIOR_COUNT = 2.0
 # The principal components are fitted on so many of the most frequent words.
 _FITTED_WORDS = 4000
 _WHITENING = 0.3
-# In tokens.
+# In tokens. The counts are made at each start, so a larger corpus is sampled.
 _BLOCK = 1 << 20
 _MAX_BLOCKS = 32
 

@@ -34,6 +34,7 @@ from .tokens import score_attribute, score_features, score_trees
 
 # For the keys of cached scores. Raise it when the same predictions would get other scores.
 VERSION = 3
+# The jackknife leaves out groups of texts, so that its cost is bounded. With 200, the error is good to about 5%.
 _GROUPS = 200
 # A scorer that we don't know has to run again for each group.
 _GROUPS_WITH_OTHER_SCORERS = 20

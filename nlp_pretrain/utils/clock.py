@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 _TICK_SECONDS = 0.1
+# A shorter gap between ticks may be only a busy machine.
 _MIN_SUSPENSION_SECONDS = 1.0
 
 

@@ -30,6 +30,7 @@ _WITHOUT_TEACHER = {
     "fused": {"baseline": 0.06, "pretraining": 0.2, "first_fit": 0.08, "annotation": 0.25},
     "generic": {"baseline": 0.1, "pretraining": 0.12, "first_fit": 0.2, "annotation": 0.1},
 }
+# A student with no parser gains more from further annotations than from further passes.
 _SPARED_BY_STUDENT = 0.1
 
 
