@@ -14,10 +14,15 @@ JOBS ?= 3
 
 .PHONY: demo test quick benchmark gpu
 
+# The budgets are in words, so that compiling on the first run takes no time from training.
+demo: DATA := build/demo/parameters
 demo: $(VENV)/installed
 	$(BIN)/python scripts/demo_data.py build/demo
-	$(BIN)/nlp-pretrain init build/demo/config.cfg --train build/demo/train.jsonl --dev build/demo/dev.jsonl --overwrite
-	$(BIN)/nlp-pretrain build/demo/config.cfg out --paths.raw_text build/demo/texts.jsonl --run.max_minutes 2
+	$(BIN)/nlp-pretrain init $(DATA)/config.cfg --train $(DATA)/export.json --dev $(DATA)/dev.json --overwrite
+	$(BIN)/nlp-pretrain $(DATA)/config.cfg out --paths.raw_text $(DATA)/texts.jsonl --overwrite \
+		--run.student.pretrain_words 4000000 --run.max_words 120000 --run.student.self_training false
+	$(BIN)/nlp-pretrain apply out/pipeline $(DATA)/new.jsonl $(DATA)/answers.jsonl --overwrite
+	@grep -m 3 PARAMETER $(DATA)/answers.jsonl
 
 # compileall spares each process that a test starts from compiling the package, where Python writes no bytecode.
 test: $(VENV)/installed-dev
