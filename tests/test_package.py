@@ -28,5 +28,5 @@ def test_the_public_surface():
 
 
 def test_the_manual_lists_every_run_setting():
-    section = (ROOT / "docs/settings.md").read_text(encoding="utf-8").split("## `[run]`")[1].split("\n## ")[0]
+    section = (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8").split("## `[run]`")[1].split("\n## ")[0]
     assert re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE) == list(RunSettings.model_fields)

@@ -1,4 +1,4 @@
-"""Label files, read into reference Docs and written from them. docs/labels.md has the forms."""
+"""Label files, read into reference Docs and written from them. docs/reference/labels.md has the forms."""
 
 from .reading import LabelSet, read_labels
 

@@ -43,9 +43,9 @@ def test_the_project_goes_from_text_and_labels_to_a_package(project):
 def test_a_pipeline_from_train_cfg_has_its_origin_and_no_path_once_they_are_cleared(project, labelled, monkeypatch):
     project.run({"run.max_steps": 1})
     train(project.out / "train.cfg", project.folder / "trained", overrides=labelled | {"training.max_steps": 1})
-    guide = (ROOT / "docs" / "guide.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/how-to/package.md").read_text(encoding="utf-8")
     monkeypatch.chdir(project.folder)
-    exec(re.search(r"(?s)## Package.*?```python(.*?)```", guide)[1])
+    exec(re.search(r"(?s)```python(.*?)```", page)[1])
     config = spacy.load("trained/model-best").config
     assert str(project.folder) not in config.to_str()
     origin = config["origin"]

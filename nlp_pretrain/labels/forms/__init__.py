@@ -66,7 +66,7 @@ def read_file(source: Source, context: Context) -> tuple[str, list[Record]]:
     raise InputError(
         f"{source.name} is in no form of labels that is known. It starts with {top[0][:80]!r}.\n"
         "If it is a table, name its columns, or give their numbers, with --run.text_field and --run.label_field. "
-        "docs/labels.md has the forms."
+        "docs/reference/labels.md has the forms."
     )
 
 
