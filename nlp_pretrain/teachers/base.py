@@ -83,6 +83,8 @@ class Teacher(Protocol):
     accuracies: Mapping[str, Accuracy] = {}
     # Whether it has time for only a part of most corpora, and so gains from shorter texts and a longer stage.
     is_slow: bool = False
+    # From `fit` on: whether that reads the raw text, so that the time of `annotate` is not its speed.
+    reads_in_fit: bool = False
     # Whether a place where it finds no entity may still have one.
     is_partial: bool = False
     # A limit on the raw text that it is given, which is never exceeded.

@@ -88,6 +88,7 @@ class EncoderTeacher(Teacher):
         if self._frozen and "heads" in output.details:
             self._tuned.close()
             self._frozen.load(output, self._docs)
+            self.reads_in_fit = True
             self._adopt_heads(output, stage)
         else:
             self._frozen, self._weights = None, output.content

@@ -57,8 +57,8 @@ class Judge:
         elif gap := self._gap(teacher.estimate, chosen.estimate):
             yield (
                 "far_below_teacher",
-                f"The pipeline is far below its teacher: {gap}. More raw text that is like your labelled texts would "
-                "help most, and then more time or a larger --preset.",
+                f"The pipeline is far below its teacher: {gap}. It needs more time, more raw text that is like your "
+                "labelled texts, or a larger --preset.",
             )
 
     def _gap(self, teacher: Estimate | None, pipeline: Estimate) -> str | None:

@@ -166,6 +166,7 @@ class PipelineExporter:
         summary["source_changes"] = self._source_changes()
         summary["stages"] = self._stages
         summary["warnings"] = self._warnings()
+        is_timed = self._inputs.teacher and not self._inputs.teacher.reads_in_fit
         summary["next_step"] = next_step(self._inputs, results, self._judge, chosen)
         summary["pipeline"] = {
             "source": self._chosen.name if self._chosen else STUDENT,
@@ -174,7 +175,9 @@ class PipelineExporter:
             "metrics": list(weights),
             "agreement": {key: self._agreement.scores[key] for key in self._scorer.weights(self._agreement)} or None,
             "words_per_second": self._speed,
-            "teacher_words_per_second": round(taught["words"] / max(taught["seconds"], 1e-9)) if taught else None,
+            "teacher_words_per_second": round(taught["words"] / max(taught["seconds"], 1e-9))
+            if taught and is_timed
+            else None,
             "human_labelled_words": self._human_labelled_words,
             "model_labelled_words": self._model_labelled_words,
         }

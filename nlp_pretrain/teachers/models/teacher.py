@@ -79,6 +79,7 @@ class ModelTeacher(Teacher):
         elif offer.own_labels or offer.kinds:
             own = {each: offer.labels_of(kind) if offer.kinds else model.labels for each, kind in self.kinds.items()}
             self.kinds, self.lacks, self._maps = map_labels(request, self.kinds, own, self._annotate, warns=False)
+        self.reads_in_fit = bool(model.fit_title) and not model.is_partial
         self._fitted = b""
         if isinstance(model, ChatModel):
             self._limit(model)
