@@ -43,6 +43,12 @@ class ndarray:
         assert self.memory.flags.c_contiguous, "a kernel is given an array that is not contiguous"
         return SimpleNamespace(ptr=self.memory.ctypes.data)
 
+    def __dlpack__(self, **options):
+        return self.memory.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.memory.__dlpack_device__()
+
     def get(self, stream=None, order="C", out=None, blocking=True):
         values = self.memory.copy(order)
         if out is None:

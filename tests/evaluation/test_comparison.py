@@ -23,7 +23,7 @@ from ..tasks.pipeline import toy
 
 def options_for(project, labelled, **changes):
     train, dev = map(Path, labelled.values())
-    defaults = {"train": train, "dev": dev, "checkpoints": [], "seeds": 1, "steps": 3, "overrides": {}, "gpu_id": -1}
+    defaults = {"train": [train], "dev": dev, "checkpoints": [], "seeds": 1, "steps": 3, "overrides": {}, "gpu_id": -1}
     return EvaluationOptions(folder=project.out, **defaults | changes)
 
 
@@ -77,8 +77,8 @@ def test_wrong_input_is_refused(project, labelled):
     cases = {
         "does not exist": {"dev": project.folder / "missing.spacy"},
         "Every text of --dev is in --train": {"dev": Path(labelled["paths.train"])},
-        "is damaged": {"train": project.write("bad.spacy", "text")},
-        "no key or column named 'label'": {"train": project.corpus},
+        "is damaged": {"train": [project.write("bad.spacy", "text")]},
+        "no key or column named 'label'": {"train": [project.corpus]},
         "Did you mean model-last.bin": {"checkpoints": ["model-lats.bin"]},
         "has only a tok2vec": {"overrides": {"nlp.pipeline": ["tok2vec"]}},
         "don't fit": {"overrides": {f"{ENCODE}.width": 8}},
@@ -237,4 +237,4 @@ def test_a_task_that_is_given_by_a_variable_is_still_a_pipeline_run(tmp_path, mo
     read = label_files.read_labels
     monkeypatch.setattr(label_files, "read_labels", lambda *each, **more: reads.append(each[0]) or read(*each, **more))
     assert "pipeline" in evaluate(project)["results"]
-    assert reads == [project.labels]
+    assert reads == [[project.labels]]

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from thinc.api import SGD, Config
 
-from nlp_pretrain import run
 from nlp_pretrain.checkpoint.schema import RunIdentity
 from nlp_pretrain.config.load import load_settings
 from nlp_pretrain.data.sampler import StepBatches
@@ -95,7 +94,7 @@ class LeastSquares(Task):
 
 @pytest.fixture(autouse=True)
 def least_squares(monkeypatch):
-    monkeypatch.setattr(run.tok2vec, "open_task", lambda *arguments: nullcontext(LeastSquares()))
+    monkeypatch.setattr("nlp_pretrain.tasks.tok2vec.open_task", lambda *arguments: nullcontext(LeastSquares()))
 
 
 def test_another_task_is_trained_validated_saved_and_resumed_exactly(project):

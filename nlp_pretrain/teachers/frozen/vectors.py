@@ -77,8 +77,8 @@ class TextVectors:
         rows = {digest(doc.text): row for doc, row in zip(docs, vectors.half(), strict=True)}
         self._kept |= rows if keeps else {}
         if self._cache:
-            self._encoded.update(rows)
-            self._cache.add({key: row.numpy().tobytes() for key, row in rows.items()})
+            self._encoded.update(new := rows.keys() - self._cache.find(rows))
+            self._cache.add({key: rows[key].numpy().tobytes() for key in new})
         return rows
 
     def cached_words(self, docs: Sequence[Doc]) -> int:

@@ -164,7 +164,7 @@ def test_a_student_far_below_its_teacher_is_named(tmp_path, trained):
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), docs=[])
     dev = project.write_labels("dev.spacy", toy.sentences(20))
     settings = {"run.teacher.model": str(trained), "run.max_steps": 1, "run.student.learn_rate": 1e-6, "paths.dev": dev}
-    assert "More raw text" in project.run(settings)["warnings"]["far_below_teacher"] in project.warnings
+    assert "more raw text" in project.run(settings)["warnings"]["far_below_teacher"] in project.warnings
 
 
 def test_a_teacher_for_another_language_is_not_used(tmp_path, trained):
