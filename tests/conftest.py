@@ -19,6 +19,7 @@ from srsly import msgpack
 
 from nlp_pretrain import ConfigError
 from nlp_pretrain.engines.device import count_gpus
+from nlp_pretrain.jit import parallel
 from nlp_pretrain.utils.signals import STOP_SIGNALS
 
 from .emulation.cupy import emulate
@@ -57,6 +58,8 @@ def compile_once(dispatcher, signature, compile=Dispatcher.compile):
 
 
 Dispatcher.compile = compile_once
+# The other test processes have the other cores, and forked ones would compile the shared helpers twice.
+parallel._MAX_PROCESSES = 1
 
 
 def pytest_collection_modifyitems(items):
