@@ -52,6 +52,8 @@ class TeacherRequest:
     # The texts that it will be given to annotate, of which there will be no more than so many words.
     raw_text: Callable[["Teacher"], RawText | None]
     max_raw_words: float
+    # Whether it may keep each text's vector in the cache. One that is opened only to be scored and timed must not.
+    caches_texts: bool
     runtime: Runtime
     threads: int
     inference: InferenceOptions

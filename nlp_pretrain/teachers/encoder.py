@@ -60,7 +60,7 @@ class EncoderTeacher(Teacher):
         # Settings of fine-tuning ask for all of it.
         self._may_freeze = request.may_freeze and not (settings.epochs or settings.learn_rate)
         if self._may_freeze and all(kind.is_classifier for kind in kinds):
-            self._frozen = classifier.FrozenClassifier.of(request.run, kinds, is_cached=True, **device)
+            self._frozen = classifier.FrozenClassifier.of(request.run, kinds, is_cached=request.caches_texts, **device)
             pooling = self._frozen.vectors.key
             self._frozen_key = [classifier.VERSION, pooling, request.held_out_digest, request.max_raw_words]
             self.fit_title = "Fitting the teacher"

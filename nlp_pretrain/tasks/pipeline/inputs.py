@@ -146,6 +146,7 @@ def open_inputs(
                 may_freeze=choices["may_freeze"],
                 raw_text=lambda own: raw_text(read_text(), labels, list(kinds.values()), own) if has_text else None,
                 max_raw_words=annotation_budget(settings),
+                caches_texts=has_text,
                 maps_labels=choices["maps_labels"],
                 student=partial(_initialised, settings, components, labels, labelled, nlp),
                 raw_sample=lambda: (

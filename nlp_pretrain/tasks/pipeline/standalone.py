@@ -101,7 +101,8 @@ def stored_teacher(folder: RunFolder, settings: Settings, gpu_id: int) -> Iterat
                 raise InputError(
                     "Its fine-tuned weights are no longer in the cache. The run's own command restores them."
                 )
-            teacher.fit(stage)
+            if teacher.fit(stage) == "not_started":
+                raise InputError("The run had no time to fine-tune it.")
 
         StageRunner(settings, inputs.runtime, inputs.cache, identity.stages).run(
             Stage("fine_tuning", None, 1.0, restore)

@@ -30,8 +30,9 @@ class ModelRequest:
     labels: Mapping[str, str]
     # The user's labelled texts, if there are any.
     examples: Sequence[Doc] = ()
-    # Otherwise it is for `apply`, whose texts are not cached.
+    # Otherwise it is for `apply`.
     is_teacher: bool = False
+    caches_texts: bool = False
     run: RunSettings
     threads: int
     gpu_id: int

@@ -36,7 +36,7 @@ class HubModel(Model):
         loaded = load_with_head(request.name, kind)
         self.nlp = request.nlp
         self.origin = describe_origin(request.name, loaded.fingerprint)
-        self.fingerprint = digest(loaded.fingerprint, loaded.setup, request.factory, dict(request.labels))
+        self.fingerprint = digest(loaded.fingerprint, loaded.setup, request.factory, list(request.labels.items()))
         self.size = sum(each.numel() * each.element_size() for each in loaded.model.parameters())
         self._config, self._tokenizer = loaded.model.config, loaded.tokenizer
         precision = request.run.teacher.precision

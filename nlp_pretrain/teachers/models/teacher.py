@@ -63,6 +63,7 @@ class ModelTeacher(Teacher):
                 labels=labels,
                 examples=examples,
                 is_teacher=True,
+                caches_texts=request.caches_texts,
                 run=request.run,
                 threads=request.threads,
                 gpu_id=request.runtime.gpu_id,
@@ -107,9 +108,8 @@ class ModelTeacher(Teacher):
 
     @property
     def key(self) -> str:
-        return digest(
-            self.fingerprint, self._fitted, self._request.settings.precision, [each.key for each in self._maps]
-        )
+        maps = [each.key for each in self._maps]
+        return digest(self.fingerprint, self.setup, self._fitted, self._request.settings.precision, maps)
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
         annotated = self._annotate(docs)

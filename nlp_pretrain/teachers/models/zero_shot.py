@@ -55,7 +55,7 @@ class SimilarityModel(Model):
         self._kind = replace(kind_named(request.factory), categories=tuple(self.labels))
         config = sentence_config(request.name)
         device = {"gpu_id": request.gpu_id, "threads": request.threads}
-        vectors = TextVectors(request.run.with_teacher(request.name), config, is_cached=request.is_teacher, **device)
+        vectors = TextVectors(request.run.with_teacher(request.name), config, is_cached=request.caches_texts, **device)
         names = [in_words(*each) for each in request.labels.items()]
         self._classifier = NamedClassifier(vectors, self._kind, names, request.threads)
         self.origin, self.size, fingerprint = self._classifier.describe()

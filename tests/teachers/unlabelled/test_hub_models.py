@@ -11,6 +11,7 @@ import transformers
 
 import nlp_pretrain
 from nlp_pretrain import ConfigError
+from nlp_pretrain.commands.stored_run import open_run
 from nlp_pretrain.teachers.frozen.head import head_from_names
 
 from ...support import make_texts
@@ -91,6 +92,15 @@ def test_init_takes_the_components_from_the_head_unless_others_are_wanted(with_h
         init(teacher=save_tiny(tmp_path / "plain", "wordpiece"), labels="a,b")
     distil(make_texts(20), FP32 | {"run.max_words": 300}, teacher=model, vectors="none")
     assert spacy.load(tmp_path / "out" / "pipeline").pipe_labels["ner"] == ["A"]
+
+
+def test_the_names_in_another_order_give_other_annotations(with_head, distil, tmp_path):
+    model, shares = with_head("Sequence", ["LABEL_0", "LABEL_1"]), []
+    for labels in ("a,b", "b,a"):
+        distil(TEXTS, FP32 | {"run.max_words": 50}, teacher=model, labels=labels, vectors="none")
+        with open_run(tmp_path / "out").annotations() as annotated:
+            shares.append(annotated.sample[0].cats["a"])
+    assert shares[0] == pytest.approx(1 - shares[1], abs=1e-5) != shares[1]
 
 
 def test_vague_names_are_sharpened_by_the_texts_and_by_examples():
