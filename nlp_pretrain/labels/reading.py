@@ -78,10 +78,10 @@ def read_labels(
     ]
     files = [own[0].records for own in splits]
     resolve_names(list(chain(*files)), dev_records, run.labels or (), [*known, *_known_labels(nlp)], problems)
-    kept = without_overruled(files, emit)
+    *kept, kept_dev = without_overruled([*files, dev_records], emit)
     overruled = [path for path, before, after in zip(paths, files, kept, strict=True) if before and not after]
     files = [merge_answers(records, problems, emit) for records in kept]
-    dev_records = merge_answers(without_overruled([dev_records], emit)[0], problems, emit)
+    dev_records = merge_answers(kept_dev, problems, emit)
     train_records = list(chain(*files))
     records = [*train_records, *dev_records]
     make_docs(records, nlp)

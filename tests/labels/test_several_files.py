@@ -41,6 +41,14 @@ def test_the_later_answer_stands_unless_it_is_a_models_or_blank(tmp_path):
     assert ("a b", "x") in answers(read(tmp_path, second, first))
 
 
+def test_a_models_answer_yields_to_a_development_label(tmp_path):
+    by_model = [{"text": text, "label": text, "score": 0.9, "model_labelled": True} for text in "abc"]
+    srsly.write_jsonl(train := tmp_path / "answers.jsonl", by_model)
+    srsly.write_jsonl(dev := tmp_path / "checked.jsonl", [{"text": "c", "label": "a"}])
+    found = read_labels(str(train), str(dev), spacy.blank("en"), RunSettings.model_validate({}), ignore)
+    assert answers(found) == [("a", "a"), ("b", "b")] and [doc.text for doc in found.dev] == ["c"]
+
+
 def test_what_the_later_file_is_silent_on_is_kept(tmp_path):
     (doc,) = toy.sentences(1)
     del doc.spans["sc"]
