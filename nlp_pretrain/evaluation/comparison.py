@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from ..config.handoff import training_config
 from ..config.load import Settings, load_training_settings
 from ..config.pipeline import NoTok2Vec, build_nlp, build_pipeline
 from ..config.schema import RunSettings
+from ..config.trained import is_chat_model
 from ..config.tree import lookup
 from ..engines.device import use_device
 from ..errors import ConfigError, InputError
@@ -61,7 +62,7 @@ class EvaluationOptions:
     # Names in the folder, paths, or "all". With none, the best weights are used.
     checkpoints: Sequence[str]
     seeds: int
-    # None is enough for the labels or, with a curve of label-free weights, a fit on the fused heads.
+    # None is enough for the labels or, with a curve of label-free weights, a quick fit.
     steps: int | None
     overrides: Mapping[str, Any]
     gpu_id: int
@@ -113,7 +114,7 @@ class Comparison:
             self._config, nlp = self._baseline_config(source)
             read = self._set_labels(nlp)
         # The table is then the curve's last point, and takes a quarter of the time.
-        self._uses_heads = options.curve and options.steps is None and self._run.run.task != "pipeline"
+        self._uses_quick_fits = options.curve and options.steps is None and self._run.run.task != "pipeline"
         if options.curve:
             self._check_curve()
         initialised, train, dev = read_examples(self._config, options.gpu_id)
@@ -137,9 +138,22 @@ class Comparison:
     def train(self) -> tuple[dict[str, list[Measurement]], Curve | None]:
         """Each row's measurements by seed, and the curve if it is asked for."""
         options = self._options
-        with quick_fits(self._config, self._settings.run, options.gpu_id) if options.curve else nullcontext() as fits:
-            measurements = self._train_rows(fits if self._uses_heads else None)
-            return measurements, self._curve(fits, measurements) if fits else None
+        if not options.curve:
+            return self._train_rows({}), None
+        with ExitStack() as opened:
+
+            def fits_of(config: Config) -> QuickFits:
+                return opened.enter_context(quick_fits(config, self._settings.run, options.gpu_id))
+
+            alone = fits_of(self._configs[BASELINE])
+            has_vectors = self._run.has_own_vectors and self._run.run.task != "pipeline"
+            with_weights = fits_of(self._config) if has_vectors else alone
+            fits = {}
+            if self._uses_quick_fits:
+                fits = {BASELINE: alone} | dict.fromkeys(self._checkpoints, with_weights)
+                fits |= {VECTORS: fits_of(self._configs[VECTORS])} if VECTORS in self._configs else {}
+            measurements = self._train_rows(fits)
+            return measurements, self._curve(alone, with_weights, measurements)
 
     def conclude(
         self, trained: Mapping[str, list[Measurement]], finished: Mapping[str, Measurement], curve: Curve | None
@@ -165,7 +179,7 @@ class Comparison:
             "best": best,
             "gain": None if best is None else means[best] - means[BASELINE],
             "results": results,
-            "trainer": "nlp-pretrain" if self._uses_heads else "spacy",
+            "trainer": "nlp-pretrain" if self._uses_quick_fits else "spacy",
             "verdict": verdict,
             "curve": curve,
             "examples": [{"reference": first, "before": second, "after": third} for first, second, third in shown],
@@ -241,28 +255,25 @@ class Comparison:
             build_nlp(vectors)
         return {name: config for name, config in configs.items() if config}
 
-    def _train_rows(self, fits: QuickFits | None) -> dict[str, list[Measurement]]:
-        """By spaCy's loop or, with `fits`, like those."""
+    def _train_rows(self, fits: Mapping[str, QuickFits]) -> dict[str, list[Measurement]]:
+        """By spaCy's loop, but for the rows that have `fits`."""
         options = self._options
         trials = [(name, seed) for seed in range(options.seeds) for name in self._configs]
         steps = self._steps
         how = f"for {steps:,} steps each (--steps)"
-        if self._uses_heads:
+        if self._uses_quick_fits:
             how = "as a pipeline run would, and once as spacy train would"
         self.emit(Notice(f"Training the pipeline {len(trials)} times, {how}"))
         # It is the longest, so it starts first.
-        trials = [(STOCK, 0), *trials] if self._uses_heads else trials
+        trials = [(STOCK, 0), *trials] if self._uses_quick_fits else trials
 
         def train(trial: tuple[str, int]) -> Measurement:
             name, seed = trial
-            config = self._configs.get(name, self._config)
-            if fits is None or name in (STOCK, BAG_OF_WORDS):
+            if name not in fits:
+                config = self._configs[BASELINE if name == STOCK else name]
                 return finetune(config, self.dev, seed=seed, steps=steps, gpu_id=options.gpu_id)
             weights = self._checkpoints[name].content if name in self._checkpoints else None
-            with (
-                quick_fits(config, self._settings.run, options.gpu_id) if name == VECTORS else nullcontext(fits) as own
-            ):
-                return self.dev.measure(own.fit(own.examples, weights, seed))
+            return self.dev.measure(fits[name].fit(fits[name].examples, weights, seed))
 
         measurements: dict[str, list[Measurement]] = {name: [] for name in [*self._configs, *dict(trials)]}
         for (name, seed), measurement in run_trials(train, trials, self._processes, options.gpu_id):
@@ -274,10 +285,12 @@ class Comparison:
     def _check_curve(self) -> None:
         if self._run.run.task != "pipeline":
             check_label_free(next(iter(self._checkpoints.values())).path)
+        elif is_chat_model(teacher := self._run.run.teacher.model or ""):
+            raise ConfigError(f"--curve would send your texts to {teacher} again for each point. Leave it out.")
         elif start := self._run.config["initialize"]["init_tok2vec"]:
             check_label_free(Path(start))
 
-    def _curve(self, fits: QuickFits, rows: Mapping[str, Sequence[Measurement]]) -> Curve:
+    def _curve(self, alone: QuickFits, with_weights: QuickFits, rows: Mapping[str, Sequence[Measurement]]) -> Curve:
         # The first, since the best would have been chosen by the development set.
         first = next(iter(self._checkpoints), "")
         options = CurveOptions(
@@ -288,9 +301,9 @@ class Comparison:
             gpu_id=self._options.gpu_id,
             code_paths=self._options.code_paths,
         )
-        known = [rows[BASELINE], rows[first]] if self._uses_heads else []
+        known = [rows[BASELINE], rows[first]] if self._uses_quick_fits else []
         stock_baseline = metric_stats(rows.get(STOCK, rows[BASELINE]))["mean"]
-        return learning_curve(options, fits, self.dev, known, stock_baseline, self.emit)
+        return learning_curve(options, alone, with_weights, self.dev, known, stock_baseline, self.emit)
 
 
 def _source_findings(measurements: Mapping[str, Measurement]) -> Findings | None:

@@ -60,7 +60,8 @@ def check_label_free(weights: Path) -> None:
 
 def learning_curve(
     options: CurveOptions,
-    fits: QuickFits,
+    alone: QuickFits,
+    with_weights: QuickFits,
     dev: DevSet,
     known: Sequence[Sequence[Measurement]],
     stock_baseline: float,
@@ -70,29 +71,30 @@ def learning_curve(
 
     `known` has any such fits on all the labels that were made already: those from no weights, and then from the run's.
     """
-    examples = fits.examples
+    examples = alone.examples
     sizes = [size for halvings in range(_HALVINGS, 0, -1) if (size := len(examples) >> halvings) >= _MIN_EXAMPLES]
     sizes.append(len(examples))
-    arms = [None] if options.weights is None else [None, options.weights]
+    arms = [(alone, None), *([] if options.weights is None else [(with_weights, options.weights)])]
     scores = {(sizes[-1], seed, arm): each for arm, by_seed in enumerate(known) for seed, each in enumerate(by_seed)}
     trials = [trial for trial in product(sizes, range(options.seeds), range(len(arms))) if trial not in scores]
     emit(Notice(f"The curve: training {len(trials)} times, for points of {', '.join(map(str, sizes))} examples"))
 
     def score(trial: tuple[int, int, int]) -> Measurement:
         size, seed, arm = trial
+        fits, weights = arms[arm]
         # Where the run is made again, it is for one subset, and the baseline must have the same.
-        subset = _subset(examples, size, seed if options.weights else 0)
+        subset = _subset(fits.examples, size, seed if options.weights else 0)
         try:
-            return dev.score(fits.fit(subset, arms[arm], seed))
+            return dev.score(fits.fit(subset, weights, seed))
         except PretrainError as error:
             raise type(error)(f"--curve, with {size:,} examples: {error}") from None
 
     scores.update(run_trials(score, trials, options.processes, options.gpu_id))
     points: list[CurvePoint] = []
     for size in sizes:
-        alone, *others = ([scores[size, seed, arm] for seed in range(options.seeds)] for arm in range(len(arms)))
+        baseline, *others = ([scores[size, seed, arm] for seed in range(options.seeds)] for arm in range(len(arms)))
         with_run = others[0] if others else [_rerun(options, _subset(examples, size, 0), dev, emit)]
-        points.append({"examples": size, "labels_alone": metric_stats(alone), "with_run": metric_stats(with_run)})
+        points.append({"examples": size, "labels_alone": metric_stats(baseline), "with_run": metric_stats(with_run)})
     return summarise_curve(points, stock_baseline, "runs" if options.weights is None else "weights")
 
 
@@ -141,8 +143,9 @@ def _rerun(options: CurveOptions, examples: Sequence[Example], dev: DevSet, emit
     with tempfile.TemporaryDirectory(prefix="nlp-pretrain-") as folder:
         labels = Path(folder, "train.spacy")
         DocBin(docs=(example.reference for example in examples), store_user_data=True).to_disk(labels)
-        config = options.run.config.copy()
-        training = config["training"]
+        # As it is written, since the run makes its vectors again.
+        config = options.run.written.copy()
+        training = options.run.config["training"]
         augmenter = lookup(config, f"{training['train_corpus']}.augmenter")
         assign(config, training["dev_corpus"], {"@readers": "spacy.Corpus.v1", "path": None})
         reader = {"@readers": "spacy.Corpus.v1", "path": str(labels), "augmenter": augmenter}

@@ -13,6 +13,7 @@ from nlp_pretrain.commands.evaluate import evaluate as evaluate_run
 from nlp_pretrain.commands.stored_run import open_run
 from nlp_pretrain.evaluation import comparison, curve, finetune, label_files
 from nlp_pretrain.evaluation.comparison import EvaluationOptions
+from nlp_pretrain.evaluation.dev_set import DevSet
 from nlp_pretrain.events import ignore
 from nlp_pretrain.tasks.pipeline import standalone
 from nlp_pretrain.utils.files import digest
@@ -174,11 +175,51 @@ def test_a_fine_tuned_teacher_is_scored_from_the_cache(tmp_path):
 
 
 @pytest.mark.slow
-def test_no_point_of_a_curve_has_seen_more_labels_than_it_has(tmp_path, monkeypatch):
+def test_a_frozen_teacher_is_timed_as_it_reads_and_not_as_the_cache_does(tmp_path, monkeypatch):
+    from nlp_pretrain.huggingface.sentences import SentenceEncoder
+
+    from ..teachers.models import save_tiny
+
+    project = toy.PipelineProject(tmp_path, toy.config(["textcat"]))
+    teacher = {"run.teacher.model": save_tiny(tmp_path / "tiny", "wordpiece"), "run.teacher.precision": "fp32"}
+    project.run(teacher | {"run.max_words": 100})
+    read = []
+    encode = SentenceEncoder.encode
+    monkeypatch.setattr(SentenceEncoder, "encode", lambda *each: read.append(sorted(each[1])) or encode(*each))
+    evaluate(project)
+    assert read == [sorted({doc.text for doc in toy.unseen(30, seed=9)})] * 2
+
+
+@pytest.fixture
+def short_fits(monkeypatch):
     monkeypatch.setattr(standalone, "_MIN_WORDS", 0)
     monkeypatch.setattr(standalone, "_EPOCHS", 1)
     monkeypatch.setattr(comparison, "_STEPS", 2)
     monkeypatch.setattr(comparison, "_EPOCHS", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["tok2vec", "pipeline"])
+def test_on_a_curve_only_the_run_has_its_own_vectors(tmp_path, monkeypatch, short_fits, vectors, task):
+    config = toy.config(["tagger"])
+    config["components"]["tok2vec"]["model"]["embed"]["include_static_vectors"] = True
+    project = toy.PipelineProject(tmp_path, config, toy.sentences(12))
+    project.run({"run.task": task, "run.max_words": 100, "run.vectors": vectors["default"]})
+    have_vectors = []
+    measure = DevSet.measure_docs
+    monkeypatch.setattr(
+        DevSet,
+        "measure_docs",
+        lambda *each, **more: have_vectors.append(bool(more["nlp"].vocab.vectors.size)) or measure(*each, **more),
+    )
+    evaluate(project, curve=True, steps=None)
+    # The rows, and the curve's one point if it is not theirs.
+    expected = {"tok2vec": [False, False, True], "pipeline": [False, True, False, True, True]}
+    assert have_vectors == expected[task]
+
+
+@pytest.mark.slow
+def test_no_point_of_a_curve_has_seen_more_labels_than_it_has(tmp_path, monkeypatch, short_fits):
     project = toy.PipelineProject(tmp_path, toy.config(["tagger"]), toy.sentences(20))
     project.run({"run.max_words": 100})
     seen = []

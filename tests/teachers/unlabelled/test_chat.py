@@ -148,4 +148,16 @@ def test_the_users_labels_are_its_examples_and_evaluate_sends_nothing(server, di
     result = nlp_pretrain.evaluate(
         tmp_path / "out", train=tmp_path / "train.jsonl", dev=tmp_path / "dev.jsonl", seeds=1, steps=1
     )
+    with pytest.raises(ConfigError, match="would send your texts to openai:toy"):
+        nlp_pretrain.evaluate(
+            tmp_path / "out", train=tmp_path / "train.jsonl", dev=tmp_path / "dev.jsonl", seeds=1, steps=1, curve=True
+        )
     assert "teacher" not in result["results"] and not server.requests
+
+
+def test_another_server_is_another_teacher(server, distil, monkeypatch):
+    distil(TEXTS[:10], {"run.max_words": 100}, teacher="openai:toy", **MOODS)
+    with serving() as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.address)
+        distil(TEXTS[:10], {"run.max_words": 100}, teacher="openai:toy", **MOODS)
+    assert sorted(other.texts) == sorted(server.texts)
