@@ -15,10 +15,12 @@ from .tables import Table
 
 _STAGES = {
     "baseline": "labels alone",
-    "fine_tuning": "fine-tuning the teacher",
+    "fine_tuning": "fitting the teacher",
     "pretraining": "pretraining the tok2vec",
     "first_fit": "fit on the labels",
     "annotation": "annotating the raw text",
+    "student": "training the pipeline",
+    "last_fit": "learning the held-out labels",
 }
 _BUDGETS = {"max_minutes": "minutes", "max_words": "words", "max_steps": "steps"}
 _UNKNOWN = "–"
@@ -42,9 +44,8 @@ def describe_run(folder: Path) -> Description:
 
 
 def stages_table(summary: Mapping[str, Any]) -> Table:
-    stages = {_STAGES.get(name, name): stage for name, stage in summary["stages"].items()}
-    stages["training the pipeline"] = summary
-    rows = [[name, f"{stage['words']:,}", f"{stage['seconds']:,.0f}"] for name, stage in stages.items()]
+    stages = sorted((summary["stages"] | {"student": summary}).items(), key=lambda item: item[0] == "last_fit")
+    rows = [[_STAGES.get(name, name), f"{stage['words']:,}", f"{stage['seconds']:,.0f}"] for name, stage in stages]
     return Table(["Stage", "Words", "Seconds"], rows)
 
 
