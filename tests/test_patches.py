@@ -11,19 +11,24 @@ import os
 import re
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import spacy
+from spacy.attrs import NORM
 from spacy.tokenizer import Tokenizer
 from spacy.util import load_config_from_str, registry
 from thinc.api import Config
 
 from nlp_pretrain.config.functions import import_code
 from nlp_pretrain.config.tree import config_text
+from nlp_pretrain.data.lexicon import keep_attributes
 from nlp_pretrain.data.readers import read_records
 from nlp_pretrain.data.readers.records import Source
 from nlp_pretrain.data.tokenising.chunks import tokenise_chunk
 from nlp_pretrain.data.tokenising.fingerprint import RULES, source_digest
+from nlp_pretrain.jit.cache import checked_cache
+from nlp_pretrain.jit.internals import FunctionCache
 from nlp_pretrain.utils.files import file_digest
 
 from .support import ROOT
@@ -142,6 +147,24 @@ def test_the_fingerprint_and_the_portable_tokenizer_see_all_of_a_tokenizers_sett
     rules = [getattr(nlp.tokenizer, name) for name in RULES]
     assert all(isinstance(rule.__self__, re.Pattern) for rule in rules if rule)
     assert all(map(callable, nlp.vocab.lex_attr_getters.values()))
+
+
+def test_a_vocab_computes_only_the_attributes_that_have_getters():
+    vocab = spacy.blank("en").vocab
+    assert vocab["Before"].shape_ == "Xxxxx"
+    keep_attributes(vocab, [NORM])
+    word = vocab["After"]
+    assert (word.norm_, word.shape, vocab.lang) == ("after", 0, "en")
+
+
+def test_only_numbas_own_cache_refreshes_the_compiler_to_load_a_kernel():
+    """`tests/jit` runs kernels that were loaded so, in new processes."""
+    for cache, refreshes in [(FunctionCache(output_of), True), (checked_cache(output_of), False)]:
+        context = Mock()
+        cache._load_overload = Mock()
+        assert cache.load_overload("signature", context) is cache._load_overload.return_value
+        cache._load_overload.assert_called_once_with("signature", context)
+        assert context.refresh.called == refreshes
 
 
 def test_a_dollar_sign_survives_a_config_only_with_our_correction():
