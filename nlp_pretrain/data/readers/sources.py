@@ -167,9 +167,12 @@ def _dataset_shards(folder: Path) -> list[Path] | None:
 
 
 def _is_our_output(path: Path) -> bool:
-    """Whether it is a run's log or checkpoint, or a cache manifest, which may lie inside the corpus's folder."""
-    if path.name in ("log.jsonl", "metrics.jsonl", "summary.json"):
+    """Whether it is a run's log, model or checkpoint, or a cache manifest, which may lie inside the corpus's folder."""
+    if path.name in ("log.jsonl", "metrics.jsonl", "summary.json", "errors.json", "evaluation.json"):
         return (path.parent / "train.cfg").exists()
+    models = (each for each in (path, *path.parents) if each.name in ("pipeline", "teacher", "transformer", "vectors"))
+    if any((each / "meta.json").exists() and (each.parent / "train.cfg").exists() for each in models):
+        return True
     if re.fullmatch(r"save-[0-9]+\.zip", path.name):
         return path.parent.name == "state"
     return bool(re.search(r"-[0-9a-f]{32}$", path.parent.name)) and path.name == "manifest.json"

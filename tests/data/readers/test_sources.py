@@ -4,6 +4,9 @@ import threading
 
 import pytest
 
+from nlp_pretrain.data.readers.sources import find_sources
+from nlp_pretrain.events import ignore
+
 from ...support import json_lines
 from .forms import (
     TEXTS,
@@ -35,3 +38,14 @@ def test_a_named_pipe(project):
     threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
     assert corpus_texts(project, pipe) == TEXTS
     assert not list(project.cache.glob("*-scratch-*"))
+
+
+def test_what_a_pipeline_run_left_among_the_texts_is_not_read(tmp_path):
+    own = ["a.txt", "teacher/meta.json"]
+    left = ["train.cfg", "errors.json", "evaluation.json", "pipeline/meta.json", "pipeline/vocab/strings.json"]
+    for name in (*own, *(f"out/{each}" for each in left)):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    for pattern, expected in {"": own, "**/*.json": own[1:]}.items():
+        found = find_sources([str(tmp_path / pattern)], ignore)
+        assert [each.path.relative_to(tmp_path).as_posix() for each in found] == expected
