@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..errors import InputError
+from ..errors import InputError, some_names
 from ..events import Emit, RunWarning
 from .records import Place, Record
 
@@ -91,8 +91,8 @@ class Problems:
             self.add(kind, place, detail)
 
     def messages(self) -> Iterator[str]:
-        for kind, (count, first) in self._by_kind(list(self._counts)).items():
-            yield f"{_counted(kind, count)}: {_KINDS[kind].outcome}. {_which(count)} is {first}."
+        for kind, (count, where) in self._by_kind(list(self._counts)).items():
+            yield f"{_counted(kind, count)}: {_KINDS[kind].outcome}. {where}"
 
     def report(self, emit: Emit) -> None:
         for message in self.messages():
@@ -112,25 +112,26 @@ class Problems:
         for (unit, file), keys in sorted(groups.items(), key=lambda group: group[0][1] is None):
             lost = sum(self._counts[key] for key in keys)
             if unit and lost > max(_FEW, _MAX_LOST_SHARE * (total := lost + n_kept[unit, file])):
-                kind, (count, first) = max(self._by_kind(keys).items(), key=lambda item: item[1][0])
+                kind, (count, where) = max(self._by_kind(keys).items(), key=lambda item: item[1][0])
                 raise InputError(
                     f"Reading {file or 'the labels'} would lose {lost:,} of {total:,} {unit}.\n"
-                    f"It has {_counted(kind, count)}. {_which(count)} is {first}.\n{_KINDS[kind].remedy}."
+                    f"It has {_counted(kind, count)}. {where}\n{_KINDS[kind].remedy}."
                 )
 
     def _by_kind(self, keys: Sequence[tuple[str, str]]) -> dict[str, tuple[int, str]]:
-        """Each kind's count and first place."""
-        found: dict[str, tuple[int, str]] = {}
-        for key in keys:
-            count, first = found.get(key[0], (0, self._first[key]))
-            found[key[0]] = count + self._counts[key], first
+        """Each kind's count, and the sentences that say where they are."""
+        by_file: dict[str, Counter[str]] = {}
+        for kind, file in keys:
+            by_file.setdefault(kind, Counter())[file] = self._counts[kind, file]
+        found = {}
+        for kind, counts in by_file.items():
+            where = f"{'It' if counts.total() == 1 else 'The first'} is {self._first[kind, next(iter(counts))]}."
+            if len(counts) > 1:
+                where += f" By file: {some_names([f'{count:,} in {file}' for file, count in counts.most_common()])}."
+            found[kind] = counts.total(), where
         return found
 
 
 def _counted(kind: str, count: int) -> str:
     noun, problem, *_ = _KINDS[kind]
     return f"{count:,} {noun}{'s' * (count != 1)} {problem}"
-
-
-def _which(count: int) -> str:
-    return "It" if count == 1 else "The first"

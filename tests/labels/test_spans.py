@@ -80,3 +80,11 @@ def test_a_docbin_is_taken_as_it_is(read, nlp):
     result = read(DocBin(docs=docs).to_bytes(), "a.spacy")
     assert result.iob == ["B I O O", "? ? ? ?"] and list(result.docs[1].spans) == ["mine"]
     assert "1 text with no label: skipped. It is /a.spacy, Doc 3" in result.said
+
+
+def test_a_count_over_several_files_names_each(read, tmp_path):
+    good, bad = answer((0, 8, "GPE")), answer((0, 2, "GPE"), (15, 18, "PER"), text="Old York loves Ada")
+    assert "By file" not in read([good, bad], "dev.jsonl").said
+    many = [answer((0, 3, "PER"), text=f"Ada {n}") for n in range(9)]
+    said = read([*many, answer((0, 2, "GPE"), (4, 6, "GPE"), text="Big York")], dev="dev.jsonl").said
+    assert "3 spans misaligned" in said and "By file: 2 in /labels.jsonl, 1 in /dev.jsonl." in said
