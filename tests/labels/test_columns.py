@@ -74,6 +74,8 @@ FORMS = {
     "ids.tsv": "s1\tNew\tB-GPE\ns1\tYork\tI-GPE\ns1\t#\tO\ns2\tParis\tB-GPE\ns2\tRome\tB-GPE\n",
     "rows.csv": "sentence_id,words,labels\n0,New,B-GPE\n0,York,I-GPE\n0,#,O\n1,Paris,B-GPE\n1,Rome,B-GPE\n",
     "kaggle.csv": "Sentence #,Word,Tag\nS1,New,B-GPE\n,York,I-GPE\n,#,O\nS2,Paris,B-GPE\n,Rome,B-GPE\n",
+    "titled.csv": "sep=,\nNames,,\nSent,Word,Tag\nS1,New,B-GPE\n,York,I-GPE\n,#,O\nS2,Paris,B-GPE\n,Rome,B-GPE\n",
+    "padded.csv": "Sentence, Word , Tag\n1, New, B-GPE\n1, York, I-GPE\n1, #, O\n2, Paris, B-GPE\n2, Rome, B-GPE\n",
     "gaps.csv": "Word;Tag\n" + IOB.replace(" ", ";").replace("\n\n", "\n;\n"),
     "lists.jsonl": [
         {"tokens": ["New", "York", "#"], "ner_tags": ["B-GPE", "I-GPE", "O"]},
@@ -91,6 +93,11 @@ def test_forms_of_iob(read, name):
     assert [text for text, _ in result.ents] == ["New York", "Paris", "Rome"]
     assert (result.iob, result.said) == (["B I O", "B B"], "")
     assert not result.docs[0].has_annotation("TAG") and result.docs[0].has_unknown_spaces
+
+
+def test_a_token_with_a_columns_name_is_no_header(read):
+    result = read("Text\tO\nform\tO\nAda\tB-PER\n", "a.tsv")
+    assert (result.texts, result.iob) == (["Text form Ada"], ["O O B"])
 
 
 @pytest.mark.parametrize("content", ["Ada NNP B-NP B-PER\nleft VBD B-VP O\n", "Ada|NNP|B-PER left|VBD|O\n"])

@@ -99,6 +99,13 @@ def test_flags_beside_a_category_are_ambiguous(read):
     assert read(None, "a.csv", labels="urgent,open").chosen[:2] == [["open"], ["open", "urgent"]]
 
 
+def test_a_slip_in_a_categorys_column_is_named(read):
+    content = "text,a,b,c\n" + "".join(f"t{n},{n % 2},0,１\n" for n in range(5))
+    assert read(content, "a.csv").chosen[1] == ["a", "c"]
+    with pytest.raises(InputError, match="line 7: 'l' under 'a' is neither yes nor no"):
+        read(content + "t5,l,1,0\n", "a.csv")
+
+
 @pytest.mark.parametrize(("label", "what"), [("0.{}1", "scores"), ("a remark on text {}", "free text")])
 def test_what_are_no_categories_is_refused(read, label, what):
     with pytest.raises(InputError, match=f"look like {what}"):

@@ -1,5 +1,6 @@
 """A column for each category, with 1 or 0 in it."""
 
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ _VALUES = {
     **dict.fromkeys(["", "none", "nan", "n/a", "#n/a", "na", "null", "-1", "-1.0", "?", "-"], None),
 }
 _NOT_CATEGORIES = ("", "id", "index", "unnamed: 0", "model_labelled")
+# A column with this share of yes and no is a category's, with slips in it.
+_MOSTLY = 0.8
 
 
 def matches(table: Table, context: Context) -> bool:
@@ -32,7 +35,10 @@ def read(table: Table, context: Context) -> Iterator[Record]:
     if not (names := _listed(table, context)):
         names = _indicators(table)
         taken = (*names, split, table.column(context.run.text_field, "text"), table.column("id"))
-        if others := [each for each in table.columns if each not in taken and is_categorical(table, each)]:
+        rest = [each for each in table.columns if each not in taken]
+        for column in rest:
+            _refuse_slips(table, column)
+        if others := [each for each in rest if is_categorical(table, each)]:
             raise InputError(
                 f"{table.source.name} can be read in two ways: {others[0]!r} may hold each text's category, or there "
                 f"may be a column for each category ({some_names(list(map(repr, names)))}).\n"
@@ -61,8 +67,20 @@ def _indicators(table: Table) -> list[str]:
     return [column for column in table.columns if column.lower() not in _NOT_CATEGORIES and is_indicator(column)]
 
 
+def _refuse_slips(table: Table, column: str) -> None:
+    """Or one mistyped cell would lose the whole category."""
+    slips = [row for row in table.rows if _key(row.fields.get(column)) not in _VALUES]
+    n_answers = sum(_VALUES.get(_key(value)) is not None for value in table.values(column))
+    if slips and n_answers >= _MOSTLY * (n_answers + len(slips)) and column.lower() not in _NOT_CATEGORIES:
+        place, fields = slips[0]
+        raise InputError(
+            f"{place}: {str(fields[column])[:40]!r} under {column!r} is neither yes nor no.\n"
+            "Mend it. If that column is no category, list those that are with --labels."
+        )
+
+
 def _key(value: Any) -> str:
-    return str(value)[:20].strip().lower()
+    return unicodedata.normalize("NFKC", str(value)[:20]).strip().lower()
 
 
 def _score(value: Any) -> Any:

@@ -22,7 +22,9 @@ from ..tags import MISSING, are_entity_tags, tag_scheme, tagged_spans, with_posi
 _INLINE_TOKEN = re.compile(r"\S+([|/])(O|[BIMLEUS]-[^\s|/]+)", re.IGNORECASE)
 _HEADER = re.compile(r"(tokens?|words?|text|form)\s.*\b(ner|tags?|labels?|iob|bio|entity|ner_tags?)\s*", re.IGNORECASE)
 # One that names a column of sentences, or has commas, is a table's.
-_TABLE_HEADER = re.compile(r"(.*[\t,;])?\"?(words?|tokens?|text|form)\"?[\t,;].*", re.IGNORECASE)
+_TABLE_HEADER = re.compile(r"(.*[\t,;])?[ \"]*(words?|tokens?|text|form)[ \"]*[\t,;].*", re.IGNORECASE)
+# A table's header may have a title above it.
+_TITLE_LINES = 5
 _COMMENT = re.compile(r"#\s*[\w.\-]+\s*=")
 _CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP", "NC", "VC", "PC"}
 _MAX_COLUMNS = 12
@@ -40,7 +42,7 @@ class _Layout(NamedTuple):
 def matches(lines: Sequence[str]) -> bool:
     """By a file's first lines that are not blank."""
     lines = [line for line in lines if not line.startswith("#")]
-    if not lines or (_TABLE_HEADER.fullmatch(lines[0]) and not _HEADER.fullmatch(lines[0])):
+    if not lines or (any(map(_is_table_header, lines[:_TITLE_LINES])) and not _HEADER.fullmatch(lines[0])):
         return False
     if _inline_separator(lines):
         return True
@@ -55,6 +57,13 @@ def matches(lines: Sequence[str]) -> bool:
         # It may be a table of short texts, with categories such as e-mail.
         return bool(_entity_columns(rows)) and any("O" in row for row in rows)
     return bool(_entity_columns(rows)) or _is_numbered(rows)
+
+
+def _is_table_header(line: str) -> bool:
+    """A token may be "text" or "words" too, but it has a tag."""
+    cells = re.split(r"[\s,;\"]+", line.strip())
+    has_tag = any(cell == "O" or with_position(cell) or cell.isdecimal() for cell in cells)
+    return bool(_TABLE_HEADER.fullmatch(line)) and not has_tag
 
 
 def read(source: Source, context: Context) -> tuple[str, Iterator[Record]]:
