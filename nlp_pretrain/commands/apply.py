@@ -17,6 +17,7 @@ from ..config.overrides import apply_overrides
 from ..config.schema import RunSettings, validate
 from ..data.read_stats import ReadStats, strict_error
 from ..data.readers import check_encoding
+from ..data.readers.prose import without_extra_sheets
 from ..data.readers.records import BadLine, Source
 from ..data.readers.rows import Row, read_rows
 from ..data.readers.sources import find_sources
@@ -77,6 +78,8 @@ def apply(options: ApplyOptions, emit: Emit) -> Application:
     with ExitStack() as resources:
         scratch = Path(resources.enter_context(TemporaryDirectory()))
         sources = find_sources(options.texts, emit, lambda: scratch, noun="file of texts")
+        sources = [replace(each, encoding=run.encoding, text_field=run.text_field) for each in sources]
+        sources = without_extra_sheets(sources, emit)
         rows = _Rows(sources, run)
         threads = run.threads or available_cpus()
         resources.enter_context(use_device(options.gpu_id, None))
@@ -141,7 +144,7 @@ class _Rows:
         self.names = [source.name for source in sources]
         self.stats = ReadStats()
         self.count = self.n_bad = 0
-        self._sources = [replace(source, encoding=run.encoding, text_field=run.text_field) for source in sources]
+        self._sources = sources
         self._is_strict = run.strict
         self._size = max(1, sum(source.size for source in sources))
         self._position = lambda: 0

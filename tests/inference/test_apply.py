@@ -61,6 +61,17 @@ def test_a_record_keeps_its_keys_and_gains_the_answers(apply):
     assert apply.result["unfused"] == ["span_ruler"] and apply.result["words"] == 5
 
 
+def test_a_sheet_with_no_texts_is_skipped_and_named(apply, tmp_path, caplog):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.active.append(["Read this first"])
+    sheet = book.create_sheet("Texts")
+    sheet.append(["id", "text"])
+    sheet.append([1, GOOD])
+    book.save(tmp_path / "in.xlsx")
+    assert [record["text"] for record in apply(None, "in.xlsx")] == [GOOD]
+    assert "[Sheet], with no column of texts" in caplog.text
+
+
 def test_every_row_is_kept_in_order_whatever_the_workers(apply, monkeypatch):
     monkeypatch.setattr("nlp_pretrain.commands.apply._BATCH_CHARACTERS", 300)
     lines = [json.dumps({"n": n, "text": text}) for n, text in enumerate([*toy.paragraphs(30), "", None, " ", 12, []])]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from ...errors import InputError, bullets
+from ...errors import InputError, bullets, some_names
 from ...events import Emit, RunWarning
 from .formats import detect_format
 from .lines import read_numbered, read_plain
@@ -60,6 +60,15 @@ def prose_sources(sources: Sequence[Source], emit: Emit) -> list[Source]:
             )
         )
     return kept
+
+
+def without_extra_sheets(sources: Sequence[Source], emit: Emit) -> list[Source]:
+    """A sheet of instructions or of totals is named, unless there is nothing else."""
+    extras = [each for each in sources if len(sources) > 1 and each.sheet is not None and not _has_text_column(each)]
+    if not 0 < len(extras) < len(sources):
+        return list(sources)
+    emit(RunWarning(f"Not reading {some_names([each.name for each in extras])}, with no column of texts."))
+    return [each for each in sources if each not in extras]
 
 
 def with_own_text_field(source: Source) -> Source:
