@@ -36,6 +36,7 @@ class Embeddings:
         loaded = load_model(name, 1)
         self._tokenizer = loaded.tokenizer
         self._table = loaded.model.get_input_embeddings().weight.detach()
+        self.weights_digest = loaded.fingerprint
         self.fingerprint = digest(loaded.fingerprint, loaded.setup)
         upper, lower = self._subwords(["Word", "word"])
         self.is_uncased = upper == lower

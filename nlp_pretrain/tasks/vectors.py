@@ -17,11 +17,12 @@ from spacy.strings import get_string_id
 from spacy.util import get_model_meta
 from spacy.vectors import Vectors
 
+from ..checkpoint.exporter import ORIGIN_KEY, read_origin
 from ..checkpoint.manager import PreviousRun
 from ..config.handoff import VECTORS
 from ..config.load import Settings
 from ..config.pipeline import build_nlp, require_vectors
-from ..config.trained import is_chat_model, is_trained_pipeline, load_trained_pipeline
+from ..config.trained import Origin, is_chat_model, is_trained_pipeline, load_trained_pipeline, pipeline_origin
 from ..config.tree import function_calls
 from ..data.cache import Cache
 from ..data.corpus import Corpus
@@ -88,6 +89,18 @@ def with_vectors(
         yield Prepared(settings.with_vectors(folder), tokenized, folder, is_stored)
 
 
+def vectors_origin(settings: Settings) -> Origin | None:
+    """The model or pipeline that the run's word vectors come from, whether it made them or the config names them."""
+    if not (name := settings.config["initialize"]["vectors"]):
+        return None
+    return _origin(str(name))
+
+
+def _origin(name: str) -> Origin:
+    """A pipeline that we wrote has its vectors from elsewhere."""
+    return (read_origin(Path(name)) or {}).get("vectors") or pipeline_origin(name)
+
+
 def _source(settings: Settings) -> str | None:
     if (name := settings.run.vectors) in (None, "none"):
         return None
@@ -124,13 +137,15 @@ def _read(settings: Settings, runtime: Runtime, cache: Cache, previous: Previous
 def _of_pipeline(name: str, lang: str) -> bytes:
     vocab = load_trained_pipeline(name).vocab
     require_vectors(vocab, f"run.vectors takes them from {name}")
-    return _saved(vocab.vectors, lang)
+    return _saved(vocab.vectors, lang, _origin(name))
 
 
 def _of_model(name: str, lang: str, corpus: Corpus | None, stage: StageContext) -> bytes:
     with needs_transformers("Making vectors from a Hugging Face model", "teacher"):
         from ..huggingface.embeddings import Embeddings, WordCounts
+        from ..huggingface.origin import describe_origin
     model = Embeddings(name)
+    origin = describe_origin(name, model.weights_digest)
     factories = {block.get("factory") for block in stage.settings.config["components"].values()} - {"tok2vec"}
     width = _CLASSIFIER_WIDTH if factories and factories <= {"textcat", "textcat_multilabel"} else _WIDTH
 
@@ -143,10 +158,10 @@ def _of_model(name: str, lang: str, corpus: Corpus | None, stage: StageContext) 
         vectors = Vectors(
             data=rows, keys=keys, name="nlp_pretrain.vectors", attr="LOWER" if model.is_uncased else "ORTH"
         )
-        return StageOutput(content=_saved(vectors, lang), words=len(words))
+        return StageOutput(content=_saved(vectors, lang, origin), words=len(words))
 
     texts = [part.provenance.token_digest for part in corpus.train] if corpus else []
-    output = stage.cached([_VERSION, model.fingerprint, lang, width, texts], None, build)
+    output = stage.cached([_VERSION, model.fingerprint, origin, lang, width, texts], None, build)
     stage.runtime.emit(StageFinished(f"Made vectors for {output.words:,} words from {name}"))
     return output.content
 
@@ -172,11 +187,11 @@ def _count_words(corpus: Corpus | None, *, lowers: bool) -> tuple[Counter[str], 
     return tokens, in_texts
 
 
-def _saved(vectors: Vectors, lang: str) -> bytes:
+def _saved(vectors: Vectors, lang: str, origin: Origin) -> bytes:
     """As a pipeline that has nothing else. It needs the run's language, but not the packages of its tokenizer."""
     nlp = spacy.blank(lang, config={"nlp": {"tokenizer": {"@tokenizers": "spacy.Tokenizer.v1"}}})
     nlp.vocab.vectors = vectors
-    nlp.meta["name"] = _NAME
+    nlp.meta.update({"name": _NAME, ORIGIN_KEY: {"vectors": origin}})
     with tempfile.TemporaryDirectory() as scratch:
         nlp.to_disk(scratch)
         return _pack(Path(scratch))

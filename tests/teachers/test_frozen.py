@@ -86,6 +86,7 @@ def test_a_classifier_learns_words_that_only_its_teacher_knew(tmp_path):
     nlp = spacy.load(out / "pipeline")
     assert sum(nlp(f"I like the {word}.").cats[kind] > 0.5 for word, kind in words[1::2]) >= 7
 
+    assert nlp.meta["nlp_pretrain"]["vectors"]["name"] == REAL
     keys = nlp.vocab.vectors.key2row
     found = {word: get_string_id(word) in keys for word in ["tiger", "banana", "quorvex", "zorblax", "qx42"]}
     assert found == {"tiger": True, "banana": True, "quorvex": True, "zorblax": False, "qx42": False}

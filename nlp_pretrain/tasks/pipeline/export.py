@@ -19,6 +19,7 @@ from ...scoring import SCORE, Estimate, Findings, LabelChanges, jackknife_error,
 from ...scoring.calibration import Calibration
 from ...utils.files import write_file
 from ..corpora import corpus_summary
+from ..vectors import vectors_origin
 from . import scoring
 from .calibration import calibrate, fit_calibrations
 from .choice import Judge
@@ -50,6 +51,7 @@ class PipelineExporter:
         self._stages = dict(stages)
         self._task = task
         self._sample = sample
+        self._vectors_origin = vectors_origin(inputs.settings) if task.student.nlp.vocab.vectors.size else None
         self._labels = labels = inputs.labels
         self._scorer = scorer = task.scorer
         self._examples = labels.valid or task.held_out_annotations
@@ -109,12 +111,13 @@ class PipelineExporter:
         nlp = copy.nlp
         teacher = self._results.teacher
         teacher_origin = teacher.origin if teacher and not teacher.rejection and self._annotated_words else None
-        credit_sources(nlp.meta, self._inputs.original.origins, teacher_origin)
+        credit_sources(nlp.meta, self._inputs.original.origins, teacher_origin, self._vectors_origin)
         nlp.meta["performance"] = self._chosen.estimate.scores
         nlp.meta[ORIGIN_KEY] = {
             "version": __version__,
             "teacher": teacher_origin,
             "sources": self._inputs.original.origins,
+            "vectors": self._vectors_origin,
             "human_labelled_words": self._human_labelled_words,
             "model_labelled_words": self._model_labelled_words,
             "scored_on": self._scored_on,

@@ -65,23 +65,31 @@ def _copies_on(vocab: Vocab, examples: Sequence[Example]) -> Iterator[Example]:
         yield copy
 
 
-def credit_sources(meta: dict[str, Any], adapted: Sequence[Origin], teacher: Origin | None) -> None:
+def credit_sources(
+    meta: dict[str, Any], adapted: Sequence[Origin], teacher: Origin | None, vectors: Origin | None
+) -> None:
     """Fill in the keys that `spacy package` shows on a pipeline's card, unless the user's own code has set them."""
-    roles = [*((origin, "adapted") for origin in adapted), *([(teacher, "teacher")] if teacher else [])]
+    uses = [*((origin, "adapted") for origin in adapted), (teacher, "teacher"), (vectors, "word vectors")]
+    roles: dict[tuple[str | None, str | None], list[str]] = {}
+    for origin, role in uses:
+        if origin:
+            roles.setdefault((origin["name"], origin["license"]), []).append(role)
     if not roles:
         return
     # The hub spells "MIT" as "mit".
     licenses: dict[str, str] = {}
-    for origin, _ in roles:
-        if name := origin["license"]:
-            licenses.setdefault(name.casefold(), name)
-    terms = "; ".join(f"{origin['name']} ({role}): {origin['license'] or 'not stated'}" for origin, role in roles)
+    for _, license in roles:
+        if license:
+            licenses.setdefault(license.casefold(), license)
+    terms = "; ".join(
+        f"{name} ({', '.join(used)}): {license or 'not stated'}" for (name, license), used in roles.items()
+    )
     card = {
         # As in SPDX, AND says that all of them apply.
         "license": " AND ".join(licenses.values()),
-        "sources": [{"name": origin["name"], "license": origin["license"]} for origin, _ in roles],
+        "sources": [{"name": name, "license": license} for name, license in roles],
         "notes": f"Licences of the models that this pipeline learned from: {terms}. "
-        "Its training data and word vectors may have terms of their own.",
+        "Its training data may have terms of its own.",
     }
     meta.update({key: value for key, value in card.items() if not meta.get(key)})
 
