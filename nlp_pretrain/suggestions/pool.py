@@ -14,7 +14,7 @@ from ..data.readers.records import BadLine, Source
 from ..data.readers.rows import Row, read_rows
 from ..events import Emit, Notice, RunWarning
 from ..inference.tokenising import make_doc
-from ..labels.forms.model_labels import MODEL_LABELLED, is_marked
+from ..labels.forms.model_labels import MODEL_LABELLED, has_persons_answer, is_marked
 from ..labels.holdout import text_key
 
 # A larger corpus would take minutes to read, and give no better choice.
@@ -86,9 +86,11 @@ def _pieces(row: Row, doc: Doc, lengths: Sequence[int]) -> Iterator[Row]:
 
 def _unlabelled(fields: dict[str, Any], label_keys: Collection[str]) -> dict[str, Any] | None:
     """Without a model's answers and the empty places for a person's. None if a person has answered."""
-    if is_marked(fields):
-        return {key: each for key, each in fields.items() if key.removeprefix("predicted_") not in _MODELS_KEYS}
     own = [key for key in fields if key.casefold() in label_keys]
+    if is_marked(fields):
+        if any(has_persons_answer(fields, key) for key in own):
+            return None
+        return {key: each for key, each in fields.items() if key.removeprefix("predicted_") not in _MODELS_KEYS}
     if any(fields[key] not in (None, "", []) for key in own):
         return None
     return {key: each for key, each in fields.items() if key not in own}

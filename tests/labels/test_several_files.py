@@ -8,6 +8,7 @@ from nlp_pretrain.config.overrides import parse_overrides
 from nlp_pretrain.config.schema import RunSettings
 from nlp_pretrain.events import ignore
 from nlp_pretrain.labels import read_labels
+from nlp_pretrain.labels.forms.model_labels import is_model_labelled
 
 from ..tasks.pipeline import toy
 
@@ -47,6 +48,15 @@ def test_a_models_answer_yields_to_a_development_label(tmp_path):
     srsly.write_jsonl(dev := tmp_path / "checked.jsonl", [{"text": "c", "label": "a"}])
     found = read_labels(str(train), str(dev), spacy.blank("en"), RunSettings.model_validate({}), ignore)
     assert answers(found) == [("a", "a"), ("b", "b")] and [doc.text for doc in found.dev] == ["c"]
+
+
+def test_a_persons_own_column_stays_theirs_beside_a_models_answer(tmp_path):
+    rows = [{"text": text, "mood": text, "label": "x", "score": 0.9, "model_labelled": True} for text in "ab"]
+    srsly.write_jsonl(path := tmp_path / "answers.jsonl", rows)
+    for field, expected in (("mood", [("a", "a"), ("b", "b")]), ("label", [("a", "x"), ("b", "x")])):
+        found = read_labels(str(path), None, spacy.blank("en"), RunSettings(label_field=field), ignore)
+        assert answers(found) == expected
+        assert [is_model_labelled(doc) for doc in found.train] == [field == "label"] * 2
 
 
 def test_what_the_later_file_is_silent_on_is_kept(tmp_path):

@@ -30,8 +30,8 @@ def answers(
 ) -> list[Answer]:
     """An answer for each row. `label` and `text` are a tool's own names for those columns."""
     get_text = text_getter(table, context, text)
-    table, are_models = settled_table(table)
     named = table.label_column(context)
+    table, are_models = settled_table(table, named)
     candidates = [named] if named is not None else [*filter(None, map(table.column, (*LABEL_COLUMNS, label)))]
     span_column = next((each for each in candidates if holds_spans(table, each)), table.column(*SPAN_COLUMNS))
     label_column = _label_column(table, [each for each in dict.fromkeys(candidates) if each != span_column])

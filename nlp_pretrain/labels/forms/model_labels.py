@@ -14,6 +14,7 @@ FIELDS = "fields"
 # For an annotation tool: an answer that a person is to check, and which is no annotation until they have.
 PREDICTION = "prediction"
 _PREFIX = "predicted_"
+_ANSWER_KEYS = ("label", "cats", "spans", "tokens")
 # An annotation tool adds these once a person has answered.
 _TOOL_KEYS = ("annotation_id", "Comments", "_annotator_id")
 
@@ -42,25 +43,27 @@ def with_answer(fields: Fields, answer: Fields, *, marks: bool = True) -> Fields
     return record | {MODEL_LABELLED: True} if marks else record
 
 
-def settled_table(table: Table) -> tuple[Table, list[bool]]:
-    """With one answer under each key, and for each row whether that is a model's."""
+def settled_table(table: Table, label_column: str | None) -> tuple[Table, list[bool]]:
+    """With one answer under each key, and for each row whether that is a model's. The user has named the column."""
     if MODEL_LABELLED not in table.columns:
         return table, [False] * len(table.rows)
-    settled = [_settled(fields) if is_marked(fields) else (fields, False) for _, fields in table.rows]
+    settled = [_settled(fields, label_column) if is_marked(fields) else (fields, False) for _, fields in table.rows]
     rows = [Row(row.place, fields) for row, (fields, _) in zip(table.rows, settled, strict=True)]
     return replace(table, rows=rows), [is_models for _, is_models in settled]
 
 
-def _settled(fields: Fields) -> tuple[Fields, bool]:
+def _settled(fields: Fields, label_column: str | None) -> tuple[Fields, bool]:
     """A person's answer stands. The model's others are then left out, so that no text is half a person's work."""
-    if _has_persons_answer(fields):
+    if has_persons_answer(fields, label_column):
         unfilled = [key for key in ("label", "spans") if not _is_persons(fields, key)]
         return {key: each for key, each in fields.items() if key not in (*unfilled, "cats", "tokens")}, False
-    keys = ("label", "cats", "spans", "tokens")
-    return fields | {key: fields[_PREFIX + key] for key in keys if _is_filled(fields.get(_PREFIX + key))}, True
+    return fields | {key: fields[_PREFIX + key] for key in _ANSWER_KEYS if _is_filled(fields.get(_PREFIX + key))}, True
 
 
-def _has_persons_answer(fields: Fields) -> bool:
+def has_persons_answer(fields: Fields, label_column: str | None) -> bool:
+    """In a marked record."""
+    if label_column and label_column.removeprefix(_PREFIX) not in _ANSWER_KEYS and _is_filled(fields.get(label_column)):
+        return True
     return any(_is_filled(fields.get(_PREFIX + key)) and _is_persons(fields, key) for key in ("label", "spans"))
 
 
