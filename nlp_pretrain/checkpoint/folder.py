@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import BaseFileLock, Timeout
 
-from ..config.handoff import VECTORS
+from ..config.handoff import MODEL_FOLDERS
 from ..config.migration import migrate_summary
 from ..errors import InputError
 from ..events import Emit, RunWarning
@@ -35,7 +35,7 @@ SOURCE_PREFIX = "source-"
 NUMBERED = re.compile(r"model([0-9]+)(\.temp)?\.bin")
 
 _REPORTS = ("run.log", "tensorboard", "report.html", EVALUATION, ERRORS)
-_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, PIPELINE, TEACHER, TRANSFORMER, VECTORS, *_REPORTS)
+_OTHER_OUTPUTS = (CONFIG, TRAIN_CONFIG, LOG, SUMMARY, METRICS, *MODEL_FOLDERS, *_REPORTS)
 _CHECKPOINT = re.compile(r"save-([0-9]+)\.zip")
 
 

@@ -26,6 +26,8 @@ from .upgrade import OUR_OBJECTIVES
 
 # The folder, beside the weights, with the vectors that a run has made.
 VECTORS = "vectors"
+# All the folders in which a run leaves a model.
+MODEL_FOLDERS = ("pipeline", "teacher", "transformer", VECTORS)
 PATH_KEY = re.compile(r"^paths\.|[._](path|source|vectors|vocab|vocab_data|tokenizer|model|dir|file)$")
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
 from zipfile import BadZipFile, ZipFile
 
+from ...config.handoff import MODEL_FOLDERS
 from ...errors import InputError, some_names, suggest
 from ...events import Emit, RunWarning
 from ...utils.files import writing
@@ -170,7 +171,7 @@ def _is_our_output(path: Path) -> bool:
     """Whether it is a run's log, model or checkpoint, or a cache manifest, which may lie inside the corpus's folder."""
     if path.name in ("log.jsonl", "metrics.jsonl", "summary.json", "errors.json", "evaluation.json"):
         return (path.parent / "train.cfg").exists()
-    models = (each for each in (path, *path.parents) if each.name in ("pipeline", "teacher", "transformer", "vectors"))
+    models = (each for each in (path, *path.parents) if each.name in MODEL_FOLDERS)
     if any((each / "meta.json").exists() and (each.parent / "train.cfg").exists() for each in models):
         return True
     if re.fullmatch(r"save-[0-9]+\.zip", path.name):
