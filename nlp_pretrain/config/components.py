@@ -9,20 +9,18 @@ from spacy.util import registry
 from ..errors import ConfigError
 from .tree import Section, function_calls, lookup
 
-# spaCy's default. A shorter table costs accuracy, so it is kept for as many classes as fit in a pipeline of 100 MB.
+# spaCy's default, which is kept for up to 16 classes.
 _BAG_LENGTH = 2**18
-_MAX_CLASSES_AT_FULL_LENGTH = 80
-# With more classes, the labels need much memory too. Training takes about 40 bytes for each weight.
-_BAG_WEIGHTS = 12_000_000
-_MIN_BAG_LENGTH = 2**10
+# Each weight takes 4 bytes in the pipeline and about 40 in training, and every step updates them all.
+_BAG_WEIGHTS = 2**22
+_MIN_BAG_LENGTH = 2**13
 
 
 def bag_of_words_length(n_classes: int) -> int:
     """`TextCatBOW`'s number of hash buckets. Each class has a weight in each."""
-    if n_classes <= _MAX_CLASSES_AT_FULL_LENGTH:
-        return _BAG_LENGTH
+    length = min(_BAG_LENGTH, max(_BAG_WEIGHTS // max(1, n_classes), _MIN_BAG_LENGTH))
     # Down to a power of two, since spaCy would round it up to one.
-    return 1 << (max(_BAG_WEIGHTS // n_classes, _MIN_BAG_LENGTH).bit_length() - 1)
+    return 1 << (length.bit_length() - 1)
 
 
 def tok2vec_place(config: Mapping[str, Any]) -> dict[str, str]:

@@ -118,7 +118,7 @@ def test_a_spacy_teacher_gives_its_language_and_trainable_components(init, files
     assert init(teacher="trained", pipeline=["ner"], lang="xx").config["nlp"]["pipeline"] == ["tok2vec", "ner"]
 
 
-@pytest.mark.parametrize(("n_classes", "length"), [(77, 2**18), (500, 2**14)])
+@pytest.mark.parametrize(("n_classes", "length"), [(16, 2**18), (77, 2**15), (600, 2**13)])
 def test_a_bag_of_words_is_shorter_with_many_classes(init, tmp_path, n_classes, length):
     rows = "".join(f"Text {i},c{i % n_classes}\n" for i in range(3 * n_classes))
     (path := tmp_path / "many.csv").write_text(f"text,label\n{rows}")
