@@ -4,8 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from spacy.tokens import Doc
 from spacy.training import Example
 
@@ -23,6 +25,14 @@ _DOCUMENT = 1000
 _LIMITED_CHUNK_WORDS = 2048
 
 
+class Ranking(NamedTuple):
+    """Passages that take the place of the first `n_texts` texts."""
+
+    # (part, start, stop), in their order.
+    passages: NDArray[np.int64]
+    n_texts: int
+
+
 class RawText:
     def __init__(
         self,
@@ -32,10 +42,12 @@ class RawText:
         *,
         is_scarce: bool = False,
         limit: int | None = None,
+        ranking: Ranking | None = None,
     ) -> None:
         """Where annotation `is_scarce`, long texts are cut into paragraphs. No more than `limit` words are given."""
         self.corpus = corpus
         self.limit = limit
+        self._ranking = ranking
         self._counts = Counter(token.text for example in labelled for token in example.predicted)
         self._lengths = _text_lengths([example.reference for example in labelled], kinds, is_scarce)
         # A part of a text may lack what gives the whole its category.
@@ -44,14 +56,30 @@ class RawText:
         # What a text's pieces depend on, and what the whole series of chunks does.
         self.cut_key = digest(self._lengths, self._longest_whole)
         self.key = digest(texts, corpus.weights, segments.CHUNK_WORDS, self.cut_key, self._counts, limit)
+        if ranking:
+            self.key = digest(self.key, ranking.passages.tobytes(), ranking.n_texts)
+
+    def texts(self) -> Iterator[Span]:
+        passages, n_replaced = self._ranking or ((), 0)
+        for part, start, stop in passages:
+            yield Span(self.corpus.train[part], int(start), int(stop))
+        yield from islice(annotation_order(self.corpus, self._counts), n_replaced, None)
+
+    def passages(self, texts: Sequence[Span]) -> list[Span]:
+        """Long texts in parts, each of which may be worth annotating without the rest."""
+        return [
+            Span(span.part, span.start + start, span.start + stop)
+            for chunk in segments.chunks(texts)
+            for span in chunk
+            for start, stop in self._ranges(span, [_PARAGRAPH])
+        ]
 
     def chunks(self, max_words: float = math.inf) -> Iterator[list[Span]]:
         """At least one."""
         if self.limit:
-            order = annotation_order(self.corpus, self._counts)
-            return segments.chunks(_first_words(order, self.limit), _LIMITED_CHUNK_WORDS)
+            return segments.chunks(_first_words(self.texts(), self.limit), _LIMITED_CHUNK_WORDS)
         count = None if math.isinf(max_words) else max(1, math.ceil(max_words / segments.CHUNK_WORDS))
-        return islice(segments.chunks(annotation_order(self.corpus, self._counts)), count)
+        return islice(segments.chunks(self.texts()), count)
 
     def digest(self, span: Span) -> str:
         """Of a text's tokens, in whichever corpus they are."""
@@ -66,7 +94,7 @@ class RawText:
         return [
             [
                 AnnotatedText(self.corpus.train.index(span.part), span.start + start, span.start + stop)
-                for start, stop in self._ranges(span)
+                for start, stop in self._ranges(span, self._lengths)
             ]
             for span in spans
         ]
@@ -76,11 +104,11 @@ class RawText:
             if docs := [text.doc(self.corpus) for pieces in self.cut(spans) for text in pieces]:
                 yield docs
 
-    def _ranges(self, span: Span) -> Iterable[tuple[int, int]]:
+    def _ranges(self, span: Span, lengths: Sequence[int]) -> Iterable[tuple[int, int]]:
         # A single token may be white space.
-        if 1 < len(span) <= max(self._longest_whole, min(self._lengths)):
+        if 1 < len(span) <= max(self._longest_whole, min(lengths)):
             return [(0, len(span))]
-        return segments.segments(self.corpus.lexicon.doc(*read_spans([span])), self._lengths, self.random(span))
+        return segments.segments(self.corpus.lexicon.doc(*read_spans([span])), lengths, self.random(span))
 
 
 def _first_words(spans: Iterable[Span], count: int) -> Iterator[Span]:

@@ -35,7 +35,7 @@ from ..labels.output.predictions import Outputs
 from ..scoring.categories import classifiers_of
 from ..suggestions import categories, pool, tokens
 from ..suggestions.categories import Doubt
-from ..tasks.pipeline import standalone
+from ..tasks.pipeline import quick_fit, standalone
 from ..tasks.pipeline.inputs import Inputs
 from ..tasks.pipeline.labels import label_paths
 from ..tasks.pipeline.training.fused import expected_engine
@@ -205,7 +205,7 @@ class _Session:
         weights = standalone.stored_pretraining(self.stored.folder, self.inputs)
 
         def fit(examples: Sequence[Example], seed: int) -> Any:
-            nlp = standalone.fit(self.inputs, examples, weights, seed, components=names, max_words=words)
+            nlp = quick_fit.fit(self.inputs, examples, weights, seed, components=names, max_words=words)
             return lambda docs: self._annotate(nlp, docs, self.inputs.components.needed_by(names))
 
         return fit

@@ -29,7 +29,8 @@ def migrate_stages(stages: JsonObject) -> None:
     """A pipeline run's weights depend on its labels and annotations, so one that began without a check goes on so."""
     # A transformer's run keeps only its first loss here.
     if "summaries" in stages:
-        choices = dict.fromkeys(["checks_labels", "maps_labels", "may_freeze", "has_last_fit", "ends_early"], False)
+        later = ["checks_labels", "maps_labels", "may_freeze", "selects_texts", "has_last_fit", "ends_early"]
+        choices = dict.fromkeys(later, False)
         _add(stages, choices=choices | {"teacher_rejection": None, "untaught": []})
         for stage in stages["summaries"].values():
             _add(stage, cached_words=0)

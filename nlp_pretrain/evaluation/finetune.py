@@ -19,7 +19,8 @@ from ..config.functions import config_errors
 from ..config.load import load_settings
 from ..config.schema import RunSettings
 from ..config.tree import lookup
-from ..tasks.pipeline.standalone import fit, open_inputs
+from ..tasks.pipeline.quick_fit import fit
+from ..tasks.pipeline.standalone import open_inputs
 from .dev_set import DevSet
 from .results import Measurement
 

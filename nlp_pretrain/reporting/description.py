@@ -18,6 +18,7 @@ _STAGES = {
     "fine_tuning": "fitting the teacher",
     "pretraining": "pretraining the tok2vec",
     "first_fit": "fit on the labels",
+    "selection": "choosing the texts",
     "annotation": "annotating the raw text",
     "student": "training the pipeline",
     "last_fit": "learning the held-out labels",

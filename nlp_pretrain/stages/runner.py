@@ -23,8 +23,8 @@ class Stage(Generic[T]):
     share: float
     # Collective. It gives its key to `StageContext.cached`, since that may depend on what it has loaded.
     run: Callable[[StageContext], T]
-    # An earlier stage, whose unused time it gets too.
-    inherits: str | None = None
+    # Earlier stages, whose unused time it gets too.
+    inherits: Sequence[str] = ()
 
 
 class StageRunner:
@@ -37,7 +37,7 @@ class StageRunner:
         self._runtime = runtime
         self._cache = cache
         self._n_shown = 0
-        self._unused: dict[str | None, float] = {}
+        self._unused: dict[str, float] = {}
 
     def run(self, stage: Stage[T], later: Sequence[Stage[Any]] = ()) -> T:
         """Collective. The `later` stages are only counted."""
@@ -48,7 +48,7 @@ class StageRunner:
         context = StageContext(
             name=stage.name,
             title=stage.title,
-            share=stage.share + self._unused.get(stage.inherits, 0.0),
+            share=stage.share + sum(self._unused.get(name, 0.0) for name in stage.inherits),
             settings=self._settings,
             runtime=self._runtime,
             cache=self._cache,

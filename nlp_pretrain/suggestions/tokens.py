@@ -1,15 +1,15 @@
 """For entities, spans, tags and trees, by a committee of pipelines that are quickly fitted to the labels."""
 
-import heapq
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from ..annotation import Kind
+from ..annotation.doubt import doubted_words, most_informative
 from ..annotation.scores import score_of
 from .categories import Doubt
 
@@ -27,34 +27,11 @@ def worth_labelling(
 ) -> list[int]:
     """`versions` are each model's Docs of the same texts, the pipeline's first.
 
-    A text is worth the doubt about its words, by the root of its length, since a long one takes longer to label. A
-    word counts for more if it is often in doubt, and for less with each chosen text that has it.
+    A text's cost is the root of its length, since a long one takes longer to label.
     """
-    doubted = [_doubted_words(docs, kinds) for docs in zip(*versions, strict=True)]
-    totals: Counter[str] = Counter()
-    for own in doubted:
-        totals.update(own)
-    known = {token.lower_ for doc in labelled for token in doc}
-    weights = {word: math.log2(2 + total) * (_COVERED if word in known else 1) for word, total in totals.items()}
-
-    def worth(index: int) -> float:
-        return (
-            sum(weights[word] * doubt for word, doubt in doubted[index].items()) / (10 + len(versions[0][index])) ** 0.5
-        )
-
-    # Lazily greedy: a text's worth can only fall.
-    heap = [(-worth(index), index) for index in range(len(doubted))]
-    heapq.heapify(heap)
-    chosen: list[int] = []
-    while heap and len(chosen) < count:
-        stale, index = heapq.heappop(heap)
-        if -stale > (present := worth(index)) + 1e-12:
-            heapq.heappush(heap, (-present, index))
-            continue
-        chosen.append(index)
-        for word in doubted[index]:
-            weights[word] *= _COVERED
-    return chosen
+    known = {token.lower for doc in labelled for token in doc}
+    costs = [(10 + len(doc)) ** 0.5 for doc in versions[0]]
+    return list(islice(most_informative(doubted_words(versions, kinds), costs, _COVERED, known), count))
 
 
 def doubts(examples: Sequence[Example], kind: Kind, fit: Fit, progress: Callable[[float], None]) -> Iterator[Doubt]:
@@ -109,30 +86,6 @@ def _doubt(index: int, reference: Doc, votes: Counter[Place], kind: Kind, usage:
         suspicions.append(0.2 * (1 - votes[place]) * (1 - usage.support(given[place], place[2], is_own=True)))
     spans = [{"start": start, "end": end, "label": label} for start, end, label in sorted(likely)]
     return Doubt(index, max(suspicions), {"spans": spans}) if suspicions else None
-
-
-def _doubted_words(docs: Sequence[Doc], kinds: Sequence[Kind]) -> dict[str, float]:
-    """For one text: 4 p (1 - p) for each word, where p is the mean belief in the most disputed decision on it."""
-    beliefs: Counter[tuple[int, int, Hashable]] = Counter()
-    for doc in docs:
-        for kind in kinds:
-            beliefs.update({decision: belief / len(docs) for decision, belief in _decisions(doc, kind)})
-    doubted: dict[str, float] = {}
-    for (start, end, _), belief in beliefs.items():
-        if (doubt := 4 * belief * (1 - belief)) > 0.05:
-            for token in docs[0][start:end]:
-                word = token.lower_
-                doubted[word] = max(doubted.get(word, 0), doubt / (end - start) ** 0.5)
-    return doubted
-
-
-def _decisions(doc: Doc, kind: Kind) -> Iterator[tuple[tuple[int, int, Hashable], float]]:
-    """Each one's tokens and content, and the model's belief in it."""
-    if kind.factory in ("ner", "spancat"):
-        yield from (((span.start, span.end, (kind, span.label)), _score(span)) for span in _spans(doc, kind))
-    else:
-        rows = doc.to_array(list(kind.attributes)).reshape(len(doc), -1).tolist()
-        yield from (((index, index + 1, (kind.factory, *row)), 1.0) for index, row in enumerate(rows))
 
 
 def _spans(doc: Doc, kind: Kind) -> Sequence[Span]:

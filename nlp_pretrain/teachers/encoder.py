@@ -37,6 +37,7 @@ def check_encoder(name: str) -> None:
 class EncoderTeacher(Teacher):
     fit_title = "Fine-tuning the teacher"
     lang = None
+    is_slow = True
 
     def __init__(self, request: TeacherRequest) -> None:
         if not (names := [name for name in request.kinds if name in request.labelled]):

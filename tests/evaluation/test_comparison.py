@@ -15,7 +15,7 @@ from nlp_pretrain.evaluation import comparison, curve, finetune, label_files
 from nlp_pretrain.evaluation.comparison import EvaluationOptions
 from nlp_pretrain.evaluation.dev_set import DevSet
 from nlp_pretrain.events import ignore
-from nlp_pretrain.tasks.pipeline import standalone
+from nlp_pretrain.tasks.pipeline import quick_fit
 from nlp_pretrain.utils.files import digest
 
 from ..support import ENCODE, save_vectors
@@ -192,8 +192,8 @@ def test_a_frozen_teacher_is_timed_as_it_reads_and_not_as_the_cache_does(tmp_pat
 
 @pytest.fixture
 def short_fits(monkeypatch):
-    monkeypatch.setattr(standalone, "_MIN_WORDS", 0)
-    monkeypatch.setattr(standalone, "_EPOCHS", 1)
+    monkeypatch.setattr(quick_fit, "_MIN_WORDS", 0)
+    monkeypatch.setattr(quick_fit, "_EPOCHS", 1)
     monkeypatch.setattr(comparison, "_STEPS", 2)
     monkeypatch.setattr(comparison, "_EPOCHS", 1)
 

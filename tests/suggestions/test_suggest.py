@@ -50,8 +50,8 @@ def project(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def short_fits(monkeypatch):
-    monkeypatch.setattr("nlp_pretrain.tasks.pipeline.standalone._MIN_WORDS", 0)
-    monkeypatch.setattr("nlp_pretrain.tasks.pipeline.standalone._EPOCHS", 6)
+    monkeypatch.setattr("nlp_pretrain.tasks.pipeline.quick_fit._MIN_WORDS", 0)
+    monkeypatch.setattr("nlp_pretrain.tasks.pipeline.quick_fit._EPOCHS", 6)
 
 
 def test_corrected_suggestions_go_to_train_beside_the_old_labels(project, tmp_path):
@@ -125,6 +125,14 @@ def test_disputed_words_are_covered_once():
     for doc in versions[1][1:]:
         doc.ents = [Span(doc, 0, 1, "A")]
     assert tokens.worth_labelling(versions, [], [kind_named("ner")], 2) == [1, 3]
+
+
+def test_a_text_that_a_person_and_a_model_have_labelled_is_not_offered(tmp_path):
+    both = {"text": "a", "label": "x", "predicted_label": "y", "score": 0.9, "model_labelled": True}
+    srsly.write_jsonl(path := tmp_path / "raw.jsonl", [both, both | {"text": "b", "label": ""}])
+    assert [row.fields for row in pool.sample_rows([Source("raw", path)], set(), {"label"}, 3000, ignore)] == [
+        {"text": "b"}
+    ]
 
 
 def test_the_sample_is_bounded_and_the_same_in_any_order(tmp_path):

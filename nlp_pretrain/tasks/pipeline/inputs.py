@@ -15,7 +15,7 @@ from thinc.api import Model
 from threadpoolctl import threadpool_limits
 
 from ...annotation import Kind
-from ...annotation.raw_text import RawText
+from ...annotation.raw_text import Ranking, RawText
 from ...annotation.segments import chunks
 from ...annotation.selection import annotation_order
 from ...checkpoint.manager import PreviousRun
@@ -105,7 +105,9 @@ def open_inputs(
     machine_threads = settings.run.threads or available_cpus()
     threads = max(1, machine_threads // comm.local_world_size)
     earlier = comm.run_on_main(lambda: previous.stages.get("choices", {}))
-    choices = {name: earlier.get(name, True) for name in ("checks_labels", "maps_labels", "may_freeze")}
+    choices = {
+        name: earlier.get(name, True) for name in ("checks_labels", "maps_labels", "may_freeze", "selects_texts")
+    }
     with ExitStack() as resources:
         resources.enter_context(use_device(runtime.gpu_id, lookup(settings.config, "training.gpu_allocator")))
         resources.enter_context(threadpool_limits(threads))
@@ -186,11 +188,13 @@ def open_inputs(
         )
 
 
-def raw_text(corpus: Corpus, labels: Labels, kinds: Sequence[Kind], teacher: Teacher | None) -> RawText:
+def raw_text(
+    corpus: Corpus, labels: Labels, kinds: Sequence[Kind], teacher: Teacher | None, ranking: Ranking | None = None
+) -> RawText:
     """As the teacher is given it."""
     if teacher is None:
         return RawText(corpus, labels.train, kinds)
-    return RawText(corpus, labels.train, kinds, is_scarce=teacher.is_slow, limit=teacher.max_words)
+    return RawText(corpus, labels.train, kinds, is_scarce=teacher.is_slow, limit=teacher.max_words, ranking=ranking)
 
 
 def is_for_another_language(teacher: Teacher, nlp: Language) -> bool:

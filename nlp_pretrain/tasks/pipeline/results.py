@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...annotation.raw_text import Ranking
 from ...annotation.store import AnnotatedCorpus
 from ...config.trained import Origin
 from ...optim.base import StateDict
@@ -50,6 +51,7 @@ class Results:
     baseline: Fit | None = None
     fine_tuning: FitOutcome | None = None
     teacher: TeacherReport | None = None
+    selection: Ranking | None = None
     # The tok2vec's weights.
     pretraining: bytes | None = None
     first_fit: Fit | None = None

@@ -1,6 +1,6 @@
 """Which stages a pipeline run has, and each one's share of the time. The student has the rest.
 
-with a teacher      baseline, fine-tuning (of an encoder), annotation, pretraining, student
+with a teacher      baseline, fine-tuning (of an encoder), selection, annotation, pretraining, student
 with no teacher     baseline, pretraining, first fit, annotation by that fit, student
 a trained pipeline  first fit (if there are labels), annotation by that fit and by the pipeline itself, student
 with no raw text    student
@@ -17,13 +17,21 @@ from ..inputs import Inputs
 from ..results import Results
 from ..training.fused import expected_engine
 from .annotation import annotate
+from .selection import can_select, select
 from .student import learns_slowly, prepare_student
 from .teacher import judge_teacher
 from .training import fit_on_labels, pretrain
 
 # By the student's engine: the stages in their order, each with the most of a time budget that it takes.
 _WITH_TEACHER = {
-    "fused": {"baseline": 0.02, "fine_tuning": 0.36, "teacher": 0.0, "annotation": 0.36, "pretraining": 0.03},
+    "fused": {
+        "baseline": 0.02,
+        "fine_tuning": 0.36,
+        "teacher": 0.0,
+        "selection": 0.04,
+        "annotation": 0.36,
+        "pretraining": 0.03,
+    },
     "generic": {"baseline": 0.06, "fine_tuning": 0.25, "teacher": 0.0, "annotation": 0.25, "pretraining": 0.05},
 }
 _WITHOUT_TEACHER = {
@@ -47,9 +55,12 @@ def plan(inputs: Inputs, results: Results) -> list[Stage[Any]]:
         shares = shares | {"annotation": shares["annotation"] + _SPARED_BY_STUDENT}
     if inputs.teacher and inputs.teacher.is_slow and "fine_tuning" not in needed:
         shares = shares | {"annotation": shares["annotation"] + shares["fine_tuning"]}
-    inherits = {"annotation": "fine_tuning"} if inputs.teacher else {}
+    if "selection" in shares and can_select(inputs, shares["selection"]):
+        needed["selection"] = "Choosing the texts to annotate", partial(select, inputs)
+        shares = shares | {"annotation": shares["annotation"] - shares["selection"]}
+    inherits = {"annotation": ("fine_tuning", "selection")} if inputs.teacher else {}
     stages = [
-        Stage(name, needed[name][0], share * time_left, needed[name][1], inherits.get(name))
+        Stage(name, needed[name][0], share * time_left, needed[name][1], inherits.get(name, ()))
         for name, share in shares.items()
         if name in needed
     ]

@@ -116,7 +116,7 @@ def chunk_annotator(inputs: Inputs, results: Results) -> ChunkAnnotator:
     assert inputs.corpus
     annotators = list(_annotators(inputs, results))
     kinds = [kind for annotator in annotators for kind in annotator.kinds]
-    raw = raw_text(inputs.corpus, inputs.labels, kinds, inputs.teacher)
+    raw = raw_text(inputs.corpus, inputs.labels, kinds, inputs.teacher, results.selection)
     # A first fit starts from a tok2vec that was pretrained on this corpus, so with another none of its work holds.
     keeps_texts = not (results.first_fit and results.pretraining)
     return ChunkAnnotator(raw, annotators, inputs.settings.run, keeps_texts=keeps_texts)
