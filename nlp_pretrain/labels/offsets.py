@@ -76,6 +76,10 @@ def from_utf16(text: str, spans: Sequence[CharSpan]) -> list[CharSpan]:
     return _spans(Record(Place(""), text, spans=list(spans)), _UTF16)
 
 
+def to_utf16(text: str, offset: int) -> int:
+    return len(text[:offset].encode("utf-16-le", "surrogatepass")) // 2
+
+
 def _choose(records: Sequence[Record]) -> str | None:
     misfits = [record for record in records if not all(_fits(record, span) for span in record.spans or ())]
     gains = {}

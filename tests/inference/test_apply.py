@@ -139,6 +139,16 @@ def test_what_it_writes_is_read_as_a_models_labels_and_stays_so(apply, tmp_path,
         read(tmp_path / "again.jsonl", dev=tmp_path / output)
 
 
+def test_doccano_gets_no_gap_in_its_metadata_and_none_of_its_own_keys(apply, tmp_path, monkeypatch):
+    monkeypatch.setattr("nlp_pretrain.commands.apply._BATCH_CHARACTERS", 1)
+    records = [{"text": GOOD, "year": None}, {"text": BAD, "year": 7, "data": "x", "filename": "a.txt"}]
+    assert apply(records, format="doccano", pipeline="textcat") == [
+        {"year": year, "text": text, "label": [label], "model_labelled": True}
+        | {"original_data": data, "original_filename": name}
+        for year, text, label, data, name in [("", GOOD, "good", "", ""), (7, BAD, "bad", "x", "a.txt")]
+    ]
+
+
 def test_a_persons_label_stands(apply, tmp_path):
     records = apply(
         [{"text": GOOD, "label": "bad"}, {"text": BAD, "label": ""}, {"text": "Bo loves"}], pipeline="textcat"

@@ -100,6 +100,18 @@ def test_a_tools_form_holds_spans_and_chosen_categories(nlp, tmp_path_factory, t
     assert list(map(shown, again)) == list(map(shown, docs))
 
 
+def test_doccano_gets_utf16_offsets_and_its_export_is_read_by_them(nlp, tmp_path):
+    """Counted in characters, they would fit another word."""
+    doc = nlp("🙂🙂 a b c")
+    doc.ents = [doc.char_span(3, 4, "X")]
+    round_trip([doc], nlp, path := tmp_path / "a.jsonl", "doccano")
+    record = json.loads(path.read_bytes())
+    assert record["label"] == [[5, 6, "X"]]
+    path.write_text(json.dumps({"id": 1, **record, "Comments": []}))
+    nlp_pretrain.convert(path, tmp_path / "b.jsonl")
+    assert json.loads((tmp_path / "b.jsonl").read_bytes())["spans"] == [{"start": 3, "end": 4, "label": "X"}]
+
+
 def test_a_formula_stays_text(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "=1+1", "label": "@a"}\n{"text": "plain", "label": "b"}\n')
     nlp_pretrain.convert(tmp_path / "a.jsonl", tmp_path / "a.csv")

@@ -12,6 +12,7 @@ from ...data.readers.json_records import repair_surrogates
 from ..context import Context
 from ..docs import TOKEN_ATTRIBUTES, annotated_doc, check_length
 from ..names import label_name
+from ..offsets import from_utf16
 from ..records import BadRecordError, CharSpan, Place, Record, Split
 from .rows import as_list, parsed
 
@@ -30,6 +31,8 @@ class Answer:
     tokens: Any = None
     spans: Any = None
     has_all_spans: bool = True
+    # Whether the file says that their offsets count UTF-16 units. Otherwise it is worked out.
+    is_utf16: bool = False
     # Stretches of the text whose entities are unknown.
     unannotated: Any = None
     # A category or a list of them. With a verdict, one alone was a yes-or-no question.
@@ -107,6 +110,9 @@ def _to_record(answer: Answer, context: Context) -> Record:
             raise BadRecordError("its spans are not a list")
         record.spans = [each for span in spans for each in _read_span(span, doc, indices)]
         record.spans += [CharSpan(*_offsets(span, doc, indices), "") for span in unannotated]
+        # Only doccano's triples: a model's spans may have been added to the record since.
+        if answer.is_utf16 and all(isinstance(span, list) for span in spans):
+            record.spans = from_utf16(text, record.spans)
         record.has_all_spans = answer.has_all_spans
     return record
 

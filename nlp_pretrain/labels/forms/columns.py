@@ -16,6 +16,8 @@ from .rows import Fields, Table, as_list, objects, parsed
 NAME = "texts with their labels"
 LABEL_COLUMNS = ("label", "labels")
 SPAN_COLUMNS = ("spans", "entities", "ents")
+# The key and the value by which a record says how its offsets count.
+OFFSETS, UTF16 = "offsets", "utf-16"
 _NAME_SUFFIXES = ("_text", "_name", "_names", "_str", " name", "-name", "name")
 _ANNOTATOR_COLUMNS = ("_annotator_id", "_session_id", "annotator", "annotator_id")
 _TIME_COLUMNS = ("updated_at", "created_at", "timestamp")
@@ -58,6 +60,7 @@ def answers(
         answer.cats, answer.unannotated = _value(fields, cats), _value(fields, unannotated)
         answer.annotator, answer.time = _value(fields, annotator), _value(fields, time)
         answer.split = split_named(str(_value(fields, split)))
+        answer.is_utf16 = fields.get(OFFSETS) == UTF16
         answer.is_model_labelled = is_model_labelled
         found.append(answer)
     return found

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from ...events import RunWarning
 from ..context import Context
+from ..offsets import to_utf16
 from ..records import Record
 from . import columns
 from .answers import are_spans, to_records
@@ -12,6 +13,11 @@ from .model_labels import FIELDS, MODEL_LABELLED, PREDICTION
 from .rows import Fields, Table, as_list
 
 NAME = "doccano's export"
+# doccano keeps a record's other keys as metadata, but for these. In its export, `data` would replace the text.
+_RESERVED = {
+    *("data", "filename", "upload_name", "example_uuid", "cls", "Comments"),
+    *("label", "cats", "categories", "entities", "relations", columns.OFFSETS),
+}
 
 
 def matches(table: Table, context: Context) -> bool:
@@ -57,11 +63,22 @@ def to_import(tasks: Sequence[Fields]) -> list[Fields]:
     has_both = any("label" in task for task in tasks) and any("spans" in task for task in tasks)
     found = []
     for task in tasks:
-        spans = [[span["start"], span["end"], span["label"]] for span in task.get("spans") or ()]
+        text = task["text"]
+        # Its pages count as JavaScript does, in which an emoji is two characters.
+        spans = [
+            [to_utf16(text, span["start"]), to_utf16(text, span["end"]), span["label"]]
+            for span in task.get("spans") or ()
+        ]
         categories = as_list(task.get("label") or [])
         labels = {"cats": categories, "entities": spans} if has_both else {"label": spans or categories}
-        # doccano keeps the other keys as metadata.
-        others = {f"original_{key}" if key in labels else key: each for key, each in task.get(FIELDS, {}).items()}
+        others = {f"original_{key}" if key in _RESERVED else key: each for key, each in task.get(FIELDS, {}).items()}
+        if "spans" in task and to_utf16(text, len(text)) > len(text):
+            others[columns.OFFSETS] = columns.UTF16
         mark = {MODEL_LABELLED: True} if MODEL_LABELLED in task else {}
-        found.append({**others, "text": task["text"], **labels, **mark})
+        found.append({**others, "text": text, **labels, **mark})
     return found
+
+
+def filled(record: Fields, keys: Sequence[str]) -> Fields:
+    """With a value for each key. doccano reads a file as a data frame, and can't store the NaN that a gap becomes."""
+    return {key: "" if (value := record.get(key)) is None or value != value else value for key in keys}

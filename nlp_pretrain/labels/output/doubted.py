@@ -25,12 +25,11 @@ def encode_doubted(output: Output, docs: Sequence[Doc], nlp: Language, rows: Seq
         }
         if "label" not in task and "cats" in tasks[index]:
             task["cats"] = tasks[index]["cats"]
-        if output.is_table and "spans" in answer:
-            # Nobody can read offsets.
-            task |= {
-                f"{prefix}quotes": _quotes(task["text"], each) for prefix, each in (("", task), ("predicted_", answer))
-            }
-        others = {f"predicted_{key}": each for key, each in answer.items()}
+        others: Fields = {}
+        if (output.is_table or output.tool == "doccano") and "spans" in answer:
+            # Nobody can read offsets, and doccano marks only one answer in the text.
+            others = {"quotes": _quotes(task["text"], task), "predicted_quotes": _quotes(task["text"], answer)}
+        others |= {f"predicted_{key}": each for key, each in answer.items()}
         others |= {"suspicion": round(suspicion, 6), "file": place.file, "line": place.number or None}
         others |= {f"was_{MODEL_LABELLED}": True} if MODEL_LABELLED in tasks[index] else {}
         records.append(task | ({FIELDS: others, PREDICTION: answer} if output.tool else others))

@@ -73,29 +73,36 @@ class Output:
     def encode_records(self, records: Sequence[Fields]) -> bytes:
         if self.is_table:
             return pickle.dumps(records if self.suffix == ".parquet" else tables.as_cells(records))
-        lines = map(to_json, _TOOLS[self.tool][0].to_import(records) if self.tool else records)
-        return (b"\n" if self.suffix == ".jsonl" else b",\n").join(lines)
+        records = _TOOLS[self.tool][0].to_import(records) if self.tool else records
+        return pickle.dumps(records) if self.tool == "doccano" else self._json(records)
 
     def write(self, batches: Iterable[bytes]) -> None:
         """Whole or not at all."""
         with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self.path) as file:
-            if self.is_table:
-                self._write_table(file, batches)
+            if self.is_table or self.tool == "doccano":
+                self._write_columns(file, batches)
             elif self.suffix == ".spacy":
                 merged = DocBin(store_user_data=True)
                 for batch in batches:
                     merged.merge(DocBin(store_user_data=True).from_bytes(batch))
                 file.write(merged.to_bytes())
-            elif self.suffix == ".json":
-                file.write(b"[\n")
-                file.writelines(b",\n" + batch if index else batch for index, batch in enumerate(batches))
-                file.write(b"\n]\n")
             else:
-                file.writelines(batch + b"\n" * (self.suffix == ".jsonl") for batch in batches)
+                self._write_json(file, batches)
 
-    def _write_table(self, file: IO[bytes], batches: Iterable[bytes]) -> None:
+    def _json(self, records: Iterable[Fields]) -> bytes:
+        return (b"\n" if self.suffix == ".jsonl" else b",\n").join(map(to_json, records))
+
+    def _write_json(self, file: IO[bytes], batches: Iterable[bytes]) -> None:
+        if self.suffix == ".json":
+            file.write(b"[\n")
+            file.writelines(b",\n" + batch if index else batch for index, batch in enumerate(batches))
+            file.write(b"\n]\n")
+        else:
+            file.writelines(batch + b"\n" * (self.suffix == ".jsonl") for batch in batches)
+
+    def _write_columns(self, file: IO[bytes], batches: Iterable[bytes]) -> None:
         """The columns are known only once every record has been seen, so the records wait in a file."""
         with TemporaryFile(dir=self.path.parent) as spool:
             sizes = [spool.write(batch) for batch in batches]
@@ -104,7 +111,10 @@ class Output:
                 spool.seek(0)
                 return (pickle.loads(spool.read(size)) for size in sizes)
 
-            if self.suffix == ".parquet":
+            if self.tool:
+                keys = tables.column_names(read)
+                self._write_json(file, (self._json(doccano.filled(each, keys) for each in batch) for batch in read()))
+            elif self.suffix == ".parquet":
                 tables.write_parquet(file, read)
             else:
                 tables.write_text(file, read, "," if self.suffix == ".csv" else "\t")

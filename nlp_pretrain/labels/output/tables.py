@@ -17,9 +17,13 @@ def as_cells(records: Sequence[Fields]) -> list[Fields]:
     return [{key: escape_formula(_text(value) or "") for key, value in record.items()} for record in records]
 
 
+def column_names(batches: Batches) -> list[str]:
+    return list(dict.fromkeys(key for batch in batches() for record in batch for key in record))
+
+
 def write_text(file: IO[bytes], batches: Batches, separator: str) -> None:
     """Of `as_cells`. With a byte-order mark, without which Excel takes a file for Windows' own encoding."""
-    names = list(dict.fromkeys(key for batch in batches() for record in batch for key in record))
+    names = column_names(batches)
     stream = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline="")
     writer = csv.writer(stream, delimiter=separator)
     writer.writerow(map(escape_formula, names))

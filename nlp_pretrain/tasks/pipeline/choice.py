@@ -55,10 +55,11 @@ class Judge:
         elif self.has_weak_teacher():
             yield "weak_teacher", f"The teacher has learned little: it is no clear gain on the labels alone. {advice}"
         elif gap := self._gap(teacher.estimate, chosen.estimate):
+            like = "" if self.scored_on == "annotations" else " that is like your labelled texts"
             yield (
                 "far_below_teacher",
-                f"The pipeline is far below its teacher: {gap}. It needs more time, more raw text that is like your "
-                "labelled texts, or a larger --preset.",
+                f"The pipeline is far below its teacher: {gap}. It needs more time, more raw text{like}, "
+                "or a larger --preset.",
             )
 
     def _gap(self, teacher: Estimate | None, pipeline: Estimate) -> str | None:
