@@ -94,6 +94,20 @@ def test_a_server_is_asked_only_for_what_it_takes(server, apply):
     assert len(server.requests) == 10 + 4
 
 
+@pytest.mark.parametrize("reasoning", [None, "<think>Hm,"])
+def test_a_model_that_reasons_gets_room_to_answer(server, apply, reasoning):
+    server.respond = lambda body: body["max_tokens"] < 4000 and completion(reasoning, "length")
+    assert all(record["label"] for record in apply("openai:toy", TEXTS[:5], **MOODS))
+    assert len(server.requests) == 5 + 1
+
+
+def test_a_text_too_large_for_a_proxy_and_a_list_of_labels_are_bounded(server, apply):
+    server.respond = lambda body: failure(413, "No.") if len(server.requests) == 1 else completion('{"labels": []}')
+    records = apply("openai:toy", TEXTS[:3], pipeline="textcat_multilabel", **MOODS)
+    assert [record["label"] for record in records] == [None, [], []]
+    assert server.requests[0]["response_format"]["json_schema"]["schema"]["properties"]["labels"]["maxItems"] == 2
+
+
 def test_what_was_paid_for_survives_a_failure(server, apply):
     server.respond = lambda body: (
         (len(server.requests) == 2 or len(server.requests) > 12) and failure(429, "Slow down.")

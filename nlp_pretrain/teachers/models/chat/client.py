@@ -2,6 +2,7 @@
 
 import os
 import threading
+from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -16,6 +17,8 @@ _RETRIES = 8
 _TIMEOUT_SECONDS = 300
 # With the text's own length, it stops a model that never ends its answer.
 _REPLY_TOKENS = 1024
+# The same for a model that reasons before it answers, which counts towards the limit.
+_REASONING_TOKENS = 8192
 _TEXT_ERRORS = ("context_length", "context length", "context size", "too long", "content_filter", "content_policy")
 _KEPT = "The answers so far are kept, so the same command goes on from them."
 
@@ -24,6 +27,9 @@ class Reply(NamedTuple):
     content: str
     # Why there is no content to use, or else empty.
     problem: str = ""
+
+
+_REFUSED_TEXT = Reply("", "the server refused the text, for its length or content")
 
 
 class ChatClient:
@@ -65,25 +71,30 @@ class ChatClient:
         while True:
             with self._lock:
                 options = {name: values[0] for name, values in self._options.items() if values}
-            length = (
-                {"max_tokens": _REPLY_TOKENS + len(messages[-1]["content"]) // 2} if "max_tokens" in options else {}
-            )
+            limit = options.get("max_tokens")
+            length = {"max_tokens": limit + len(messages[-1]["content"]) // 2} if limit else {}
             try:
                 request: Any = {"model": self._model, "messages": messages, **options, **length}
                 completion = self._client.chat.completions.create(**request)
             except (openai.BadRequestError, openai.UnprocessableEntityError, openai.InternalServerError) as error:
                 said = self._quote(error)
                 if any(words in said.lower() for words in _TEXT_ERRORS):
-                    return Reply("", "the server refused the text, for its length or content")
+                    return _REFUSED_TEXT
                 if not self._ask_for_less(options, said, is_refusal=error.status_code < 500):
                     if self._has_answered and error.status_code < 500:
                         return Reply("", f"the server refused the request ({said})")
                     raise self._explain(error) from None
             except (openai.APIError, ValueError) as error:
+                if getattr(error, "status_code", None) == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                    return _REFUSED_TEXT
                 raise self._explain(error) from None
             else:
                 self._has_answered = True
-                return self._reply(completion)
+                reply = self._reply(completion)
+                if limit != _REPLY_TOKENS or not _ends_in_reasoning(completion.choices[0]):
+                    return reply
+                with self._lock:
+                    self._options["max_tokens"] = [_REASONING_TOKENS]
 
     def close(self) -> None:
         self._client.close()
@@ -135,3 +146,10 @@ class ChatClient:
     def _without_key(self, text: str) -> str:
         """A short key is a placeholder, which may be any word."""
         return text.replace(self._key, "[key]") if len(self._key) > 7 else text
+
+
+def _ends_in_reasoning(choice: Any) -> bool:
+    """Whether it was cut off before its answer began. A server gives the reasoning apart, or leaves it in tags."""
+    content = str(choice.message.content or "").strip()
+    is_unanswered = not content or (content.startswith("<think>") and "</think>" not in content)
+    return choice.finish_reason == "length" and is_unanswered

@@ -66,8 +66,13 @@ class Prompt:
     def schema(self) -> dict[str, Any]:
         """In the strict mode, every key must be required, and no other allowed."""
         label = {"type": "string", "enum": list(self._labels)}
-        item = _object({"text": {"type": "string"}, "label": label}) if self._factory == "ner" else label
-        return _object({self._key: label if self._factory == "textcat" else {"type": "array", "items": item}})
+        answers = {
+            "label": label,
+            # A small model may otherwise repeat a label without end.
+            "labels": {"type": "array", "items": label, "maxItems": len(self._labels)},
+            "entities": {"type": "array", "items": _object({"text": {"type": "string"}, "label": label})},
+        }
+        return _object({self._key: answers[self._key]})
 
     def apply(self, reply: str, doc: Doc) -> None:
         """Annotate the Doc, or raise `BadAnswer` and leave it as it is."""
