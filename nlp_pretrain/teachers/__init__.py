@@ -95,6 +95,11 @@ def open_model(
     with config_errors(f"A tokenizer for --lang {lang}"):
         nlp = spacy.blank(lang or offer.lang or "en")
     enlarge_cache(nlp)
+    # With no student, `run.precision` can only mean the model's.
+    if offer.is_encoder and run.precision != "auto" and run.teacher.precision == "auto":
+        if run.precision == "int16":
+            raise ConfigError(f"run.precision: {name} can't run in int16. Use fp32, bf16, fp16 or int8.")
+        run = run.model_copy(update={"teacher": run.teacher.model_copy(update={"precision": run.precision})})
     labels = label_descriptions(run)
     return offer.open(
         ModelRequest(

@@ -47,6 +47,8 @@ def test_a_classifier_gives_its_own_probabilities(apply, with_head, problem):
     for record, scores in zip(apply(model, texts, FP32, labels="pos,neg"), expected, strict=True):
         assert record["cats"] == pytest.approx({each["label"][:3].lower(): each["score"] for each in scores}, abs=1e-4)
         assert isinstance(record["label"], list) == bool(problem)
+    exact, rounded = (apply(model, texts, {"run.precision": each}) for each in ("fp32", "bf16"))
+    assert exact == apply(model, texts, FP32) != rounded
     start = " ".join(TEXTS * 3)
     first, second = apply(model, [f"{start} {TEXTS[0] * 3}", f"{start} {'zzz ' * 90}"], FP32)
     assert problem or first["cats"] != second["cats"]
