@@ -15,6 +15,8 @@ from ..utils.files import digest, file_digest
 # A model's `name`, `revision`, `digest` and `license`, for `meta.json`.
 Origin = dict[str, str | None]
 CHAT_PREFIX = "openai:"
+# The folders that `spacy train` and a run write a pipeline to.
+_RESULTS = ("model-best", "pipeline", "model-last")
 _PACKAGE_NAME = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_[a-z]+_(sm|md|lg|trf)")
 
 
@@ -33,7 +35,12 @@ def refuse_near_pipeline(name: str, subject: str) -> None:
     """Refuse a name that is no trained pipeline, but looks like one or holds one."""
     if _PACKAGE_NAME.fullmatch(name) and not os.path.exists(name):
         raise ConfigError(f"{subject}: it is not installed. Run: python -m spacy download {name}")
-    for inner in ("model-best", "pipeline"):
+    if Path(name).name in _RESULTS and not os.path.exists(name):
+        raise ConfigError(
+            f"{subject}: there is no such folder. Check the path. A run that was stopped early has not written it yet, "
+            "and one that only pretrains leaves that to spacy train."
+        )
+    for inner in _RESULTS:
         if os.path.isdir(name) and is_trained_pipeline(str(folder := Path(name) / inner)):
             raise ConfigError(f"{subject}: the trained pipeline is the folder inside it. Give {folder}.")
 

@@ -82,3 +82,6 @@ def test_bad_arguments_are_named(trained):
         nlp_pretrain.load(trained, precision="fp16")
     with pytest.raises(ConfigError, match="the folder inside it"):
         nlp_pretrain.load(trained.parent / "out")
+    # It has the form of a name on the Hugging Face hub.
+    with pytest.raises(ConfigError, match="no such folder"):
+        nlp_pretrain.load("misspelt/pipeline")
