@@ -26,6 +26,9 @@ T = TypeVar("T")
 # Raise it when a stage would give another result from the same inputs.
 _VERSION = 2
 _SAVE_EVERY_MINUTES = 0.75
+# The least that is left for the task's own training: so many seconds, or this share of the run if that is less.
+_RESERVED_SECONDS = 30
+_RESERVED_SHARE = 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +66,10 @@ class StageContext:
     def seconds(self) -> float:
         """The most that this stage may take."""
         return self.run_seconds * self.share
+
+    @property
+    def reserved_share(self) -> float:
+        return min(_RESERVED_SHARE, _RESERVED_SECONDS / self.run_seconds)
 
     @property
     def elapsed(self) -> float:

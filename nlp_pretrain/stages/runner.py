@@ -1,7 +1,8 @@
 """A stage, and running one after another."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from ..config.load import Settings
@@ -12,6 +13,7 @@ from .context import StageContext
 from .record import Record
 
 T = TypeVar("T")
+_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class StageRunner:
         self._unused: dict[str, float] = {}
 
     def run(self, stage: Stage[T], later: Sequence[Stage[Any]] = ()) -> T:
-        """Collective. The `later` stages are only counted."""
+        """Collective. The last of the `later` stages is the task's own training."""
         n_later = sum(bool(each.title) for each in later)
         if stage.title and self._n_shown + n_later:
             self._n_shown += 1
@@ -55,8 +57,21 @@ class StageRunner:
             record=self.record,
             is_continued=self.is_continued,
         )
+        if later and not self.is_continued:
+            wanted = context.share + sum(each.share for each in later[:-1])
+            scale = self._runtime.comm.run_on_main(lambda: _affordable(context, wanted))
+            context = replace(context, share=scale * context.share)
         result = stage.run(context)
         if summary := self.record.summaries.get(stage.name):
             self._unused[stage.name] = max(0.0, context.share - summary["seconds"] / context.run_seconds)
         self.finished.append(stage.name)
         return result
+
+
+def _affordable(stage: StageContext, wanted: float) -> float:
+    """How much of the `wanted` share of the run is left, after loading and compiling, which count towards no stage.
+
+    It is rounded up coarsely, since a stage's share is in the key of its cached result.
+    """
+    left = 1 - stage.elapsed / stage.run_seconds - stage.reserved_share
+    return min(max(math.ceil(_STEPS * left / wanted), 1), _STEPS) / _STEPS if wanted else 1.0

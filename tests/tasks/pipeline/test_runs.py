@@ -275,6 +275,9 @@ def test_a_time_budget_is_shared_among_the_stages_and_kept(tmp_path, monkeypatch
         assert 60 * share - 2 <= seconds[name] <= 60 * share + 2, name
     assert summary["stages"]["annotation"]["words"] < 900
     assert summary["stop_reason"] == "max_minutes" and 57 <= now[0] <= 61
+    # As after 25 seconds of loading and compiling.
+    shutil.rmtree(project.cache)
+    assert project.run(limits, overwrite=True, started_at=now[0] - 25)["seconds"] >= 17
 
 
 def test_a_run_with_time_to_spare_ends_early(tmp_path, monkeypatch):

@@ -19,9 +19,6 @@ from .tally import LabelTally
 # It stops at this share of the run's time in any case, since loading and compiling count towards no stage.
 _MAX_SHARE_OF_RUN = 0.87
 _MAX_SHARE_WITH_PARSER = 0.8
-# A short run leaves the student more: so many seconds, or this share if that is less.
-_STUDENT_SECONDS = 30
-_STUDENT_SHARE = 0.4
 
 
 def annotate(inputs: Inputs, results: Results, stage: StageContext) -> AnnotatedCorpus:
@@ -38,7 +35,7 @@ def annotate(inputs: Inputs, results: Results, stage: StageContext) -> Annotated
     # With no labels to score it by, a person must judge the teacher.
     tally = LabelTally(annotator.corpus, is_on=bool(inputs.teacher) and not inputs.labels.valid)
     latest = _MAX_SHARE_WITH_PARSER if learns_slowly(inputs) else _MAX_SHARE_OF_RUN
-    latest = min(latest, 1 - min(_STUDENT_SHARE, _STUDENT_SECONDS / stage.run_seconds))
+    latest = min(latest, 1 - stage.reserved_share)
 
     def has_time() -> bool:
         is_in_time = seconds < stage.seconds and stage.elapsed < latest * stage.run_seconds
