@@ -26,9 +26,11 @@ COMPILE_ONLY = """
 import numba
 from nlp_pretrain.engines.fused.cpu.gemm.packing import finish_panels
 from nlp_pretrain.engines.fused.cpu.gemm.microkernel import gemm
+from nlp_pretrain.jit.compiling import _OPTIONS, KernelPipeline
 for first, second in [("f4", "f4"), ("i2", "i2"), ("u2", "u2"), ("u1", "i1")]:
     signature = f"void({first}[:, ::1], f4[::1], i8, {second}[:, :, ::1], f4[:, ::1], i8[::1])"
-    built = numba.njit(signature)(lambda a, steps, n, b, out, q: gemm(a, steps, n, n, b, steps[0], out, q))
+    build = numba.njit(signature, pipeline_class=KernelPipeline, **_OPTIONS)
+    built = build(lambda a, steps, n, b, out, q: gemm(a, steps, n, n, b, steps[0], out, q))
     print(built.inspect_asm(built.signatures[0]))
 numba.njit("f4(i1[:, :, ::1], i8)")(lambda panels, n_terms: finish_panels(panels, n_terms))
 """
@@ -50,6 +52,10 @@ def test_the_gemms_compile_to_each_x86_processors_own_instructions(name, feature
     assert set(re.findall(rf"(vpmadd\w+|vp?dp\w+)\s.*{register}", assembly)) == expected
     # Without the prefix, the instruction would be AVX-512's.
     assert ("{vex}" in assembly) == ("avxvnni" in features)
+    # No vector is spilt in the loop along K. Only bf16 on AVX2, which widens its operands, has too few registers.
+    loops = [block for block in re.split(r"\n\.LBB|\n\tj", assembly) if block.count("\tprefetch") > 1]
+    spills = [bool(re.search(r"\tv.*\(%rsp\)", loop)) for loop in loops]
+    assert spills == [False, False, register == "ymm", False]
 
 
 def test_every_kernel_compiles_for_arm_and_the_gemms_use_its_dot_product(tmp_path):

@@ -34,6 +34,8 @@ HAS_INT16_GEMM = _HAS_PMADD
 HAS_ZERO_POINT = not IS_ARM
 HAS_HALF_SUMS = _HAS_PMADD and not _HAS_VNNI
 _HAS_BF16 = LANES == 16 and "avx512bf16" in FEATURES
+# With AVX-512, LLVM loads a tile's broadcasts early and spills its accumulators. It moves no load past a side effect.
+_KEEPS_ORDER = LANES == 16
 
 
 def values_per_dword(dtype: DTypeLike) -> int:
@@ -83,7 +85,8 @@ def multiply_add(builder: Builder, dtype: np.dtype[Any], accumulator: Value, a: 
     """
     if not is_integer_format(dtype):
         sums = _multiply_add_floats(builder, dtype, builder.bitcast(accumulator, FLOATS.llvm), a, b)
-        return builder.bitcast(sums, UINTS.llvm)
+        sums = builder.bitcast(sums, UINTS.llvm)
+        return _accumulate(builder, "", sums) if _KEEPS_ORDER else sums
     is_short = dtype == np.int16
     if _HAS_VNNI:
         instruction = f"{'' if LANES == 16 else '{vex} '}{'vpdpwssd' if is_short else 'vpdpbusd'} $3, $2, $0"
@@ -98,12 +101,12 @@ def multiply_add(builder: Builder, dtype: np.dtype[Any], accumulator: Value, a: 
 
 
 def _accumulate(builder: Builder, assembly: str, accumulator: Value, *operands: Value) -> Value:
-    """One instruction that updates $0 in place, from $2 and any later operands."""
+    """At most one instruction, which updates $0 in place, from $2 and any later operands."""
     binding.initialize_native_asmparser()
     register = "w" if IS_ARM else "v" if LANES == 16 else "x"
     constraints = ",".join([f"={register}", "0", *register * len(operands)])
     function_type = ir.FunctionType(accumulator.type, [accumulator.type] * (1 + len(operands)))
-    return builder.asm(function_type, assembly, constraints, [accumulator, *operands], side_effect=False)
+    return builder.asm(function_type, assembly, constraints, [accumulator, *operands], side_effect=_KEEPS_ORDER)
 
 
 def _sdot(builder: Builder, *vectors: Value) -> Value:

@@ -94,10 +94,12 @@ def _microkernel(
             k = builder.add(builder.mul(iteration, constant(K_UNROLL)), constant(offset))
             b_vectors = load_panel_row(b, k)
             prefetch_at(builder, advance(prefetched, k, prefetch_stride))
-            for (row, column), slot in accumulators.items():
+            for row in range(MICRO_ROWS):
                 dword = builder.read(advance(advance(a, constant(row), a_row_stride), k, a_k_stride), I32)
-                sums = multiply_add(builder, dtype, builder.load(slot), builder.splat(dword), b_vectors[column])
-                builder.store(sums, slot)
+                a_vector = builder.splat(dword)
+                for column, b_vector in b_vectors.items():
+                    slot = accumulators[row, column]
+                    builder.store(multiply_add(builder, dtype, builder.load(slot), a_vector, b_vector), slot)
 
     results = []
     for (row, _), slot in accumulators.items():
