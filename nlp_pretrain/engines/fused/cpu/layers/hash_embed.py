@@ -264,8 +264,7 @@ def _mix(products: Floats, arguments: _MixArguments, out: Floats) -> None:
     value_of_type, vectors, n_units, dropout, state, sums = arguments
     n_pieces = count_pieces(vectors)
     for i in range(dropout.rows[0]):
-        for j in range(0, products.shape[2], LANES):
-            store(sums, (0, j), load(products, (0, value_of_type[0, i], j)))
+        _copy_row(products[0, value_of_type[0, i]], sums[0])
         for slot in range(1, len(value_of_type)):
             _add_row(products[slot, value_of_type[slot, i]], sums[0])
         for unit in range(0, vectors.shape[1], PANEL):
@@ -292,11 +291,19 @@ def _backprop_mix(
                 store(scratch, (0, piece_column(j, piece, n_pieces)), gradient)
         for slot in range(len(value_of_type)):
             value = value_of_type[slot, i]
-            # Values are numbered by their first occurrence, so each is zeroed just before it is needed.
+            # Values are numbered by their first occurrence, so none needs zeroing.
             if value == n_values[slot]:
                 n_values[slot] += 1
-                fill_zeros(d_products[slot, value])
-            _add_row(scratch[0], d_products[slot, value])
+                _copy_row(scratch[0], d_products[slot, value])
+            else:
+                _add_row(scratch[0], d_products[slot, value])
+
+
+@inlined
+def _copy_row(row: Floats, out: Floats) -> None:
+    for j in range(0, len(row), PANEL):
+        store(out, (j,), load(row, (j,)))
+        store(out, (j + LANES,), load(row, (j + LANES,)))
 
 
 @inlined
