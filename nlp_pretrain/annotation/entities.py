@@ -6,11 +6,9 @@ from spacy.pipeline import EntityRecognizer
 from spacy.tokens import Doc, Span
 from spacy.training import Example
 
+from .docs import IOB_BEGIN, IOB_INSIDE, IOB_OUTSIDE
 from .gold import Gold
 from .kind import Kind
-
-# spaCy's values of ENT_IOB.
-_INSIDE, _OUTSIDE, _BEGIN = 1, 2, 3
 
 
 class Entities(Kind):
@@ -52,10 +50,10 @@ class Entities(Kind):
 
 def _biluo(iob: Sequence[int], types: Sequence[str], words: Sequence[str]) -> list[str | None]:
     tags: list[str | None] = []
-    for tag, following, label, word in zip(iob, [*iob[1:], _OUTSIDE], types, words, strict=True):
-        if label and tag in (_BEGIN, _INSIDE):
-            continuing, ending = "BU" if tag == _BEGIN else "IL"
-            tags.append(f"{continuing if following == _INSIDE else ending}-{label}")
+    for tag, following, label, word in zip(iob, [*iob[1:], IOB_OUTSIDE], types, words, strict=True):
+        if label and tag in (IOB_BEGIN, IOB_INSIDE):
+            continuing, ending = "BU" if tag == IOB_BEGIN else "IL"
+            tags.append(f"{continuing if following == IOB_INSIDE else ending}-{label}")
         else:
-            tags.append("O" if tag == _OUTSIDE or word.isspace() else None)
+            tags.append("O" if tag == IOB_OUTSIDE or word.isspace() else None)
     return tags

@@ -15,10 +15,10 @@ from spacy.training import Example
 from thinc.types import Ints2d
 
 from ..data.corpus import Corpus, Span, read_spans
+from .docs import IOB_INSIDE
 
 # The other columns are strings, which are empty where a token is not annotated.
 _INTEGER_COLUMNS = ("HEAD", "SENT_START", "ENT_IOB")
-_INSIDE_ENTITY = 1
 _HELD_OUT_SHARE = 0.1
 # Components count their labels in this many chunks. Of the others, only texts with a new label are added.
 _SAMPLE_CHUNKS = 8
@@ -100,7 +100,7 @@ class AnnotatedText:
             yield self
             return
         inside = {i for spans in self.spans.values() for start, end, _ in spans for i in range(start + 1, end)}
-        inside.update(i for i, tag in enumerate(self.columns.get("ENT_IOB", [])) if tag == _INSIDE_ENTITY)
+        inside.update(i for i, tag in enumerate(self.columns.get("ENT_IOB", [])) if tag == IOB_INSIDE)
         for first, last in pairwise(sorted({0, len(self), *(set(sentence_starts) - inside)})):
             yield replace(
                 self,

@@ -14,6 +14,7 @@ from spacy.tokens import Doc
 from spacy.training import Example
 
 from ..annotation import Kind, kind_of
+from ..annotation.docs import plain_copy
 from ..config.functions import import_code
 from ..config.tree import function_calls
 from ..config.upgrade import OUR_READER, translate_reader
@@ -144,9 +145,7 @@ class _Session:
             encoded = self._encoded(docs, [self.kinds[name] for name in names if self.kinds[name].is_classifier])
             doubts += (doubt for each in classifiers for doubt in categories.doubts(docs, each, encoded))
         for name in (name for name in names if not self.kinds[name].is_classifier):
-            examples = [
-                Example(Doc(doc.vocab, [t.text for t in doc], [bool(t.whitespace_) for t in doc]), doc) for doc in docs
-            ]
+            examples = [Example(plain_copy(doc), doc) for doc in docs]
             words = _FOLD_WORDS[self._engine] // (tokens.FOLDS * tokens.REPEATS)
             doubts += tokens.doubts(examples, self.kinds[name], self._fitter([name], words), self._progress)
         by_text: dict[int, Doubt] = {}

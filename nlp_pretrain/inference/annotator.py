@@ -7,6 +7,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
+from ..annotation.docs import plain_copy
 from ..errors import PretrainError, brief
 from .pipeline import FusedPipeline, InferenceOptions
 
@@ -43,7 +44,7 @@ class PipelineAnnotator:
         # Some tokenizers change the text, and their tokens could then not be aligned with the student's.
         if self._components is None and (own := self.nlp.make_doc(doc.text)).text == doc.text:
             return own
-        copy = Doc(self.nlp.vocab, [token.text for token in doc], [bool(token.whitespace_) for token in doc])
+        copy = plain_copy(doc, self.nlp.vocab)
         for token, original in zip(copy, doc, strict=True):
             if original.norm != original.lex.norm:
                 token.norm_ = original.norm_

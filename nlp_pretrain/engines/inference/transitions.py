@@ -4,6 +4,7 @@ import numpy as np
 from spacy.attrs import DEP, ENT_IOB, ENT_TYPE, HEAD, IDX, IS_SPACE, LENGTH, SENT_START
 
 from ...annotation.doc_batch import DocBatch
+from ...annotation.docs import IOB_BEGIN, IOB_INSIDE, IOB_OUTSIDE
 from ...annotation.scores import set_score
 from ...scoring.calibration import calibrated
 from ..fused.components.transitions import BEGIN, INSIDE, LAST, NO_MOVE, OUTSIDE, UNIT, Entities, Transitions
@@ -12,8 +13,6 @@ from .encoder import host_states_of
 
 # In the label of an arc that was lifted to make its tree projective.
 _LIFTED = "||"
-# spaCy's values of ENT_IOB.
-_IOB_INSIDE, _IOB_OUTSIDE, _IOB_BEGIN = 1, 2, 3
 
 
 class _FusedTransitions:
@@ -57,7 +56,7 @@ class FusedRecognizer(_FusedTransitions):
         iob, types, starts, is_space, offsets, lengths = batch.read(
             ENT_IOB, ENT_TYPE, SENT_START, IS_SPACE, IDX, LENGTH
         )
-        is_preset = (iob == _IOB_INSIDE) | (iob == _IOB_BEGIN)
+        is_preset = (iob == IOB_INSIDE) | (iob == IOB_BEGIN)
         may_go_on = np.append(~is_preset[1:] & (starts[1:] != 1), False)
         may_go_on[batch.bounds[1:] - 1] = False
         may_start = is_space == 0
@@ -67,9 +66,9 @@ class FusedRecognizer(_FusedTransitions):
 
         moves = self._moves[classes]
         is_first, is_last = (moves == BEGIN) | (moves == UNIT), (moves == LAST) | (moves == UNIT)
-        iob = np.where(iob, iob, _IOB_OUTSIDE)
-        iob[moves < OUTSIDE] = _IOB_INSIDE
-        iob[is_first] = _IOB_BEGIN
+        iob = np.where(iob, iob, IOB_OUTSIDE)
+        iob[moves < OUTSIDE] = IOB_INSIDE
+        iob[is_first] = IOB_BEGIN
         batch.write({ENT_IOB: iob, ENT_TYPE: np.where(moves < OUTSIDE, self._labels[classes], types)})
         columns = (
             batch.text_of(np.flatnonzero(is_first)),

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from spacy.tokens import Doc, Span
 
+from ...annotation.docs import plain_copy
 from ...annotation.scores import set_score
 from ...data.lexicon import Ids
 from .subwords import words_of
@@ -43,7 +44,7 @@ class Prediction:
     def to_docs(self) -> list[Doc]:
         docs = []
         for source, start, cats in zip(self.docs, self.offsets, self.cats, strict=False):
-            doc = Doc(source.vocab, [token.text for token in source], [bool(token.whitespace_) for token in source])
+            doc = plain_copy(source)
             if self.columns and len(doc):
                 columns = [
                     _encode(doc, name, column[start : start + len(doc)]) for name, column in self.columns.items()

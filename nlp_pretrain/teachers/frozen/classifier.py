@@ -11,6 +11,7 @@ from spacy.tokens import Doc
 from torch import Tensor
 
 from ...annotation import Kind
+from ...annotation.docs import plain_copy
 from ...annotation.store import FINAL_CATS
 from ...config.schema import RunSettings
 from ...huggingface.sentences import sentence_config
@@ -137,9 +138,7 @@ class FrozenClassifier:
         self._tfidf = None if details["tfidf"] is None else Tfidf(details["tfidf"])
 
     def annotate(self, docs: Sequence[Doc]) -> list[Doc]:
-        annotated = [
-            Doc(doc.vocab, [token.text for token in doc], [bool(token.whitespace_) for token in doc]) for doc in docs
-        ]
+        annotated = [plain_copy(doc) for doc in docs]
         if not docs:
             return []
         features = self._features(self.vectors.read(docs, keeps=False), self._words(docs))

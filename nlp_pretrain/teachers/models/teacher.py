@@ -9,6 +9,7 @@ from statistics import median
 from spacy.tokens import Doc
 
 from ...annotation import Kind
+from ...annotation.docs import plain_copy
 from ...config.schema import label_descriptions
 from ...errors import ConfigError
 from ...stages import StageContext, StageOutput
@@ -132,9 +133,7 @@ class ModelTeacher(Teacher):
         self._model.close()
 
     def _annotate(self, docs: Sequence[Doc]) -> list[Doc]:
-        return self._model.annotate(
-            [Doc(doc.vocab, [token.text for token in doc], [bool(token.whitespace_) for token in doc]) for doc in docs]
-        )
+        return self._model.annotate([plain_copy(doc) for doc in docs])
 
     def _limit(self, model: ChatModel) -> None:
         """The texts that it is scored on count towards the limit too."""

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ....annotation.docs import IOB_BEGIN, IOB_INSIDE
 from ....annotation.store import AnnotatedText
 from ....data.corpus import Corpus
 
 _N_EXAMPLES = 3
 _EXAMPLE_CHARACTERS = 60
 _SHOWN_LABELS = 100
-# spaCy's values of ENT_IOB.
-_INSIDE, _BEGIN = 1, 3
 
 
 class LabelTally:
@@ -47,6 +46,6 @@ def _labelled(text: AnnotatedText) -> Iterator[tuple[str, int, int]]:
     yield from ((name, 0, len(text)) for name, value in text.cats.items() if value >= threshold)
     yield from ((label, start, stop) for spans in text.spans.values() for start, stop, label in spans)
     tags = [*text.columns.get("ENT_IOB", ()), 0]
-    for start in (index for index, tag in enumerate(tags) if tag == _BEGIN):
-        stop = next(index for index in range(start + 1, len(tags)) if tags[index] != _INSIDE)
+    for start in (index for index, tag in enumerate(tags) if tag == IOB_BEGIN):
+        stop = next(index for index in range(start + 1, len(tags)) if tags[index] != IOB_INSIDE)
         yield text.columns["ENT_TYPE"][start], start, stop

@@ -8,13 +8,11 @@ from spacy.tokens import Doc, Token
 from torch import Tensor
 
 from ....annotation import Kind
+from ....annotation.docs import IOB_BEGIN, IOB_INSIDE, IOB_OUTSIDE
 from ....data.lexicon import Ids
 from ..decoding import viterbi_iob
 from ..prediction import Prediction
 from .base import MISSING, Head, cross_entropy, output_layer
-
-# The values of spaCy's ENT_IOB. Zero is not annotated.
-_INSIDE, _OUTSIDE, _BEGIN = 1, 2, 3
 
 
 class EntityHead(Head):
@@ -35,10 +33,10 @@ class EntityHead(Head):
         # The type of the entity that a word has begun. One that starts on white space begins at its first word.
         begun = ""
         for token in doc:
-            if token.ent_iob != _INSIDE:
+            if token.ent_iob != IOB_INSIDE:
                 begun = ""
             if token.ent_iob and not token.text.isspace():
-                name = token.ent_type_ if token.ent_iob != _OUTSIDE else ""
+                name = token.ent_type_ if token.ent_iob != IOB_OUTSIDE else ""
                 tags[token.i] = self._begin_tags[name] + (name == begun) if name else 0
                 begun = name
         return tags[[word.i for word in words]]
@@ -50,13 +48,13 @@ class EntityHead(Head):
         log_probabilities = self.output(states).log_softmax(dim=1).cpu().numpy()
         tags = viterbi_iob(log_probabilities, prediction.is_start)
         prediction.tag_scores[prediction.positions] = np.exp(log_probabilities[np.arange(len(tags)), tags])
-        iob = np.full(prediction.offsets[-1], _OUTSIDE, np.int64)
+        iob = np.full(prediction.offsets[-1], IOB_OUTSIDE, np.int64)
         types = np.full(len(iob), "", object)
         for word in np.flatnonzero(tags):
             index, is_inside = divmod(tags[word] - 1, 2)
             # White space between an entity's words is part of it.
             first = prediction.positions[word - 1] + 1 if is_inside else prediction.positions[word]
             tokens = slice(first, prediction.positions[word] + 1)
-            iob[tokens] = _INSIDE if is_inside else _BEGIN
+            iob[tokens] = IOB_INSIDE if is_inside else IOB_BEGIN
             types[tokens] = self._types[index]
         prediction.columns |= {"ENT_IOB": iob, "ENT_TYPE": types}
