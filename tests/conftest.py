@@ -1,29 +1,21 @@
-import functools
 import gc
 import importlib
 import os
 import shutil
 import signal
-from pathlib import Path
 
-import catalogue
 import pytest
 import spacy
-import threadpoolctl
-from filelock import FileLock
 from hypothesis import HealthCheck, settings
-from numba.core.dispatcher import Dispatcher
-from spacy.lang.en import English
 from spacy.tokens import DocBin
-from srsly import msgpack
 
 from nlp_pretrain import ConfigError
 from nlp_pretrain.engines.device import count_gpus
-from nlp_pretrain.jit import parallel
 from nlp_pretrain.utils.signals import STOP_SIGNALS
 
+from . import speedups
 from .emulation.cupy import emulate
-from .support import ROOT, Project, make_texts, save_vectors
+from .support import Project, make_texts, save_vectors
 from .tasks.pipeline import toy
 
 settings.register_profile(
@@ -32,34 +24,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ.pop("SPACY_CONFIG_OVERRIDES", None)
 
-# The suite builds over a thousand pipelines. These changes alter no result, and halve the time of a small run.
-# spaCy searches all installed entry points at each look-up of a function, though it lists them only once.
-catalogue.Registry._get_entry_points = functools.cache(catalogue.Registry._get_entry_points)
-# srsly lists its msgpack functions anew for each object, by a search of every registry.
-for codecs in (msgpack.msgpack_encoders, msgpack.msgpack_decoders):
-    codecs.get_all = functools.cache(codecs.get_all)
-# Each tokenizer loads English's 1,300 special cases, of which only those that the tests spell out can occur.
-SPELT_OUT = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("*.py"))
-English.Defaults.tokenizer_exceptions = {
-    text: tokens
-    for text, tokens in English.Defaults.tokenizer_exceptions.items()
-    if text in SPELT_OUT or text.isspace()
-}
-# The matrices are tiny, and BLAS's idle threads would take a core from the other test processes.
-threadpoolctl.threadpool_limits(1)
-
-
-def compile_once(dispatcher, signature, compile=Dispatcher.compile):
-    """While one test process compiles a kernel, the others wait for it and then load it from the cache."""
-    if (folder := dispatcher.stats.cache_path) is None:
-        return compile(dispatcher, signature)
-    with FileLock(Path(folder) / f"{dispatcher.py_func.__qualname__}.lock"):
-        return compile(dispatcher, signature)
-
-
-Dispatcher.compile = compile_once
-# The other test processes have the other cores, and forked ones would compile the shared helpers twice.
-parallel._MAX_PROCESSES = 1
+speedups.cache_look_ups()
+speedups.drop_unused_special_cases()
+speedups.share_the_cores()
 
 
 def pytest_collection_modifyitems(items):

@@ -46,9 +46,13 @@ _USUAL = {
 
 def check_settings(settings: Settings) -> None:
     """Before any layer is built, which for a great depth would never end."""
-    for name, value in _size_settings(settings):
-        if not name.endswith((".n_words", ".n_endings")):
-            _require(value * (_BYTES_PER_LAYER if name.endswith(".depth") else 4), f"{name} = {value:,}")
+    needs = [
+        (value * (_BYTES_PER_LAYER if name.endswith(".depth") else 4), f"{name} = {value:,}")
+        for name, value in _size_settings(settings)
+        if not name.endswith((".n_words", ".n_endings"))
+    ]
+    if needs:
+        _require(*max(needs))
     # Any smaller number means at most a whole epoch in a step.
     if (accumulate := settings.run.accumulate) * settings.run.workers > sys.maxsize:
         _require(accumulate * _BYTES_PER_WAITING_WORD, f"run.accumulate = {accumulate:.3g}")

@@ -85,7 +85,9 @@ def test_another_processor_learns_the_same(project, tmp_path, processor):
         # This halves the time to compile. For a processor with no extensions, it makes the test much slower.
         environment |= {"NUMBA_OPT": "0"}
     words = project.command(*(f"--{name}={json.dumps(value)}" for name, value in overrides.items()))[3:]
-    command = [sys.executable, "-c", f"{start}from nlp_pretrain.cli import main; main()", *words]
+    # The other test processes have the other cores.
+    alone = "from nlp_pretrain.jit import parallel; parallel._MAX_PROCESSES = 1; "
+    command = [sys.executable, "-c", f"{start}{alone}from nlp_pretrain.cli import main; main()", *words]
     assert "Compiling for this processor" in subprocess.check_output(command, env=environment, encoding="utf-8")
     summary = json.loads((project.out / "summary.json").read_text())
     assert (summary["engine"], summary["precision"]) == ("fused", overrides.get("run.precision", "fp32"))
