@@ -91,16 +91,11 @@ class Batch:
 
     @cached_property
     def _hashes(self) -> NDArray[np.uint64]:
-        return random_bits(self.key, len(self))
+        return splitmix64(np.arange(len(self), dtype=np.uint64) * _GOLDEN_GAMMA + np.uint64(self.key))
 
 
 def mask_batch(corpus: Corpus, spans: Sequence[Span], rate: float, random: np.random.Generator) -> Batch:
     return Batch(corpus, spans, _lengths(spans), rate, int(random.integers(2**63)))
-
-
-def random_bits(key: int, size: int) -> NDArray[np.uint64]:
-    """SplitMix64's first outputs. Seeding one of NumPy's generators in each step would take several times as long."""
-    return splitmix64(np.arange(size, dtype=np.uint64) * _GOLDEN_GAMMA + np.uint64(key))
 
 
 def threshold(share: float) -> int:

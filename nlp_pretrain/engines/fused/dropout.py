@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...data.batch import random_bits
 from ...jit.arrays import Floats, Ints
 from .specs import DropoutSite, NetworkSpec
 
@@ -48,12 +47,11 @@ class Dropout:
             self._keys_and_rates.fill(0)
             self.embedding_masks.fill(1)
             return
-        n_sites, masks = len(self._sites), self.embedding_masks
-        draws = random_bits(seed, n_sites + masks.size) >> np.uint64(32)
-        self._keys_and_rates[:, 0] = draws[:n_sites]
+        random = np.random.default_rng(seed)
+        self._keys_and_rates[:, 0] = random.integers(2**32, size=len(self._sites))
         self._keys_and_rates[:, 1] = [site.rate for site in self._sites]
         rates = np.array([[node.attrs.get("dropout_rate") or 0.0] for node in self._embeddings])
-        masks[:] = (draws[n_sites:].reshape(masks.shape) >= rates * 2**32) / (1 - rates)
+        self.embedding_masks[:] = (random.random(self.embedding_masks.shape) >= rates) / (1 - rates)
 
     def for_rows(self, site: DropoutSite, rows: Ints) -> RowDropout:
         return RowDropout(rows, self._keys_and_rates[self._sites.index(site)])
