@@ -38,6 +38,18 @@ def uniform_draw(state: tuple[Vector, Vector, np.float32], unit: int) -> float:
     return reduce_max(_hash(state[0] + uints(unit) * 0x9E3779B9)) / 2**32
 
 
+@inlined
+def copy_row(row: Floats, out: Floats) -> None:
+    for j in range(0, len(row), LANES):
+        store(out, (j,), load(row, (j,)))
+
+
+@inlined
+def add_row(row: Floats, total: Floats) -> None:
+    for j in range(0, len(row), LANES):
+        store(total, (j,), load(total, (j,)) + load(row, (j,)))
+
+
 @recorded
 def gather_rows(table: Floats, indices: Ints, dropout: RowDropout, out: Floats) -> None:
     """out[i] = dropout(table[indices[i]]), or zeros where the index is -1."""

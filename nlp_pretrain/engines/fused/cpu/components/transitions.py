@@ -26,7 +26,7 @@ from ..gemm.microkernel import PANEL
 from ..layers.linear import PackedLinear
 from ..layers.maxout import piece_column, piece_columns
 from ..packer import Packed, Packer
-from ..rows import dropout_mask, dropout_state, uniform_draw, zero_rows
+from ..rows import add_row, dropout_mask, dropout_state, uniform_draw, zero_rows
 from ..shards import Shard
 from .base import Texts
 from .softmax import EXCLUDED, softmax, squared_norm
@@ -240,12 +240,6 @@ def finish_text(scorer: Scorer, first: int, length: int) -> None:
             scorer.is_used[feature, token] = False
             used[0] += 1
             used[used[0]] = first + token
-
-
-@inlined
-def add_row(row: Floats, total: Floats) -> None:
-    for j in range(0, len(row), LANES):
-        store(total, (j,), load(total, (j,)) + load(row, (j,)))
 
 
 @inlined

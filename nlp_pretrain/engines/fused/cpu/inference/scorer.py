@@ -16,9 +16,10 @@ from .....jit.memory import fill_zeros, load, store
 from .....jit.simd import where
 from .....jit.target import LANES
 from ...components.transitions import NO_MOVE, Transitions
-from ..components.transitions import NO_TOKEN, add_row, upper_layer
+from ..components.transitions import NO_TOKEN, upper_layer
 from ..gemm.matrix import BLOCK
 from ..gemm.microkernel import PANEL
+from ..rows import add_row
 from .dense import Dense, DenseBlocks, multiply_block
 
 

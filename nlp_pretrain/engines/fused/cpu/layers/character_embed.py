@@ -17,8 +17,9 @@ from ..packer import Packed, Packer
 from ..rows import zero_rows
 from ..shards import Shard
 from .base import Context
-from .hash_embed import HashEmbedOp, Types
+from .hash_embed import HashEmbedOp
 from .maxout import PackedMaxout
+from .token_types import Types
 
 
 class CharacterEmbedOp(HashEmbedOp):

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from .....data.batch import Batch
 from .....jit.arrays import MAX_LANES, Floats, Ints, aligned_zeros, round_up
 from .....jit.calls import ArrayRef, Call, Slot, deref, recorded
-from .....jit.compiling import inlined
 from .....jit.memory import fill_zeros, load, load_masked, prefetch, store, store_masked
 from .....jit.simd import floats, where
 from .....jit.target import LANES
@@ -26,45 +25,19 @@ from ...features import Features
 from ...specs import HashEmbed
 from ..gemm.microkernel import PANEL
 from ..packer import Packed, Packer
-from ..rows import backprop_gather_rows, gather_rows, multiply_rows, zero_rows
+from ..rows import add_row, backprop_gather_rows, copy_row, gather_rows, multiply_rows, zero_rows
 from ..shards import Shard
 from .base import Context
 from .layer_norm import MaxoutState, backprop_layer_norm, layer_norm
 from .linear import PackedLinear
 from .maxout import allocate_outputs, pack_matrix, pack_vectors
 from .pieces import count_pieces, max_over_pieces, piece_column
+from .token_types import TokenFeatures, Types, find_types_and_values, new_types
 
 # With more shards than this, a table's gradient would be the longest task of its phase, so it is divided.
 _SHARDS_PER_TABLE_TASK = 6
 # In values.
 _PREFETCH_DISTANCE = 2
-
-
-class _TokenFeatures(NamedTuple):
-    # For each token of a batch: its word, and a key that is equal for tokens of one type.
-    words: ArrayRef
-    keys: ArrayRef
-    # (entries, tables, 2): the four table rows to sum, viewed as two int64. And each token's entry.
-    table_rows: ArrayRef
-    entries: ArrayRef
-
-
-class Types(NamedTuple):
-    """A shard's types, and each slot's distinct values."""
-
-    # For each row that the first layer reads, its type, or -1 for padding.
-    type_of_row: Ints
-    # Length-prefixed: each type's word.
-    words: Ints
-    # For each slot, the length-prefixed list 0, 1, 2, ... of its distinct values.
-    values: Ints
-    # (slots, types)
-    value_of_type: Ints
-    # (tables, values, 4): the rows to sum.
-    table_rows: NDArray[np.uint32]
-    # Working space: a token of each type and then its entry in the features, and a hash table.
-    examples: Ints
-    buckets: Ints
 
 
 class _MixArguments(NamedTuple):
@@ -121,9 +94,9 @@ class HashEmbedOp:
     def forward(self, shard: Shard) -> tuple[Floats, Callable[[Floats], None]]:
         spec = self._spec
         n_slots = len(spec.embeddings)
-        types = _new_types(shard.max_rows, n_slots=n_slots, n_tables=len(spec.tables))
-        features = _TokenFeatures(self._words.ref, self._keys.ref, self._table_rows.ref, self._entries.ref)
-        shard.record(_find_types_and_values(features, shard.field.rows[0], shard.tokens, types))
+        types = new_types(shard.max_rows, n_slots=n_slots, n_tables=len(spec.tables))
+        features = TokenFeatures(self._words.ref, self._keys.ref, self._table_rows.ref, self._entries.ref)
+        shard.record(find_types_and_values(features, shard.field.rows[0], shard.tokens, types))
         masks = shard.dropout.embedding_masks
         embedded = shard.buffers.get("embedded", (n_slots, shard.max_rows, round_up(spec.width, PANEL)))
         for slot, table in enumerate(spec.tables):
@@ -264,9 +237,9 @@ def _mix(products: Floats, arguments: _MixArguments, out: Floats) -> None:
     value_of_type, vectors, n_units, dropout, state, sums = arguments
     n_pieces = count_pieces(vectors)
     for i in range(dropout.rows[0]):
-        _copy_row(products[0, value_of_type[0, i]], sums[0])
+        copy_row(products[0, value_of_type[0, i]], sums[0])
         for slot in range(1, len(value_of_type)):
-            _add_row(products[slot, value_of_type[slot, i]], sums[0])
+            add_row(products[slot, value_of_type[slot, i]], sums[0])
         for unit in range(0, vectors.shape[1], PANEL):
             max_over_pieces(sums, 0, piece_column(unit, 0, n_pieces), unit, vectors, state.normalized, state.winners, i)
         layer_norm(i, vectors, n_units, dropout, state, out)
@@ -294,96 +267,6 @@ def _backprop_mix(
             # Values are numbered by their first occurrence, so none needs zeroing.
             if value == n_values[slot]:
                 n_values[slot] += 1
-                _copy_row(scratch[0], d_products[slot, value])
+                copy_row(scratch[0], d_products[slot, value])
             else:
-                _add_row(scratch[0], d_products[slot, value])
-
-
-@inlined
-def _copy_row(row: Floats, out: Floats) -> None:
-    for j in range(0, len(row), PANEL):
-        store(out, (j,), load(row, (j,)))
-        store(out, (j + LANES,), load(row, (j + LANES,)))
-
-
-@inlined
-def _add_row(row: Floats, total: Floats) -> None:
-    for j in range(0, len(row), PANEL):
-        store(total, (j,), load(total, (j,)) + load(row, (j,)))
-        store(total, (j + LANES,), load(total, (j + LANES,)) + load(row, (j + LANES,)))
-
-
-def _new_types(max_rows: int, *, n_slots: int, n_tables: int) -> Types:
-    return Types(
-        type_of_row=np.zeros(max_rows, np.int64),
-        words=np.zeros(1 + max_rows, np.int64),
-        values=np.tile(np.arange(-1, max_rows), (n_slots, 1)),
-        value_of_type=np.tile(np.arange(max_rows), (n_slots, 1)),
-        table_rows=np.zeros((n_tables, max_rows, 4), np.uint32),
-        examples=np.zeros(max_rows, np.int64),
-        buckets=np.zeros(4 * max_rows, np.int64),
-    )
-
-
-@recorded
-def _find_types_and_values(features: _TokenFeatures, rows: Ints, tokens: Ints, types: Types) -> None:
-    """Fill `types` for the tokens of a shard's `rows`. Types and values are numbered by their first occurrence."""
-    n_buckets = 2
-    while n_buckets < 2 * rows[0]:
-        n_buckets *= 2
-    buckets = types.buckets[:n_buckets]
-    n_types = _find_types(deref(features.keys), tokens[: rows[0]], buckets, types.type_of_row, types.examples)
-    types.words[0] = n_types
-    table_rows = deref(features.table_rows)
-    for i in range(n_types):
-        types.words[1 + i] = deref(features.words)[types.examples[i]]
-        types.examples[i] = deref(features.entries)[types.examples[i]]
-        prefetch(table_rows[types.examples[i]])
-    # Static vectors, if there are any, are the last slot, and have a value for each type.
-    types.values[-1, 0] = n_types
-    for table in range(len(types.table_rows)):
-        types.values[table, 0] = _find_values(table_rows, table, types.examples[:n_types], buckets, types)
-
-
-@inlined
-def _find_types(keys: Ints, tokens: Ints, buckets: Ints, type_of_row: Ints, examples: Ints) -> int:
-    """Returns the number of types. `buckets` is a hash table with linear probing, whose size is a power of two."""
-    count = 0
-    mask = len(buckets) - 1
-    buckets[:] = -1
-    for i in range(len(tokens)):
-        token = tokens[i]
-        if token < 0:
-            type_of_row[i] = -1
-            continue
-        bucket = (keys[token] * 0x9E3779B1 >> 12) & mask
-        while buckets[bucket] >= 0 and keys[examples[buckets[bucket]]] != keys[token]:
-            bucket = (bucket + 1) & mask
-        if buckets[bucket] < 0:
-            buckets[bucket] = count
-            examples[count] = token
-            count += 1
-        type_of_row[i] = buckets[bucket]
-    return count
-
-
-@inlined
-def _find_values(table_rows: Ints, table: int, examples: Ints, buckets: Ints, types: Types) -> int:
-    """Returns the number of distinct sets of rows that the types have in one table."""
-    count = 0
-    mask = len(buckets) - 1
-    distinct = types.table_rows[table].view(np.int64)
-    buckets[:] = -1
-    for i in range(len(examples)):
-        low = table_rows[examples[i], table, 0]
-        high = table_rows[examples[i], table, 1]
-        bucket = (low * 0x9E3779B1 >> 29) & mask
-        while buckets[bucket] >= 0 and (distinct[buckets[bucket], 0] != low or distinct[buckets[bucket], 1] != high):
-            bucket = (bucket + 1) & mask
-        if buckets[bucket] < 0:
-            buckets[bucket] = count
-            distinct[count, 0] = low
-            distinct[count, 1] = high
-            count += 1
-        types.value_of_type[table, i] = buckets[bucket]
-    return count
+                add_row(scratch[0], d_products[slot, value])
