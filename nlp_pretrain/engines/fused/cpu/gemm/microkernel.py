@@ -29,7 +29,7 @@ K_BLOCK = 384
 # The dwords along K in one turn of the loop. Operands are padded with zeros to a multiple of it.
 K_UNROLL = 2
 _PANEL_ROW_BYTES = 4 * PANEL
-# For each step along K, which does four times the work with AVX-512. More would hold up the gemm's own operands.
+# For each step along K, which does four times the work with AVX-512.
 _PREFETCH_BYTES = 64 if LANES == 16 else 16
 _UNIT_SCALES = np.ones(MICRO_ROWS, np.float32)
 
