@@ -11,16 +11,17 @@ from pathlib import Path
 import spacy
 from common import ENVIRONMENT, our_command, print_machine, print_table
 from spacy.language import Language
-from spacy.tokens import Doc, DocBin
+from spacy.tokens import DocBin
 from spacy.training import Example
+
+from nlp_pretrain.annotation.docs import plain_copy
 
 
 def score(pipeline: str | Path | Language, test: Path) -> dict[str, float]:
     """With spaCy's scorers, on the test set's own tokens."""
     nlp = pipeline if isinstance(pipeline, Language) else spacy.load(pipeline)
     references = list(DocBin().from_disk(test).get_docs(nlp.vocab))
-    plain = (Doc(nlp.vocab, [t.text for t in doc], [bool(t.whitespace_) for t in doc]) for doc in references)
-    scores = nlp.evaluate(map(Example, plain, references))
+    scores = nlp.evaluate(Example(plain_copy(doc), doc) for doc in references)
     # The tokens are given, so their scores say nothing.
     kept = {name: value for name, value in scores.items() if not name.startswith(("token_", "speed"))}
     return {name: value for name, value in kept.items() if isinstance(value, float) and value}
