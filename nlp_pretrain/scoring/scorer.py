@@ -119,10 +119,16 @@ class Scorer:
         return first.weighted(weights) - second.weighted(weights)
 
     def error_of_lead(self, first: Estimate, second: Estimate) -> float | None:
-        """They must be on the same texts."""
+        """They must be on the same texts.
+
+        If they agree on every text, the jackknife gives 0 however few those are. The error is then 1 / n, which is
+        what a difference on one text would give.
+        """
         weights = self.weights(first, second)
         pairs = zip(first.weighted_replicates(weights), second.weighted_replicates(weights), strict=True)
-        return jackknife_error([one - other for one, other in pairs])
+        leads = [one - other for one, other in pairs]
+        error = jackknife_error(leads)
+        return 1 / len(leads) if error == 0 and not any(leads) else error
 
     def _annotated(self, name: str, texts: GroupedTexts) -> GroupedTexts:
         if classifier := self._classifiers.get(name):

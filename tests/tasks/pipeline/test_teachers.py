@@ -88,6 +88,13 @@ def test_a_teacher_that_is_clearly_no_better_is_dropped(tmp_path, trained):
     assert continued["stages"] | {"last_fit": None} == summary["stages"] | {"last_fit": None}
 
 
+def test_a_tie_on_a_few_texts_is_no_reason_to_drop_a_teacher(tmp_path, trained):
+    project = toy.PipelineProject(tmp_path, toy.config(["textcat"]))
+    summary = project.run({"run.teacher.model": str(trained)})
+    assert summary["teacher_scores"]["cats_score"] == summary["baseline_scores"]["cats_score"] == 1
+    assert not summary["warnings"] and "annotation" in summary["stages"]
+
+
 def test_a_teacher_that_others_need_is_kept_from_the_component_that_it_harms(tmp_path, trained):
     docs = [example.predicted for example in toy.examples(spacy.blank("en"), toy.sentences(60))]
     for doc, full in zip(docs, toy.sentences(60), strict=True):
