@@ -25,6 +25,7 @@ settings.load_profile("seeded")
 os.environ.pop("SPACY_CONFIG_OVERRIDES", None)
 
 speedups.cache_look_ups()
+speedups.cache_library_scans()
 speedups.drop_unused_special_cases()
 speedups.share_the_cores()
 
@@ -110,4 +111,3 @@ def trained(tmp_path_factory):
 def pytest_collection_finish():
     """Otherwise the collector scans all that spaCy, torch and Numba have imported, again and again."""
     gc.freeze()
-    gc.set_threshold(50_000)

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import sys
 from functools import cache, lru_cache, wraps
 from pathlib import Path
 
@@ -40,6 +41,19 @@ def cache_look_ups():
     Schema.from_function = classmethod(cache(Schema.from_function.__func__))
     # Most runs fit the contexts objective to the same corpus.
     np.linalg.eigh = memoize(np.linalg.eigh, 6)
+
+
+def cache_library_scans():
+    """threadpoolctl reads the process's memory map at each use. Only an import can add a BLAS to it."""
+    scan, found = threadpoolctl.ThreadpoolController._load_libraries, {}
+
+    def load_libraries(controller):
+        if (n_modules := len(sys.modules)) not in found:
+            scan(controller)
+            found[n_modules] = controller.lib_controllers
+        controller.lib_controllers = list(found[n_modules])
+
+    threadpoolctl.ThreadpoolController._load_libraries = load_libraries
 
 
 def drop_unused_special_cases():
