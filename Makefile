@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# The system's build of the same Python, if it can make an environment. Unlike pyenv's, it is optimized with PGO.
+SYSTEM_PYTHON := /usr/bin/python$(shell python3 -c 'import sysconfig; print(sysconfig.get_python_version())')
+PYTHON ?= $(shell $(SYSTEM_PYTHON) -c 'import ensurepip' 2>/dev/null && echo $(SYSTEM_PYTHON) || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin
 # The teacher's tests need torch. To choose its build: make test TORCH='torch --index-url ...'
@@ -12,7 +14,7 @@ GPU_TORCH_cuda13x := 'torch>=2.11'
 # More than two cores' worth, since tests spend time waiting for ranks, timeouts and each other's compiling.
 JOBS ?= 3
 
-.PHONY: demo test quick benchmark gpu
+.PHONY: demo test lint pytest quick benchmark gpu
 
 # The budgets are in words, so that compiling on the first run takes no time from training.
 demo: DATA := build/demo/parameters
@@ -24,11 +26,18 @@ demo: $(VENV)/installed
 	$(BIN)/nlp-pretrain apply out/pipeline $(DATA)/new.jsonl $(DATA)/answers.jsonl --overwrite
 	@grep -m 3 PARAMETER $(DATA)/answers.jsonl
 
-# compileall spares each process that a test starts from compiling the package, where Python writes no bytecode.
 test: $(VENV)/installed-dev
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# compileall spares each process that a test starts from compiling the package, where Python writes no bytecode.
+# With huge pages for malloc, the system spends less time in page faults.
+pytest: export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864
+pytest: $(VENV)/installed-dev
 	$(BIN)/python -m compileall -q nlp_pretrain
 	$(BIN)/pytest --numprocesses $(JOBS)
 

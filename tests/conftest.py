@@ -27,6 +27,7 @@ os.environ.pop("SPACY_CONFIG_OVERRIDES", None)
 speedups.cache_look_ups()
 speedups.cache_library_scans()
 speedups.drop_unused_special_cases()
+speedups.skip_unused_devices()
 speedups.share_the_cores()
 
 

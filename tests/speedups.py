@@ -1,5 +1,6 @@
 """The suite builds over a thousand pipelines. These changes to libraries alter no result, and halve that time."""
 
+import os
 import pickle
 import re
 import sys
@@ -15,8 +16,9 @@ from filelock import FileLock
 from numba.core.dispatcher import Dispatcher
 from spacy.lang.en import English
 from srsly import msgpack
+from thinc.compat import has_torch, has_torch_cuda_gpu, torch
 
-from nlp_pretrain.jit import parallel
+from nlp_pretrain.jit import parallel, work_queue
 
 
 def memoize(function, size):
@@ -40,7 +42,7 @@ def cache_look_ups():
     confection._config.parse_config = memoize(confection._config.parse_config, 256)
     Schema.from_function = classmethod(cache(Schema.from_function.__func__))
     # Most runs fit the contexts objective to the same corpus.
-    np.linalg.eigh = memoize(np.linalg.eigh, 6)
+    np.linalg.eigh = memoize(np.linalg.eigh, 24)
 
 
 def cache_library_scans():
@@ -58,12 +60,21 @@ def cache_library_scans():
 
 def drop_unused_special_cases():
     """Each tokenizer loads English's 1,300 special cases, of which only those that the tests spell out can occur."""
-    source = "".join(path.read_text(encoding="utf-8") for path in Path(__file__).parent.rglob("*.py"))
+    files = Path(__file__).parent.rglob("*.py")
+    source = " ".join({word for path in files for word in path.read_text(encoding="utf-8").split()})
     English.Defaults.tokenizer_exceptions = {
         text: tokens
         for text, tokens in English.Defaults.tokenizer_exceptions.items()
         if text.isspace() or (text in source and re.search(rf"{re.escape(text)}(?<!\w{'.' * len(text)})(?!\w)", source))
     }
+
+
+def skip_unused_devices():
+    # No test cuts the power. Like fsync, fstat refuses a closed file.
+    os.fsync = os.fstat
+    # For a device that has not started, torch formats a traceback at each seeding, which may be at each step.
+    if has_torch and not has_torch_cuda_gpu:
+        torch.cuda.manual_seed_all = torch.xpu.manual_seed_all = lambda seed: None
 
 
 def compile_once(dispatcher, signature, compile=Dispatcher.compile):
@@ -77,6 +88,8 @@ def compile_once(dispatcher, signature, compile=Dispatcher.compile):
 def share_the_cores():
     # The matrices are tiny, and BLAS's idle threads would take a core from the other test processes.
     threadpoolctl.threadpool_limits(1)
+    # So would ours, since a tiny run's step is nearly all Python.
+    work_queue._MAX_SPINS = 20
     Dispatcher.compile = compile_once
     # Forked processes would compile the shared helpers twice.
     parallel._MAX_PROCESSES = 1

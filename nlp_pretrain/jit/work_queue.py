@@ -60,7 +60,7 @@ class WorkQueue:
 
     def work(self, thread: int) -> bool:
         """Run tasks until none has come for a while. Thread 0 stops, and returns True, once the phase is finished."""
-        return bool(_work(self._state, thread))
+        return bool(_work(self._state, thread, _MAX_SPINS))
 
     def finish(self) -> None:
         """For thread 0: work until the phase is finished."""
@@ -102,9 +102,9 @@ def _submit(state: Ints, tasks_address: int, n_tasks: int) -> None:
 
 
 @kernel
-def _work(state: Ints, thread: int) -> bool:
+def _work(state: Ints, thread: int, max_spins: int) -> bool:
     n_spins = 0
-    while n_spins < _MAX_SPINS and (thread == 0 or not _atomic_load(state, (_IS_CLOSED,))):
+    while n_spins < max_spins and (thread == 0 or not _atomic_load(state, (_IS_CLOSED,))):
         task = _atomic_load(state, (_NEXT,))
         if task >= _atomic_load(state, (_STOP,)):
             if thread == 0 and _atomic_load(state, (_N_DONE,)) == task:

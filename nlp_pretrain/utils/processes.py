@@ -25,8 +25,10 @@ def memory_limit() -> int:
         for file in (root / group / "memory.max", root / "memory" / group / "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
                 limits.append(int(file.read_text()))
-    if hasattr(psutil, "RLIMIT_AS"):
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    if sys.platform == "linux":
+        import resource
+
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)
 
 
