@@ -38,8 +38,7 @@ def cache_look_ups():
     # srsly lists its msgpack functions anew for each object, by a search of every registry.
     for codecs in (msgpack.msgpack_encoders, msgpack.msgpack_decoders):
         codecs.get_all = cache(codecs.get_all)
-    # A config is written and parsed again for each interpolation, and each function's signature for each use.
-    confection._config.serialize_config = memoize(confection._config.serialize_config, 256)
+    # A config is parsed again for each interpolation, and each function's signature for each use.
     confection._config.parse_config = memoize(confection._config.parse_config, 256)
     Schema.from_function = classmethod(cache(Schema.from_function.__func__))
     # Most runs fit the contexts objective to the same corpus.
