@@ -25,7 +25,7 @@ def memory_limit() -> int:
         for file in (root / group / "memory.max", root / "memory" / group / "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
                 limits.append(int(file.read_text()))
-    if sys.platform == "linux":
+    if sys.platform.startswith(("linux", "freebsd")):
         import resource
 
         limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
